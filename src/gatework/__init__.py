@@ -1,0 +1,56 @@
+"""LSTM, GRU and RNN for PyTorch: fast, open to inspection, and usable straight from a file."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gatework.errors import InputError
+    from gatework.layers import (
+        GRU,
+        LSTM,
+        RNN,
+        GRUCell,
+        LSTMCell,
+        Recurrent,
+        RNNCell,
+        Stream,
+        Trace,
+        accelerate,
+        explain,
+        restore,
+        truncated,
+    )
+    from gatework.tasks import Forecaster, load
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "Forecaster",
+    "GRUCell",
+    "InputError",
+    "LSTMCell",
+    "RNNCell",
+    "Recurrent",
+    "Stream",
+    "Trace",
+    "accelerate",
+    "explain",
+    "load",
+    "restore",
+    "truncated",
+]
+
+# Names load on first use, so that `gatework --help` never waits for torch.
+_HOMES = {"InputError": "errors", "Forecaster": "tasks", "load": "tasks"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'gatework' has no attribute {name!r}")
+    value = globals()[name] = getattr(import_module(f"gatework.{_HOMES.get(name, 'layers')}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__
