@@ -1,9 +1,17 @@
 """How a file was understood, kept with a model so that later files are read the same way."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
 
+import msgspec
+
+from gatework.data.dates import Order
 from gatework.data.frequency import Frequency
+from gatework.data.options import Layout
+from gatework.errors import InputError
+
+Role = Literal["target", "past", "future"]
+ROLES: tuple[Role, ...] = ("target", "past", "future")
 
 
 @dataclass(frozen=True)
@@ -11,8 +19,12 @@ class Column:
     """One column of `Series.values`. A text column becomes one 0/1 column for each `level`."""
 
     name: str
-    role: Literal["target", "past", "future"]
+    role: Role
     level: str | None = None
+
+    @property
+    def label(self) -> str:
+        return self.name if self.level is None else f"{self.name}={self.level}"
 
 
 @dataclass(frozen=True)
@@ -21,8 +33,24 @@ class Schema:
 
     columns: tuple[Column, ...]
     frequency: Frequency
-    time: tuple[str, ...] = ()
+    time: tuple[str, ...] = ()  # empty where row order is time
     series: tuple[str, ...] = ()
+    layout: Layout = "long"
+    missing: tuple[str, ...] = ()
+    date_order: Order = None
+    decimal: str | None = None
+    averaged: bool = False  # whether the user chose the frequency, so that finer rows are averaged
+
+    def __post_init__(self) -> None:
+        roles = [column.role for column in self.columns]
+        if roles[:1] != ["target"] or roles != sorted(roles, key=ROLES.index):
+            raise ValueError("the columns must be targets, then past, then future covariates")
+        if len(set(self.columns)) < len(roles) or any(
+            c.level is not None for c in self.columns[: len(self.targets)]
+        ):
+            raise ValueError("the columns must differ, and the targets be numbers")
+        if self.decimal not in (None, ".", ","):
+            raise ValueError("the decimal mark must be a point or a comma")
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -39,17 +67,21 @@ class Schema:
     @property
     def many_series(self) -> bool:
         """Whether series have names, so that a result needs a `series` column."""
-        return bool(self.series)
-
-    def _labels(self, role: str) -> tuple[str, ...]:
-        return tuple(c.name for c in self.columns if c.role == role)
+        return bool(self.series) or self.layout != "long"
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""
-        return asdict(self)
+        return msgspec.to_builtins(self)
 
     @classmethod
     def from_dict(cls, data: Any) -> "Schema":
         """The reverse of `to_dict`. Raises InputError for anything else."""
-        columns = tuple(Column(**c) for c in data["columns"])
-        return cls(columns, Frequency(**data["frequency"]), tuple(data["time"]), tuple(data["series"]))
+        try:
+            return msgspec.convert(data, cls)
+        except msgspec.ValidationError as error:
+            raise InputError(
+                f"The model's record of its data is damaged: {error}. Train it again."
+            ) from error
+
+    def _labels(self, role: Role) -> tuple[str, ...]:
+        return tuple(column.label for column in self.columns if column.role == role)

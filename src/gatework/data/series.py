@@ -1,94 +1,173 @@
-"""A table in, series on a regular grid out."""
+"""A table in, series on a regular grid out. Nothing is filled or scaled: either could leak the future."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from gatework.data.frequency import Frequency
+from gatework.data import wide
+from gatework.data.columns import choose_columns, default_targets, describe, encode
+from gatework.data.dates import Order, Stamps
+from gatework.data.frequency import SECOND
+from gatework.data.grid import Rows, Series, place_on_grid
+from gatework.data.keys import find_series_columns, series_names
+from gatework.data.missing import codes_by_column, suspect_codes
+from gatework.data.names import find_columns, fold
+from gatework.data.numbers import Numbers, read_numbers
+from gatework.data.options import SeriesOptions, says
+from gatework.data.roles import find_roles
 from gatework.data.schema import Column, Schema
+from gatework.data.spacing import choose_frequency
 from gatework.data.table import Source, read_table
-from gatework.errors import InputError
+from gatework.data.times import find_time_columns, read_times
+from gatework.data.wording import count, listing, moment, quote
 
-Names = str | Sequence[str] | None
+__all__ = ["Dataset", "Series", "SeriesOptions", "read_series"]
 
-
-@dataclass(frozen=True)
-class SeriesOptions:
-    """What the user says about a file. None leaves the choice to the reader.
-
-    Each field is the option of that name on the command line (`dayfirst` is --dayfirst/--monthfirst).
-    """
-
-    target: Names = None  # None or "all": every numeric column
-    time: Names = None  # one column, or several (date and time); "none" for row order
-    series: Names = None  # columns that name the series; "none" for one series
-    future: Names = None  # covariates that are known ahead
-    past: Names = None  # None: the usable other columns; "none" or (): no others
-    missing: str | float | Sequence[str | float] | None = None  # codes such as -200
-    dayfirst: bool | None = None
-    decimal: str | None = None  # "." or ","
-    layout: Literal["long", "rows", "columns"] | None = None  # rows, columns: one series in each
-    frequency: str | None = None  # such as "15min", "h", "D", "B", "W", "M"; other rows are averaged
-    sheet: str | None = None  # of a workbook
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """One series. Its first and last rows hold at least one target value."""
-
-    name: str  # "" where `schema.many_series` is false
-    times: pd.Index  # (rows,): a DatetimeIndex, or integers
-    values: np.ndarray  # (rows, len(schema.columns)) float64; NaN where missing
-    ahead: np.ndarray  # (rows given after the last target, len(schema.future)) float64
-    frequency: Frequency
-
-    def future_times(self, count: int) -> pd.Index:
-        """The `count` times after the last row."""
-        return self.frequency.after(self.times[-1], count)
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|合计|总计):?")
 
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
     series: list[Series]
     schema: Schema
-    notes: tuple[str, ...]
-
-
-def _names(names: Names) -> list[str]:
-    return [names] if isinstance(names, str) else list(names or ())
+    notes: tuple[str, ...]  # plain lines on what was understood and done
 
 
 def read_series(source: Source, options: SeriesOptions | None = None, like: Schema | None = None) -> Dataset:
-    """Read series. With `like`, the columns and frequency are those of an earlier file."""
-    options = options or SeriesOptions()
-    frame = read_table(source).frame
-    numeric = list(frame.select_dtypes("number"))
-    keys = list(like.series) if like else _names(options.series)
-    time = list(like.time) if like else _names(options.time)
-    time = time or [c for c in frame if c not in numeric + keys][:1]
-    future = _names(options.future)
-    usable = [c for c in numeric if c not in time + keys + future]
-    targets = usable if options.target in (None, "all") else _names(options.target)
-    roles = {"target": targets, "past": [c for c in usable if c not in targets], "future": future}
-    columns = like.columns if like else tuple(Column(n, r) for r, names in roles.items() for n in names)
-    for name in [c.name for c in columns] + time + keys:
-        if name not in frame:
-            raise InputError(f"There is no column {name!r}. The columns are {', '.join(frame)}.")
-    frequency, found = Frequency(), []
-    for key, part in frame.groupby(keys) if keys else [((), frame)]:
-        if time:
-            part = part.set_index(pd.to_datetime(part[time[0]])).sort_index()
-            step = part.index.to_series().diff().median()
-            frequency = Frequency("second", int(step.total_seconds()))
-            part = part.asfreq(step)
-        else:
-            part = part.set_axis(pd.RangeIndex(1, len(part) + 1))
-        values = part[[c.name for c in columns]].to_numpy(np.float64)
-        roles_of = np.array([c.role for c in columns])
-        end = np.flatnonzero(~np.isnan(values[:, roles_of == "target"]).all(1))[-1] + 1
-        ahead = values[end:, roles_of == "future"]
-        found.append(Series("/".join(map(str, key)), part.index[:end], values[:end], ahead, frequency))
-    return Dataset(found, like or Schema(columns, frequency, tuple(time), tuple(keys)), ())
+    """Read the series in a file or a DataFrame.
+
+    With `like`, the columns and the frequency are those of an earlier file, and it is the result's schema.
+    `options` may then still say how this file is written: its layout, time, series, codes and marks.
+    """
+    return _Reader(source, options or SeriesOptions(), like).read()
+
+
+class _Reader:
+    """Works from the outside in: layout, times, series, numbers, columns, grid."""
+
+    def __init__(self, source: Source, options: SeriesOptions, like: Schema | None) -> None:
+        table = read_table(source, sheet=options.sheet, as_text=options.decimal == ",")
+        self.options, self.like = options, like
+        self.frame, self.notes = table.frame, list(table.notes)
+        self.decimal = table.decimal or (like.decimal if like else None)
+        self.missing = (*(like.missing if like else ()), *options.missing_codes)
+        self.order: Order = None
+        self._drop_total()
+        self.layout = options.layout or (like.layout if like else None)
+        if not (self.layout or options.time or options.future) and wide.has_series_in_rows(self.frame):
+            self.layout = "rows"
+        if self.layout == "rows":
+            self.frame = wide.stack_rows(self.frame, options)
+        self.roles = find_roles(self.frame.columns.tolist(), self.layout, options, like)
+
+    def read(self) -> Dataset:
+        stamps = self._read_times()
+        if self.roles.series is None:
+            taken = self.roles.labels | self.roles.data
+            self.roles.series = find_series_columns(self.frame, stamps.wall if stamps else None, taken)
+        series, names = series_names(self.frame, self.roles.series)
+        if stamps is None:
+            positions = pd.Series(series).groupby(series).cumcount().to_numpy() + 1
+            stamps = Stamps(positions * SECOND, dated=False)
+
+        codes = codes_by_column(self.missing, self.frame.columns)
+        numbers = self._read_numbers(codes)
+        columns = self._choose_columns(numbers)
+        rows = Rows(stamps, series, names, encode(self.frame, numbers, columns, codes))
+        if self.layout == "columns":
+            targets = self.roles.target or []
+            rows = wide.stack_columns(rows, targets)
+            columns = (Column(wide.VALUE, "target"), *columns[len(targets) :])
+
+        frequency, binned = choose_frequency(rows.stamps, rows.series, self.options.frequency, self.like)
+        schema = self.like or Schema(
+            columns,
+            frequency,
+            time=tuple(self.roles.time or ()),
+            series=tuple(self.roles.series),
+            layout=self.layout or "long",
+            missing=self.missing,
+            date_order=self.order,
+            decimal=self.decimal,
+            averaged=self.options.frequency is not None,
+        )
+        if len(rows.names) > 1 and not schema.many_series:  # trained on one series, and given many
+            schema = replace(schema, series=tuple(self.roles.series), layout=self.layout or "long")
+        found, done = place_on_grid(rows, schema, binned)
+        suspects = suspect_codes({name: rows.values[:, i] for i, name in enumerate(schema.targets)})
+        return Dataset(
+            found, schema, (self._summary(found, schema), describe(columns), *self.notes, *done, *suspects)
+        )
+
+    def _drop_total(self) -> None:
+        """Drop a last row that a spreadsheet's user has labelled as the total."""
+        for _, column in self.frame.iloc[:, :10].items():
+            label = column.iloc[-1]
+            if len(column) > 1 and _TOTAL.fullmatch(fold(label)) and (column == label).sum() == 1:
+                self.frame = self.frame.iloc[:-1]
+                self.notes.append(f"Left out the last row, {quote(label)}.")
+                return
+
+    def _read_times(self) -> Stamps | None:
+        """The time of each row, once the rows without one have left the table; None for row order."""
+        if self.roles.time is None:
+            self.roles.time = find_time_columns(self.frame, {*(self.roles.target or ()), *self.roles.labels})
+        if not self.roles.time:
+            return None
+        usual = self.like.date_order if self.like else None
+        times = read_times(self.frame, self.roles.time, self.options.dayfirst, usual)
+        self.order = times.order
+        self.notes += times.notes
+        known = ~np.isnan(times.stamps.wall)
+        if known.all():
+            return times.stamps
+        self.frame = self.frame[known]
+        return times.stamps.take(known)
+
+    def _read_numbers(self, codes: dict[str, list[str]]) -> dict[str, Numbers]:
+        labels, data = self.roles.labels, self.roles.data
+        # Other columns matter only as candidates, or for what they show of the decimal mark.
+        settled = self.roles.target and self.roles.past is not None and self.decimal
+        names = [name for name in self.frame.columns if name in data or not (settled or name in labels)]
+        columns = {name: self.frame[name] for name in names}
+        numbers, self.decimal = read_numbers(columns, codes, self.options.decimal, self.decimal)
+        return numbers
+
+    def _choose_columns(self, numbers: dict[str, Numbers]) -> tuple[Column, ...]:
+        """The columns to encode, under the names that this table gives them."""
+        roles = self.roles
+        if roles.target is None:
+            taken = roles.data
+            free = {name: column for name, column in numbers.items() if name not in taken}
+            if self.layout is None and not roles.series and len(free) > wide.MOST_TARGETS:
+                self.layout = "columns"
+            every = says(self.options.target, "all")
+            roles.target = default_targets(
+                self.frame, free, "series" if self.layout == "columns" else "all" if every else "best"
+            )
+        if self.like:
+            covariates = self.like.columns[len(self.like.targets) :]
+            renamed = [replace(c, name=find_columns([c.name], roles.data, "")[0]) for c in covariates]
+            return (*(Column(name, "target") for name in roles.target), *renamed)
+        taken = roles.labels | roles.data
+        spare = [name for name in self.frame.columns if name not in taken]
+        named = {"target": roles.target, "past": roles.past or [], "future": roles.future or []}
+        columns, notes = choose_columns(self.frame, numbers, named, spare * (roles.past is None))
+        self.notes += notes
+        return columns
+
+    def _summary(self, series: list[Series], schema: Schema) -> str:
+        lengths = [len(one.values) for one in series]
+        size = f"{min(lengths):,} to " * (min(lengths) < max(lengths)) + count(max(lengths), "step")
+        if self.layout in ("rows", "columns"):
+            size = f"{len(series):,} series, one in each {self.layout[:-1]}, of {size}"
+        elif self.roles.series:
+            size = f"{len(series):,} series, named by {listing(self.roles.series)}, of {size}"
+        if not self.roles.time or (self.layout == "rows" and schema.frequency.unit == "step"):
+            return f"Read {size}. There are no times, so order is time."
+        first, last = min(one.times[0] for one in series), max(one.times[-1] for one in series)
+        source = "the header" if self.layout == "rows" else listing(self.roles.time)
+        order = f", {self.order} first" if self.order else ""
+        return f"Read {size}, {schema.frequency}, from {moment(first)} to {moment(last)} (time: {source}{order})."

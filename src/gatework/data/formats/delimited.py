@@ -1,0 +1,161 @@
+"""CSV, TSV and their relatives."""
+
+import csv
+import io
+import re
+from itertools import islice
+
+import clevercsv
+import pandas as pd
+
+from gatework.data.formats.header import TOP_ROWS, Header, column_names, find_header
+from gatework.data.limits import check_size
+from gatework.data.numbers import looks_like_number
+from gatework.errors import InputError
+
+_SPACES = " "  # as a separator, any run of spaces
+_NO_SEPARATOR = "\x1f"  # what a table of one column is split by
+_DIRECTIVES = re.compile(r'(?:```\w*\n)?(?:"?sep=(.)"?\n)?', re.IGNORECASE)  # a code fence; Excel's hint
+
+
+def read_delimited(
+    text: str, name: str, header: bool | None, as_text: bool
+) -> tuple[pd.DataFrame, tuple[str, ...], str | None]:
+    """The table, notes on it, and the decimal mark that its dialect implies, if any."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\n\x1a")
+    directives = _DIRECTIVES.match(text)
+    assert directives  # every part is optional
+    if directives[0]:  # blanked, not cut, so that line numbers hold
+        text = "\n" * directives[0].count("\n") + text[directives.end() :].removesuffix("```")
+    top = _top(text, 2**20)
+    separator = directives[1] or _find_separator(top)
+    quoting = _find_quoting(text, separator, name)
+    check_size(name, top.partition("\n")[0].count(separator), "columns")
+    rows, line_starts = _split(top, separator, quoting)
+    found = find_header(rows, header)
+    body = rows[found.data_start :]
+    if found.names is None:  # rows may be ragged, as with one series in each
+        width = max(line.count(separator) for line in text.split("\n")) + 1
+    else:
+        width = max(map(len, [found.names, *body]))
+    check_size(name, width, "columns")
+    check_size(name, width * text.count("\n"), "cells")
+
+    # The parser's own conversion is many times faster than ours, but takes 1.234 for a fraction.
+    commas = any("," in cell and looks_like_number(cell) for row in body for cell in row[:100])
+    points = separator == "," or (separator != ";" and not commas)
+    padded = {i: str for row in body for i, cell in enumerate(row[:100]) if re.match(r"0\d", cell)}
+    first_line = line_starts[min(found.data_start, len(rows))]
+    lines = text.split("\n", first_line)[first_line:] or [""]
+    frame = _parse(
+        lines[0],
+        name,
+        first_line,
+        separator,
+        quoting,
+        width,
+        str if as_text or commas or not points else padded,
+    )
+    frame = _name_columns(frame, found, name)
+    return frame, found.notes, "." if points else None
+
+
+def _top(text: str, size: int) -> str:
+    """The first lines: whole ones, unless a single line is longer than `size`."""
+    lines = text[:size].split("\n", TOP_ROWS)
+    cut = len(lines) > TOP_ROWS or (len(text) > size and len(lines) > 1)
+    return "\n".join(lines[:-1] if cut else lines)
+
+
+def _find_separator(top: str) -> str:
+    lines = [line.strip() for line in top.split("\n") if line.strip()]
+    if len(lines) > 1 and all(map(looks_like_number, lines[1:])) and not re.search(r"[\d,]\s*\d|,", lines[0]):
+        return _NO_SEPARATOR  # under a lone name, 1,5 is one number
+    dialect = clevercsv.Detector().detect(_top(top.strip("\n"), 2**13), delimiters=[",", ";", "\t", "|"])
+    if dialect and dialect.delimiter:
+        return dialect.delimiter
+    fields = [line.split() for line in lines[len(lines) // 2 :]]
+    if fields and all(len(row) > 1 and looks_like_number(row[-1]) for row in fields):
+        return _SPACES
+    return _NO_SEPARATOR
+
+
+def _find_quoting(text: str, separator: str, name: str) -> int:
+    """Make sure that no stray quote swallows rows. In a tab-separated file, such a quote is just text."""
+    if '"' not in text:
+        return csv.QUOTE_MINIMAL
+    plain = f"[^{re.escape(separator)}\\n]*+"
+    lenient = separator not in ("\t", _NO_SEPARATOR)
+    padding = "" if separator == _SPACES else " *+"
+    field = f'(?! *"){plain}| *+"(?:[^"]++|"")*+"{padding}' + (f'| *+"[^"\\n]*+"{plain}' if lenient else "")
+    sound = re.match(f"(?:(?:{field})[{re.escape(separator)}\\n])*+", text + "\n")
+    assert sound  # it may be empty
+    if sound.end() > len(text):
+        return csv.QUOTE_MINIMAL
+    if not lenient:
+        return csv.QUOTE_NONE
+    line = text.count("\n", 0, sound.end()) + 1
+    raise InputError(f'Line {line} of {name} opens a quote (") that is not closed. Close it or remove it.')
+
+
+def _split(top: str, separator: str, quoting: int) -> tuple[list[list[str]], list[int]]:
+    """The top rows, and the line on which each starts, with one more for the row after them."""
+    # Cutting very long cells keeps them within the csv module's limit.
+    short = re.sub(f'([^{re.escape(separator)}"\\n]{{200}})[^{re.escape(separator)}"\\n]+', r"\1", top)
+    lines = [line.strip(" ") + "\n" for line in short.split("\n")]
+    reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
+    rows, starts = [], [0]
+    for row in islice(reader, TOP_ROWS):
+        rows.append(row)
+        starts.append(reader.line_num)
+    return rows, starts
+
+
+def _parse(
+    body: str,
+    name: str,
+    skipped: int,
+    separator: str,
+    quoting: int,
+    width: int,
+    dtype: type | dict[int, type[str]],
+) -> pd.DataFrame:
+    """The rows of `body`, indexed by their line numbers in the file."""
+    try:
+        frame = pd.read_csv(  # type: ignore[call-overload]
+            io.BytesIO(body.encode()),
+            sep=r"\s+" if separator == _SPACES else separator,
+            quoting=quoting,
+            names=range(width),
+            index_col=False,
+            dtype=dtype,
+            keep_default_na=False,  # NA may be Namibia, and None a label
+            na_values=[""],
+            skipinitialspace=True,
+            skip_blank_lines=width > 1,  # in a lone column, a blank line is a blank cell
+            low_memory=False,
+        )
+    except pd.errors.ParserError as error:
+        line = re.search(r"in line (\d+)", str(error))
+        raise _too_many_cells(int(line[1]) + skipped if line else "?", name) from error
+    frame.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(frame))
+    if len(frame) != body.count("\n") + 1:
+        filled = [number for number, line in enumerate(body.split("\n"), skipped + 1) if line.strip(" ")]
+        if len(filled) == len(frame):
+            frame.index = pd.Index(filled)
+    return frame
+
+
+def _name_columns(frame: pd.DataFrame, header: Header, name: str) -> pd.DataFrame:
+    if header.names is not None:
+        surplus = frame.iloc[:, len(header.names) :].notna().any(axis=1)
+        if surplus.any():
+            raise _too_many_cells(surplus.idxmax(), name)
+    return frame.set_axis(column_names(header.names or (), frame.shape[1]), axis=1)
+
+
+def _too_many_cells(line: object, name: str) -> InputError:
+    return InputError(
+        f"Line {line} of {name} has more cells than the header has names. "
+        "Put quotes around values that hold the separator, or add the missing name."
+    )

@@ -1,0 +1,58 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import re
+import zipfile
+from functools import reduce
+
+import pandas as pd
+
+from gatework.data.formats.files import import_extra
+from gatework.data.formats.header import TOP_ROWS, column_names, find_header
+from gatework.data.limits import check_size
+from gatework.data.names import fold
+from gatework.data.wording import listing, option, quote
+from gatework.errors import InputError
+
+
+def read_workbook(
+    data: bytes, name: str, header: bool | None, sheet: str | None
+) -> tuple[pd.DataFrame, tuple[str, ...]]:
+    """The named sheet, or else the one with most rows, and notes on it."""
+    calamine = import_extra("python_calamine", "excel")
+    try:
+        _check_extent(data, name)
+        book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+        titles = [title for title in book.sheet_names if sheet is None or fold(title) == fold(sheet)]
+        if not titles:
+            raise InputError(
+                f"{name} has no sheet {quote(sheet)}. Name one of {listing(book.sheet_names)} with {option('sheet')}."
+            )
+        chosen = max(map(book.get_sheet_by_name, titles), key=lambda candidate: candidate.height)
+        rows = chosen.to_python()
+    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot open the workbook {name}: {error}. Save it again, or as CSV.") from error
+    found = find_header([[_text(cell) for cell in row] for row in rows[:TOP_ROWS]], header)
+    frame = pd.DataFrame(rows[found.data_start :], dtype=object)
+    frame = frame.mask(frame == "").infer_objects()
+    frame.index += found.data_start + 1 + (chosen.start or (0, 0))[0]
+    frame.columns = pd.Index(column_names(found.names or (), frame.shape[1]))
+    others = (
+        f"Read the sheet {quote(chosen.name)}, the longest of {len(titles)}; {option('sheet')} names another."
+    )
+    return frame, (others, *found.notes) if len(titles) > 1 else found.notes
+
+
+def _text(cell: object) -> str:
+    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+
+
+def _check_extent(data: bytes, name: str) -> None:
+    """The reader allocates a sheet's whole rectangle, which one stray cell far away can make huge."""
+    if not zipfile.is_zipfile(io.BytesIO(data)):
+        return
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    for member in archive.namelist():
+        if corner := re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', archive.open(member).read(4096)):
+            columns = reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, corner[1], 0)
+            check_size(f"A sheet of {name}, up to its last cell,", columns * int(corner[2]), "cells")
