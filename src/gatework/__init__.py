@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gatework.cells import Step, UnsupportedOperation, cell
     from gatework.errors import InputError
     from gatework.layers import (
         GRU,
@@ -32,9 +33,12 @@ __all__ = [
     "LSTMCell",
     "RNNCell",
     "Recurrent",
+    "Step",
     "Stream",
     "Trace",
+    "UnsupportedOperation",
     "accelerate",
+    "cell",
     "explain",
     "load",
     "restore",
@@ -43,6 +47,7 @@ __all__ = [
 
 # Names load on first use, so that `gatework --help` never waits for torch.
 _HOMES = {"InputError": "errors", "Forecaster": "tasks", "load": "tasks"}
+_HOMES |= dict.fromkeys(["Step", "UnsupportedOperation", "cell"], "cells")
 
 
 def __getattr__(name: str) -> Any:

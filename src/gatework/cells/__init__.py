@@ -1,0 +1,19 @@
+"""Cells: their equations, and everything derived from them. No back end is imported here."""
+
+from gatework.cells.definition import Cell, cell
+from gatework.cells.standard import gru, lstm, rnn_relu, rnn_tanh
+from gatework.cells.step import Step, Variant, Zoneout
+from gatework.cells.symbol import UnsupportedOperation
+
+__all__ = [
+    "Cell",
+    "Step",
+    "UnsupportedOperation",
+    "Variant",
+    "Zoneout",
+    "cell",
+    "gru",
+    "lstm",
+    "rnn_relu",
+    "rnn_tanh",
+]

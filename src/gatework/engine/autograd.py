@@ -1,0 +1,63 @@
+"""The fused kernels in eager autograd. A classic `Function` has half the overhead of an operator."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gatework.engine import reference
+from gatework.engine.call import Tensors
+from gatework.engine.cpu import calls
+
+_NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
+
+
+class FusedLayer(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, call: calls.Call, *tensors: Any) -> tuple[Tensor, ...]:
+        tape = calls.new_tape(call)
+        results = calls.forward(call, tensors, tape)
+        ctx.call, ctx.changes = call, None
+        ctx.set_materialize_grads(False)
+        # Backward reads earlier hidden states from the output, which torch lets a user change in
+        # place. So the output is saved out of autograd's sight, and `changes`, which shares its
+        # version counter but not its memory, tells whether it must be computed again.
+        if not call.shaped.single:
+            ctx.changes = results[0].detach()
+            ctx.changes.data = _NOTHING
+            ctx.version = ctx.changes._version
+        ctx.save_for_backward(results[0].data, tape, *tensors)
+        return tuple(results)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        output, tape, *tensors = ctx.saved_tensors
+        call, needed = ctx.call, ctx.needs_input_grad[1:]
+        # Batched gradients (`is_grads_batched`) have no storage.
+        if torch.is_grad_enabled() or not all(
+            each is None or torch._C._has_storage(each) for each in gradients
+        ):
+            return None, *_through_reference(call, tensors, gradients, needed)
+        if ctx.changes is not None and ctx.changes._version != ctx.version:
+            output = calls.forward(call, tensors)[0]
+        return None, *calls.backward(call, tensors, output, tape, gradients, needed)
+
+
+def _through_reference(
+    call: calls.Call, tensors: Tensors, gradients: Tensors, needed: Tensors
+) -> list[Tensor | None]:
+    """Gradients that can be differentiated again, which a kernel's cannot."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+        # Fresh views, or a weight would also collect the gradient that flows through an input's history.
+        views = [each.view_as(each) if need else each for each, need in zip(tensors, needed, strict=True)]
+        results = reference.run(call.shaped.setup, call.extras, views)
+    used = [
+        pair for pair in zip(results, gradients, strict=True) if pair[1] is not None and pair[0].requires_grad
+    ]
+    if not used:
+        return [None] * len(needed)
+    wanted = [view for view, need in zip(views, needed, strict=True) if need]
+    outputs, incoming = zip(*used, strict=True)
+    found = iter(torch.autograd.grad(outputs, wanted, incoming, create_graph=again, allow_unused=True))
+    return [next(found) if need else None for need in needed]

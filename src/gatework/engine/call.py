@@ -1,0 +1,82 @@
+"""One call of one layer, as every back end receives it.
+
+Its tensors come as one flat tuple: x; the initial states (None for zeros); and for each direction
+`weight_ih`, `weight_hh`, `weight_hr` if projected, and the program's per-unit parameters.
+Its results are: the output; the final states; and the records, if traced.
+
+    x, output   (T, B, ·), (B, T, ·) or (positions, ·), by layout; directions side by side
+    states      (directions, B, ·)
+    records     (directions, T, B, H), or packed (directions, positions, H)
+
+A single step has x of (B, I) and states of (B, ·), and its results are the new states alone.
+"""
+
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
+
+from torch import Tensor
+
+from gatework.cells import Variant
+from gatework.cells.program import Program, program_for
+
+
+class Layout:
+    TIME_MAJOR: Final = 0
+    BATCH_MAJOR: Final = 1
+    PACKED: Final = 2
+    SINGLE_STEP: Final = 3
+
+
+class Setup(NamedTuple):
+    cell: str  # `Cell.key`
+    variant: Variant
+    inputs: int
+    hidden: int
+    width: int  # of the hidden state: the projection's size, or `hidden`
+    directions: int = 1
+    layout: int = Layout.TIME_MAJOR
+    traced: bool = False
+    recompute: bool = False
+    precision: str = "fp32"
+    zoneout: float = 0.0
+
+    @property
+    def program(self) -> Program:
+        return program_for(self.cell, self.variant, self.traced)
+
+    def weight_shapes(self) -> list[tuple[int, ...]]:
+        """For one direction."""
+        rows = len(self.program.cell.gates) * self.hidden
+        matrices = [
+            (rows, self.inputs),
+            (rows, self.width),
+            *[(self.width, self.hidden)] * self.variant.projected,
+        ]
+        return [*matrices, *((parameter.blocks * self.hidden,) for parameter in self.program.parameters)]
+
+    def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
+        leading = (batch,) if self.layout == Layout.SINGLE_STEP else (self.directions, batch)
+        return [(*leading, self.hidden if index else self.width) for index in range(len(self.program.states))]
+
+    def result_shapes(self, leading: Sequence[int], batch: int) -> list[tuple[int, ...]]:
+        """`leading` is x's shape without its features."""
+        if self.layout == Layout.SINGLE_STEP:
+            return self.state_shapes(batch)
+        positions = leading[::-1] if self.layout == Layout.BATCH_MAJOR else leading
+        records = [(self.directions, *positions, self.hidden)] * len(self.program.records)
+        return [(*leading, self.directions * self.width), *self.state_shapes(batch), *records]
+
+
+class Extras(NamedTuple):
+    """The tensors that take no gradient."""
+
+    batch_sizes: Tensor | None = None  # (T,) int64, for packed input
+    lengths: Tensor | None = None  # (B,) int64
+    mask: Tensor | None = None  # (T, B) bool
+    reset: Tensor | None = None  # (T, B) bool
+    keep: Tensor | None = None  # (directions, B, width): recurrent dropout's factors
+    seeds: Tensor | None = None  # (directions,) int32, for zoneout
+
+
+NO_EXTRAS = Extras()
+Tensors = Sequence[Any]  # of Tensor, or None where the layout above allows it

@@ -1,0 +1,74 @@
+"""Large buffers are reused, because the page faults of a fresh one can cost more than the kernel."""
+
+import threading
+import weakref
+from math import prod
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+RETAINED_BYTES = 256 << 20  # the most that idle buffers hold, and the most scratch that a thread keeps
+_SMALL_FLOATS = 64 << 10  # below this, the allocator reuses memory by itself
+_ALIGNMENT = 128
+_CPU = torch.device("cpu")
+
+_idle: dict[int, NDArray[np.uint8]] = {}  # by id, oldest first; each operation on a dict is atomic
+
+
+class Buffer:
+    def __init__(self, size: int) -> None:
+        self.size, self._memory = size, _aligned(size)
+        self.address: int = self._memory.ctypes.data
+
+
+class _Scratch(threading.local):
+    buffer = Buffer.__new__(Buffer)
+    buffer.size = -1
+
+
+_scratch = _Scratch()
+
+
+def _aligned(size: int) -> NDArray[np.uint8]:
+    # NumPy asks the system for huge pages, which makes even a first use cheap.
+    memory = np.empty(size + _ALIGNMENT, dtype=np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+def scratch(size: int) -> Buffer:
+    """At least `size` bytes, which are the caller's until this thread asks again."""
+    buffer = _scratch.buffer
+    if buffer.size < size:
+        buffer = Buffer(size)
+        if size <= RETAINED_BYTES:
+            _scratch.buffer = buffer
+    return buffer
+
+
+def empty(shape: tuple[int, ...]) -> Tensor:
+    """An uninitialised float32 tensor, whose memory comes back here when its last user is gone."""
+    count = prod(shape)
+    if not _SMALL_FLOATS <= count <= RETAINED_BYTES // 4:
+        return torch.empty(*shape, dtype=torch.float32, device=_CPU)
+    size, memory = 4 * count, None
+    for key, candidate in reversed(_idle.copy().items()):
+        if size <= len(candidate) <= size + size // 2 and (memory := _idle.pop(key, None)) is not None:
+            break
+    if memory is None:
+        memory = _aligned(size)
+    array = memory[:size].view(np.float32).reshape(shape)
+    weakref.finalize(array, _retain, memory).atexit = False
+    return torch.from_numpy(array)
+
+
+def _retain(memory: NDArray[np.uint8]) -> None:
+    _idle[id(memory)] = memory
+    idle = _idle.copy()
+    excess = sum(map(len, idle.values())) - RETAINED_BYTES
+    for key, oldest in idle.items():
+        if excess <= 0:
+            break
+        _idle.pop(key, None)
+        excess -= len(oldest)

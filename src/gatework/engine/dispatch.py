@@ -1,0 +1,95 @@
+"""Chooses the path for a call, and runs it."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from gatework.engine import operators, reference
+from gatework.engine.autograd import FusedLayer
+from gatework.engine.call import Extras, Setup, Tensors
+from gatework.engine.cpu import calls, threads
+from gatework.engine.cpu.target import host
+from gatework.engine.environment import forced_backend
+
+
+class Route(NamedTuple):
+    path: str  # "cpu", "operator" (the same kernels, for a tracer), "torch" or "reference"
+    reason: str = ""
+
+
+FUSED, TRACED = Route("cpu"), Route("operator")
+_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
+
+
+def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
+    """`torch_has_it` if torch's own operator could take the call."""
+    compiling = torch.compiler.is_compiling()
+    forced = os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend()
+    if forced and (forced := os.fsdecode(forced).lower()) != "cpu":
+        if forced != "reference":
+            raise RuntimeError(
+                f"GATEWORK_BACKEND={forced} is not available; the choices are cpu and reference"
+            )
+        return Route("reference", "GATEWORK_BACKEND=reference")
+    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        route = Route("reference", "torch.func and forward-mode derivatives need torch's own operations")
+    elif obstacle := _obstacle(x, compiling):
+        route = Route("torch" if torch_has_it and not compiling else "reference", obstacle)
+    elif compiling or torch._C._len_torch_dispatch_stack() or not _PLAIN.issuperset(map(type, (x, *others))):
+        return TRACED
+    else:
+        return FUSED
+    if forced:
+        raise RuntimeError(f"GATEWORK_BACKEND=cpu cannot run this call: {route.reason}")
+    return route
+
+
+def _obstacle(x: Tensor, compiling: bool) -> str:
+    if not x.is_cpu:
+        return f"the fused kernels run on the CPU, and the input is on {x.device}"
+    if x.dtype is not torch.float32:
+        return f"the fused kernels take float32, and the input is {x.dtype}"
+    if x.numel() == 0:
+        return "the batch is empty"
+    if not compiling and torch._C._is_tracing():
+        return "torch.jit.trace records only torch's own operators"
+    return "" if _has_kernels() else "there are no fused kernels for this processor"
+
+
+def _has_kernels() -> bool:
+    return host() is not None
+
+
+# What `torch.compiler.assume_constant_result` does, without its second of importing the compiler.
+_has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
+def needs_gradients(tensors: Tensors) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def run(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> Sequence[Tensor]:
+    if route.path == "cpu":
+        call = calls.begin(setup, extras, tensors[0])
+        return FusedLayer.apply(call, *tensors) if needs_gradients(tensors) else calls.forward(call, tensors)
+    if route.path == "operator":
+        return operators.run(setup, extras, tensors, needs_gradients(tensors))
+    return reference.run(setup, extras, tensors)
+
+
+def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> str:
+    if route.path == "torch":
+        return f"torch's own operator, because {route.reason}"
+    if route.path == "reference":
+        return f"reference loop, because {route.reason}"
+    shaped, training = calls.begin(setup, extras, tensors[0]).shaped, needs_gradients(tensors)
+    schedule = shaped.schedule(training, threads.available())
+    return f"fused CPU kernels ({shaped.target.summary(setup.precision)}), {schedule.summary()}"

@@ -1,0 +1,95 @@
+"""The fused kernels as `torch.library` operators, for `torch.compile` and other tracers.
+
+A layer is one node of the graph, so compile time does not depend on the number of steps.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gatework.cells import Variant
+from gatework.engine.call import Extras, Setup, Tensors
+from gatework.engine.cpu import calls
+
+_SETUP = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
+_EXTRAS = ", ".join(f"Tensor? {name}" for name in Extras._fields)
+_SHARED = 5 + len(Extras._fields)  # arguments before the differentiable ones
+
+
+def arguments(setup: Setup, extras: Extras) -> tuple[Any, ...]:
+    """What the operators take first. A schema has no room for our own types."""
+    variant, numbers = [int(flag) for flag in setup.variant], [int(number) for number in setup[2:-2]]
+    return setup.cell, variant, numbers, setup.precision, setup.zoneout, *extras
+
+
+def _parse(
+    cell: str, variant: list[Any], numbers: list[Any], precision: str, zoneout: float, *rest: Any
+) -> Any:
+    setup = Setup(cell, Variant(*variant), *numbers, precision, zoneout)  # type: ignore[call-arg, arg-type]
+    return setup, Extras(*rest[: len(Extras._fields)]), *rest[len(Extras._fields) :]
+
+
+@torch.library.custom_op(
+    "gatework::layer",
+    mutates_args=(),
+    schema=f"({_SETUP}, {_EXTRAS}, Tensor[] tensors, bool training) -> Tensor[]",
+)
+def layer(*args: Any) -> list[Tensor]:
+    """The results, and last the tape, which is empty unless `training`."""
+    setup, extras, tensors, training = _parse(*args)
+    call = calls.begin(setup, extras, tensors[0])
+    tape = calls.new_tape(call) if training else tensors[0].new_empty(0)
+    if setup.recompute or call.tables.ranks is not None or call.shaped.program.saved_per_row:
+        tape.zero_()  # parts stay unwritten, and an operator's results must be repeatable
+    return [*calls.forward(call, tensors, tape if training else None), tape]
+
+
+@layer.register_fake
+def _(*args: Any) -> list[Tensor]:
+    setup, _, tensors, training = _parse(*args)
+    x, batch = tensors[0], tensors[1].shape[-2]
+    positions = x.numel() // x.shape[-1]
+    tape = (setup.directions, calls.tape_size(setup, positions, batch)) if training else (0,)
+    return [x.new_empty(shape) for shape in (*setup.result_shapes(x.shape[:-1], batch), tape)]
+
+
+@torch.library.custom_op(
+    "gatework::layer_backward",
+    mutates_args=(),
+    schema=f"({_SETUP}, {_EXTRAS}, Tensor[] tensors, Tensor output, Tensor tape, Tensor?[] gradients, bool[] needed)"
+    " -> Tensor[]",
+)
+def layer_backward(*args: Any) -> list[Tensor]:
+    setup, extras, tensors, *rest = _parse(*args)
+    found = calls.backward(calls.begin(setup, extras, tensors[0]), tensors, *rest)
+    return [gradient for gradient in found if gradient is not None]
+
+
+@layer_backward.register_fake
+def _(*args: Any) -> list[Tensor]:
+    return [each.new_empty(each.shape) for each, need in zip(args[_SHARED], args[-1], strict=True) if need]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.settings, ctx.needed = inputs[:5], [tensor.requires_grad for tensor in inputs[_SHARED]]
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(output[-1])
+    ctx.save_for_backward(*inputs[5:_SHARED], output[0], output[-1], *inputs[_SHARED])
+
+
+def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
+    saved, count = ctx.saved_tensors, len(Extras._fields)
+    output, tape, *tensors = saved[count:]
+    found = iter(
+        layer_backward(*ctx.settings, *saved[:count], tensors, output, tape, gradients[:-1], ctx.needed)
+    )
+    return *[None] * _SHARED, [next(found) if need else None for need in ctx.needed], None
+
+
+layer.register_autograd(_differentiate, setup_context=_save)
+
+
+def run(setup: Setup, extras: Extras, tensors: Tensors, training: bool) -> list[Tensor]:
+    """Initial states must be tensors here, since they give the batch size of packed input."""
+    return layer(*arguments(setup, extras), list(tensors), training)[:-1]

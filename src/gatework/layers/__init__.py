@@ -1,0 +1,26 @@
+"""The torch modules."""
+
+from gatework.layers.conversion import accelerate, restore
+from gatework.layers.custom import Recurrent
+from gatework.layers.explanation import explain
+from gatework.layers.single_step import GRUCell, LSTMCell, RNNCell
+from gatework.layers.standard import GRU, LSTM, RNN
+from gatework.layers.stream import Stream
+from gatework.layers.trace import Trace
+from gatework.layers.truncation import truncated
+
+__all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
+    "GRUCell",
+    "LSTMCell",
+    "RNNCell",
+    "Recurrent",
+    "Stream",
+    "Trace",
+    "accelerate",
+    "explain",
+    "restore",
+    "truncated",
+]

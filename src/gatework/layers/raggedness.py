@@ -1,0 +1,48 @@
+"""Checks `lengths`, `mask` and `reset`, and brings them into the engine's form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gatework.engine import Extras
+
+Lengths = Tensor | Sequence[int] | int | None
+
+
+def as_extras(x: Tensor, batch_first: bool, batched: bool, lengths: Lengths, mask: Any, reset: Any) -> Extras:
+    """`x` has its batch dimension by now, though the caller's input may have had none."""
+    steps, batch = (x.shape[1], x.shape[0]) if batch_first else (x.shape[0], x.shape[1])
+
+    def flags(name: str, given: Any) -> Tensor | None:
+        if given is None:
+            return None
+        tensor, shape = torch.as_tensor(given, device=x.device), tuple(x.shape[:2]) if batched else (steps,)
+        if tensor.shape != shape:
+            raise ValueError(
+                f"{name} must have shape {shape}, one entry a step of the input, got {tuple(tensor.shape)}"
+            )
+        tensor = tensor if tensor.dtype is torch.bool else tensor != 0
+        return tensor[:, None] if not batched else tensor.t() if batch_first else tensor
+
+    return Extras(None, _lengths(lengths, steps, batch), flags("mask", mask), flags("reset", reset))
+
+
+def _lengths(given: Lengths, steps: int, batch: int) -> Tensor | None:
+    if given is None:
+        return None
+    lengths = torch.atleast_1d(torch.as_tensor(given, device="cpu"))
+    if lengths.shape != (batch,):
+        raise ValueError(
+            f"lengths must have one entry for each of the {batch} rows, got shape {tuple(lengths.shape)}"
+        )
+    whole = lengths.long()
+    # Values are out of a tracer's sight; the fused kernels check the range again when they run.
+    if not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active()):
+        values = lengths.tolist()
+        if lengths.dtype is torch.bool or values != whole.tolist():
+            raise ValueError(f"lengths must be whole numbers, got {lengths}")
+        if values and not 0 <= min(values) <= max(values) <= steps:
+            raise ValueError(f"lengths must be between 0 and the {steps} steps of the input, got {lengths}")
+    return whole

@@ -1,0 +1,202 @@
+"""A stack of recurrent layers over a sequence, with torch's calling contract."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
+
+from gatework import engine
+from gatework.engine import NO_EXTRAS, Extras, Layout, Route
+from gatework.layers import raggedness
+from gatework.layers.base import Fused, State, check_like, under_autocast
+from gatework.layers.raggedness import Lengths
+from gatework.layers.trace import Trace
+
+
+class Request(NamedTuple):
+    """A call, checked: x has a batch dimension, and packed states are in the order of its rows."""
+
+    x: Tensor
+    states: tuple[Tensor, ...]  # empty for zeros
+    weights: list[list[Tensor]]  # for each layer
+    extras: Extras
+    layout: int
+    batch: int
+    route: Route
+
+
+class SequenceLayer(Fused):
+    num_layers: int
+    batch_first: bool
+    dropout: float
+    bidirectional: bool
+    proj_size: int
+
+    def forward(
+        self,
+        input: Tensor | PackedSequence,
+        hx: State = None,
+        *,
+        lengths: Lengths = None,
+        mask: Any = None,
+        reset: Any = None,
+    ) -> tuple[Any, State]:
+        """Returns the output and the final state, as torch's layers do.
+
+        Args:
+            input: (T, B, I), or (B, T, I) with `batch_first`; (T, I); or a PackedSequence.
+            hx: the initial state, (layers * directions, B, H), or a tuple of them. Zeros by default.
+            lengths: (B,), the number of real steps in each row.
+            mask: (T, B). Where it is false the state passes unchanged, and the output is 0.
+            reset: (T, B). Where it is true every layer's state is zeroed before that step.
+        """
+        request = self._request(input, hx, lengths, mask, reset, traced=False)
+        if request.route.path == "torch":
+            return self._as_given(input, *self._torch_operator(request))
+        output, finals, _ = self._run_layers(request, traced=False)
+        return self._as_given(input, output, finals)
+
+    def trace(
+        self,
+        input: Tensor | PackedSequence,
+        hx: State = None,
+        *,
+        lengths: Lengths = None,
+        mask: Any = None,
+        reset: Any = None,
+    ) -> Trace:
+        """Like calling the layer, but also keeps every gate and state at every step."""
+        self._refresh_weights()
+        return self._trace(input, self._request(input, hx, lengths, mask, reset, traced=True))
+
+    def _suffixes(self) -> list[list[str]]:
+        directions = ["", "_reverse"][: 1 + bool(self.bidirectional)]
+        return [[f"_l{layer}{direction}" for direction in directions] for layer in range(self.num_layers)]
+
+    def _projection(self) -> int:
+        return self.proj_size
+
+    def _torch_operator(self, request: Request) -> tuple[Tensor, Sequence[Tensor]]:
+        raise NotImplementedError
+
+    def _request(
+        self, input: Any, hx: State, lengths: Lengths, mask: Any, reset: Any, traced: bool
+    ) -> Request:
+        weights = [self._weights(layer) for layer in range(self.num_layers)]
+        packed, like = isinstance(input, PackedSequence), weights[0][0]
+        x = self._checked_input(input.data if packed else input, packed, like)
+        ragged, batched = not (lengths is None and mask is None and reset is None), packed or x.dim() == 3
+        if packed:
+            if ragged:
+                raise ValueError("lengths, mask and reset go with a padded tensor, not with a PackedSequence")
+            layout, batch, extras = Layout.PACKED, int(input.batch_sizes[0]), Extras(input.batch_sizes)
+        else:
+            batch_axis = 0 if self.batch_first else 1
+            x = x if batched else x.unsqueeze(batch_axis)
+            if x.shape[1 - batch_axis] == 0:
+                raise RuntimeError("Expected sequence length to be larger than 0 in RNN")
+            if reset is not None and self.bidirectional:
+                raise ValueError("reset needs a layer with one direction, and this one is bidirectional")
+            layout, batch = Layout.BATCH_MAJOR if self.batch_first else Layout.TIME_MAJOR, x.shape[batch_axis]
+            extras = (
+                raggedness.as_extras(x, self.batch_first, batched, lengths, mask, reset)
+                if ragged
+                else NO_EXTRAS
+            )
+        states = () if hx is None else self._checked_states(hx, batched, batch, like)
+        if packed and input.sorted_indices is not None:
+            states = tuple(state.index_select(1, input.sorted_indices) for state in states)
+        route = engine.choose(x, [*states, *weights[0]], self._is_plain() and not (ragged or traced))
+        return Request(x, states, weights, extras, layout, batch, route)
+
+    def _checked_input(self, x: Tensor, packed: bool, like: Tensor) -> Tensor:
+        if packed and x.dim() != 2:
+            raise RuntimeError(f"input must have 2 dimensions, got {x.dim()}")
+        if x.dim() not in (2, 3):
+            raise ValueError(f"{type(self).__name__}: Expected input to be 2D or 3D, got {x.dim()}D instead")
+        if x.dtype is not like.dtype and under_autocast(x, like).dtype is not like.dtype:
+            raise ValueError(
+                f"RNN input dtype ({x.dtype}) does not match weight dtype ({like.dtype}). "
+                f"Convert input: input.to({like.dtype}), or convert model: model.to({x.dtype})"
+            )
+        if x.shape[-1] != self.input_size:
+            raise RuntimeError(
+                f"input.size(-1) must be equal to input_size. Expected {self.input_size}, got {x.shape[-1]}"
+            )
+        return check_like("The input", x, like)
+
+    def _state_shapes(self, batch: int) -> list[tuple[int, int, int]]:
+        count = self.num_layers * (2 if self.bidirectional else 1)
+        widths = [self.proj_size or self.hidden_size] + [self.hidden_size] * (len(self.cell.states) - 1)
+        return [(count, batch, width) for width in widths]
+
+    def _checked_states(self, hx: State, batched: bool, batch: int, like: Tensor) -> tuple[Tensor, ...]:
+        states, checked = self._states_from(hx), []
+        for index, (state, shape) in enumerate(zip(states, self._state_shapes(batch), strict=True)):
+            if state.dim() != 2 + batched:
+                kind = "batched 3-D" if batched else "unbatched 2-D"
+                raise RuntimeError(
+                    f"For {kind} input, hx should also be {2 + batched}-D but got {state.dim()}-D tensor"
+                )
+            state = state if batched else state.unsqueeze(1)
+            if state.shape != shape:
+                name = "hidden" if len(states) == 1 else f"hidden[{index}]"
+                raise RuntimeError(f"Expected {name} size {shape}, got {list(state.shape)}")
+            checked.append(check_like("The state", state, like))
+        return tuple(checked)
+
+    def _explicit_states(self, request: Request) -> tuple[Tensor, ...]:
+        return request.states or tuple(
+            request.x.new_zeros(shape) for shape in self._state_shapes(request.batch)
+        )
+
+    def _run_layers(
+        self, request: Request, traced: bool
+    ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
+        """The output, the final states, and each layer's own results."""
+        x, states, weights, extras, layout, batch, route = request
+        directions, count = 2 if self.bidirectional else 1, len(self.cell.states)
+        states = self._explicit_states(request) if route.path == "operator" else states
+        initial: Any = [states or (None,) * count] * self.num_layers
+        if states and self.num_layers > 1:
+            initial = list(zip(*(state.split(directions) for state in states), strict=True))
+        layers = []
+        for layer in range(self.num_layers):
+            if layer and self.dropout and self.training:
+                x = nn.functional.dropout(x, self.dropout)
+            inputs = directions * (self.proj_size or self.hidden_size) if layer else self.input_size
+            setup = self._setup(inputs, directions, layout, traced, self.training)
+            tensors = (x, *initial[layer], *weights[layer])
+            layers.append(engine.run(route, setup, self._with_noise(extras, setup, batch, x), tensors))
+            x = layers[-1][0]
+        if self.num_layers == 1:
+            return x, layers[0][1 : 1 + count], layers
+        return x, [torch.cat([results[1 + index] for results in layers]) for index in range(count)], layers
+
+    def _as_given(self, input: Any, output: Any, finals: Sequence[Tensor]) -> tuple[Any, State]:
+        """Results in the form of the input: packed, or without a batch dimension."""
+        if isinstance(input, PackedSequence):
+            output = PackedSequence(output, input.batch_sizes, input.sorted_indices, input.unsorted_indices)
+            if input.unsorted_indices is not None:
+                finals = [final.index_select(1, input.unsorted_indices) for final in finals]
+        elif input.dim() == 2:
+            output, finals = (
+                output.squeeze(0 if self.batch_first else 1),
+                [final.squeeze(1) for final in finals],
+            )
+        return output, finals[0] if len(finals) == 1 else tuple(finals)
+
+    def _trace(self, input: Any, request: Request) -> Trace:
+        output, finals, layers = self._run_layers(request, traced=True)
+        directions, first = 2 if self.bidirectional else 1, 1 + len(finals)
+        values = {
+            name: [results[first + n] for results in layers] for n, name in enumerate(self._record_names)
+        }
+        outputs = [
+            results[0].transpose(0, 1) if request.layout == Layout.BATCH_MAJOR else results[0]
+            for results in layers
+        ]
+        values["hidden"] = [each.unflatten(-1, (directions, -1)).movedim(-2, 0) for each in outputs]
+        return Trace(*self._as_given(input, output, finals), values, input)

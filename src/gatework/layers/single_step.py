@@ -1,0 +1,133 @@
+"""`LSTMCell`, `GRUCell` and `RNNCell`: one step for each call."""
+
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor, nn
+
+from gatework import cells, engine
+from gatework.engine import NO_EXTRAS, Layout, Route
+from gatework.layers.base import Fused, State, check_like
+from gatework.layers.options import Keywords
+
+
+class StepLayer(Fused, nn.RNNCellBase):
+    def _build(
+        self, keywords: Keywords, input_size: int, hidden_size: int, bias: bool, **factory: Any
+    ) -> None:
+        if keywords.get("recurrent_dropout"):
+            raise ValueError(
+                "recurrent_dropout keeps one mask for all steps, so it needs a layer, not a cell module"
+            )
+        nn.RNNCellBase.__init__(self, input_size, hidden_size, bias, len(self.cell.gates), **factory)
+        self._adopt(keywords)
+        self.reset_parameters()
+
+    def _suffixes(self) -> list[list[str]]:
+        return [[""]]
+
+    def forward(self, input: Tensor, hx: State = None) -> State:
+        """The state after one step. `input` is (B, I) or (I,), and each state (B, H) or (H,)."""
+        route, tensors = self._request(input, hx)
+        if route.path == "torch":
+            x, *states = tensors[: 1 + len(self.cell.states)]
+            weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
+            new = getattr(torch, f"{self.cell.name}_cell")(
+                x, states if len(states) > 1 else states[0], *weights
+            )
+            results = new if len(states) > 1 else (new,)
+        else:
+            setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training)
+            extras = self._with_noise(NO_EXTRAS, setup, 0, input)
+            results = engine.run(route, setup, extras, tensors)
+        if input.dim() == 1:
+            results = [result.squeeze(0) for result in results]
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _request(self, input: Tensor, hx: State) -> tuple[Route, list[Any]]:
+        weights, dimensions = self._weights(0), input.dim()
+        if dimensions not in (1, 2):
+            raise ValueError(
+                f"{type(self).__name__}: Expected input to be 1D or 2D, got {dimensions}D instead"
+            )
+        x = check_like("The input", input if dimensions == 2 else input.unsqueeze(0), weights[0])
+        batch, features = x.shape
+        if features != self.input_size:
+            raise RuntimeError(
+                f"input has inconsistent input_size: got {features} expected {self.input_size}"
+            )
+        shape = (batch, self.hidden_size)
+        states: list[Any] = [None] * len(self.cell.states) if hx is None else list(self._states_from(hx))
+        for index, state in enumerate(states if hx is not None else ()):
+            state = state if dimensions == 2 else state.unsqueeze(0)
+            if state.shape != shape:
+                self._refuse_state(index, states[index], batch)
+            states[index] = check_like("The state", state, weights[0])
+        route = engine.choose(x, states + weights, self._is_plain())
+        if hx is None and route.path in ("torch", "operator"):
+            states = [x.new_zeros(shape) for _ in states]
+        return route, [x, *states, *weights]
+
+    def _refuse_state(self, index: int, state: Tensor, batch: int) -> None:
+        if state.dim() not in (1, 2):
+            name = "hidden" if len(self.cell.states) == 1 else f"hx[{index}]"
+            raise ValueError(
+                f"{type(self).__name__}: Expected {name} to be 1D or 2D, got {state.dim()}D instead"
+            )
+        if state.shape[-1] != self.hidden_size:
+            raise RuntimeError(
+                f"hidden{index} has inconsistent hidden_size: got {state.shape[-1]}, expected {self.hidden_size}"
+            )
+        if state.dim() == 2 and len(state) != batch:
+            raise RuntimeError(
+                f"Input batch size {batch} doesn't match hidden{index} batch size {len(state)}"
+            )
+        raise RuntimeError(f"hidden{index} is {state.dim()}D, but the input is {3 - state.dim()}D")
+
+
+class _Gated(StepLayer):
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> None:
+        self._build(keywords, input_size, hidden_size, bias, device=device, dtype=dtype)
+
+
+class LSTMCell(_Gated, nn.LSTMCell):
+    """`torch.nn.LSTMCell` on fused kernels, with the keyword arguments of `LSTM`."""
+
+    cell = cells.lstm
+
+
+class GRUCell(_Gated, nn.GRUCell):
+    """`torch.nn.GRUCell` on fused kernels, with the keyword arguments of `LSTM`."""
+
+    cell = cells.gru
+
+
+class RNNCell(StepLayer, nn.RNNCell):
+    """`torch.nn.RNNCell` on fused kernels, with the keyword arguments of `LSTM`."""
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        nonlinearity: str = "tanh",
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        **keywords: Unpack[Keywords],
+    ) -> None:
+        self.nonlinearity = nonlinearity
+        self._build(keywords, input_size, hidden_size, bias, device=device, dtype=dtype)
+
+    @property
+    def cell(self) -> cells.Cell:
+        if self.nonlinearity not in ("tanh", "relu"):
+            raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
+        return cells.rnn_tanh if self.nonlinearity == "tanh" else cells.rnn_relu

@@ -1,0 +1,68 @@
+"""Truncated backpropagation through time."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+
+def truncated(
+    model: Callable[..., Any],
+    x: Tensor,
+    steps: int = 500,
+    *,
+    hx: Any = None,
+    batch_first: bool | None = None,
+    lengths: Any = None,
+    mask: Tensor | None = None,
+    reset: Tensor | None = None,
+) -> Iterator[tuple[slice, Any]]:
+    """Yield `(slice, output)` for each piece of `steps` steps. The caller runs backward on each.
+
+    `model(piece, state)` returns `(output, state)`, as a layer does. The state is carried on without
+    its history, so memory does not depend on the length of `x`. The slice indexes the time axis,
+    which `batch_first` gives; by default it follows the recurrent layers in `model`.
+    """
+    if isinstance(steps, bool) or not isinstance(steps, int) or steps < 1:
+        raise ValueError(f"steps must be a positive integer, got {steps!r}")
+    if not isinstance(x, Tensor):
+        raise TypeError(
+            f"truncated takes a padded tensor, with lengths= if it is ragged, got {type(x).__name__}"
+        )
+    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+    layers = [
+        module for module in modules if hasattr(module, "bidirectional") and hasattr(module, "batch_first")
+    ]
+    if any(layer.bidirectional for layer in layers):
+        raise ValueError("a bidirectional layer needs the whole sequence, so it cannot be truncated")
+    if batch_first is None:
+        # A 2-D input is one sequence for a bare layer, but a batch of tokens for a model with an embedding.
+        unbatched = x.dim() == 1 or (x.dim() == 2 and x.is_floating_point() and model in layers)
+        batch_first = not unbatched and bool(layers and layers[0].batch_first)
+    flags = {
+        name: torch.as_tensor(each) for name, each in (("mask", mask), ("reset", reset)) if each is not None
+    }
+    return _pieces(
+        model, x, steps, hx, int(batch_first), None if lengths is None else torch.as_tensor(lengths), flags
+    )
+
+
+def _pieces(
+    model: Callable[..., Any],
+    x: Tensor,
+    steps: int,
+    state: Any,
+    axis: int,
+    lengths: Tensor | None,
+    flags: dict[str, Tensor],
+) -> Iterator[tuple[slice, Any]]:
+    for start in range(0, x.shape[axis], steps):
+        size = min(steps, x.shape[axis] - start)
+        options = {name: flag.narrow(axis, start, size) for name, flag in flags.items()}
+        if lengths is not None:
+            options["lengths"] = (lengths - start).clamp(0, size)
+        output, state = model(x.narrow(axis, start, size), state, **options)
+        state = tree_map_only(Tensor, Tensor.detach, state)
+        yield slice(start, start + size), output
