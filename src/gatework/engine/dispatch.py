@@ -85,6 +85,13 @@ def run(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> Sequenc
     return reference.run(setup, extras, tensors)
 
 
+def run_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
+    """Each layer's results, if a fused stack of one-way layers is faster side by side; otherwise None."""
+    if threads.available() == 1 or needs_gradients([x, *(tensor for layer in tensors for tensor in layer)]):
+        return None
+    return calls.forward_stack(setups, x, tensors)
+
+
 def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> str:
     if route.path == "torch":
         return f"torch's own operator, because {route.reason}"

@@ -1,7 +1,8 @@
 """`accelerate` and `restore`: swap the class of a model's recurrent modules, and nothing else."""
 
 import warnings
-from typing import Any, TypeVar
+from copy import copy
+from typing import Any, TypeVar, cast
 
 from torch import nn
 
@@ -67,6 +68,15 @@ def restore(model: Model) -> Model:
         else:
             _left_alone("restore", name, module, "torch has no module that computes the same")
     return model
+
+
+def as_ours(layer: nn.Module) -> Fused:
+    """`layer` itself, or a twin of torch's module that shares its weights."""
+    if isinstance(layer, Fused):
+        return layer
+    if type(layer) not in _OURS:
+        raise TypeError(f"expected a recurrent layer or cell module, got {type(layer).__name__}")
+    return cast(Fused, accelerate(copy(layer)))
 
 
 def _left_alone(action: str, name: str, module: nn.Module, reason: str) -> None:

@@ -162,18 +162,30 @@ class SequenceLayer(Fused):
         initial: Any = [states or (None,) * count] * self.num_layers
         if states and self.num_layers > 1:
             initial = list(zip(*(state.split(directions) for state in states), strict=True))
-        layers = []
-        for layer in range(self.num_layers):
-            if layer and self.dropout and self.training:
-                x = nn.functional.dropout(x, self.dropout)
-            inputs = directions * (self.proj_size or self.hidden_size) if layer else self.input_size
-            setup = self._setup(inputs, directions, layout, traced, self.training)
-            tensors = (x, *initial[layer], *weights[layer])
-            layers.append(engine.run(route, setup, self._with_noise(extras, setup, batch, x), tensors))
-            x = layers[-1][0]
+        setup = self._setup(self.input_size, directions, layout, traced, self.training)
         if self.num_layers == 1:
-            return x, layers[0][1 : 1 + count], layers
-        return x, [torch.cat([results[1 + index] for results in layers]) for index in range(count)], layers
+            results = engine.run(
+                route, setup, self._with_noise(extras, setup, batch, x), (x, *initial[0], *weights[0])
+            )
+            return results[0], results[1 : 1 + count], [results]
+        upper = self._setup(directions * setup.width, directions, layout, traced, self.training)
+        setups = [setup] + [upper] * (self.num_layers - 1)
+        tensors = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
+        noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
+        layers: Any = None
+        if route.path == "cpu" and directions == 1 and extras is NO_EXTRAS and not noisy:
+            layers = engine.run_wavefront(setups, x, tensors)
+        if layers is None:
+            layers = []
+            for setup, own in zip(setups, tensors, strict=True):
+                if layers:
+                    x = nn.functional.dropout(layers[-1][0], self.dropout, self.training)
+                    layers[-1][0] = layers[-1][0] if traced else None  # frees it, unless autograd needs it
+                layers.append(
+                    list(engine.run(route, setup, self._with_noise(extras, setup, batch, x), (x, *own)))
+                )
+        finals = [torch.cat([results[1 + index] for results in layers]) for index in range(count)]
+        return layers[-1][0], finals, layers
 
     def _as_given(self, input: Any, output: Any, finals: Sequence[Tensor]) -> tuple[Any, State]:
         """Results in the form of the input: packed, or without a batch dimension."""

@@ -1,1 +1,191 @@
-class Stream: ...
+"""`Stream`: a layer for live data, a step or a block at a time."""
+
+import threading
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatework.engine import Layout
+from gatework.engine.cpu import threads
+from gatework.engine.cpu.streaming import Floats, PackedStack, Runner
+from gatework.engine.cpu.target import required_host
+from gatework.layers.base import Fused
+from gatework.layers.conversion import as_ours
+
+Array = TypeVar("Array", Tensor, np.ndarray)
+_FLOAT32 = np.dtype(np.float32)
+
+
+class Stream:
+    """A one-way layer or cell module, as it is in eval mode, with a state that carries on between calls.
+
+    It takes a copy of the weights, and computes no gradients. NumPy input gives NumPy output, and a
+    tensor gives a tensor. Calls release the GIL.
+
+    Args:
+        batch: the number of independent rows.
+        precision: "fp32", or "bf16" or "int8" for narrower products. The state is always float32.
+    """
+
+    def __init__(self, layer: nn.Module, batch: int = 1, precision: str = "fp32") -> None:
+        fused = as_ours(layer)
+        if getattr(fused, "bidirectional", False):
+            raise ValueError(f"{layer!r} is bidirectional: it needs later steps, so it cannot stream")
+        if precision not in ("fp32", "bf16", "int8"):
+            raise ValueError(f"precision must be 'fp32', 'bf16' or 'int8', got {precision!r}")
+        self.precision = precision
+        self._start(_pack(fused, precision), batch)
+
+    def _start(self, stack: PackedStack, batch: int) -> None:
+        if isinstance(batch, bool) or not isinstance(batch, int | np.integer) or batch < 1:
+            raise ValueError(f"batch must be a positive integer, got {batch!r}")
+        self._runner = runner = Runner(stack, int(batch))
+        self._x, self._y, self._step, self._shape = runner.x, runner.y, runner.step, runner.x.shape
+        self._lock = threading.Lock()
+
+    @property
+    def batch(self) -> int:
+        return self._runner.batch
+
+    def step(self, x: Array, out: Array | None = None) -> Array:
+        """(B, I) to (B, H), or (I,) to (H,) for one row. The result is new, unless `out` is to hold it."""
+        if type(x) is np.ndarray and x.shape == self._shape and x.dtype is _FLOAT32 and out is None:
+            with self._lock:
+                self._x[...] = x
+                self._step()
+                return self._y.copy()
+        values = _as_floats(x, "x")
+        y = self._y if values.shape == self._shape else self._y[self._rows(values.shape, ())]
+        target = None if out is None else _writable(out, y.shape)
+        with self._lock:
+            self._x[...] = values
+            self._step()
+            if target is None:
+                return torch.from_numpy(y.copy()) if isinstance(x, Tensor) else y.copy()
+            target[...] = y
+        return out  # type: ignore[return-value]
+
+    def run(self, block: Array) -> Array:
+        """(T, B, I) to (T, B, H), or (T, I) to (T, H) for one row. Time comes first, whatever `batch_first` was."""
+        x = np.require(_as_floats(block, "block"), requirements="CA") if not _is_ready(block) else block
+        if x.shape[1:] != self._shape:
+            self._rows(x.shape, x.shape[:1] or (0,))
+        y = np.empty((*x.shape[:-1], self._y.shape[1]), _FLOAT32)
+        with self._lock:
+            self._runner.run(len(x), x.ctypes.data, y.ctypes.data)
+        return torch.from_numpy(y) if isinstance(block, Tensor) else y
+
+    def _rows(self, shape: tuple[int, ...], time: tuple[int, ...]) -> int:
+        """The index of the only row, for an input that leaves out the batch dimension."""
+        if self.batch == 1 and shape == (*time, self._shape[1]):
+            return 0
+        wanted = f"({'T, ' * len(time)}{self.batch}, {self._shape[1]})"
+        raise ValueError(
+            f"expected shape {wanted}, as ({'steps, ' * len(time)}batch, input_size), got {shape}"
+        )
+
+    @property
+    def state(self) -> Any:
+        """A copy of the state as a layer's `hx`: (layers, B, H), or a tuple of them. Assign one to restore it."""
+        with self._lock:
+            states = tuple(torch.from_numpy(state.copy()) for state in self._runner.states)
+        return states[0] if len(states) == 1 else states
+
+    @state.setter
+    def state(self, state: Any) -> None:
+        ours = self._runner.states
+        given = [
+            _as_floats(each, "state") for each in (state if isinstance(state, tuple | list) else [state])
+        ]
+        given = [
+            each[None] if each.ndim == 2 and len(ours[0]) == 1 else each for each in given
+        ]  # a cell module's
+        if (shapes := [each.shape for each in given]) != (wanted := [each.shape for each in ours]):
+            raise ValueError(f"expected a state with shapes {wanted}, got {shapes}")
+        with self._lock:
+            for destination, source in zip(ours, given, strict=True):
+                destination[...] = source
+
+    def reset(self, rows: Any = None) -> None:
+        """Zero the state of all rows, or of those that an index, a list of them or a boolean mask picks."""
+        picked = slice(None) if rows is None else rows.cpu().numpy() if isinstance(rows, Tensor) else rows
+        with self._lock:
+            for state in self._runner.states:
+                state[:, picked] = 0
+
+    def fork(self, rows: Any = None) -> "Stream":
+        """A stream with the same weights and a copy of the state, or of the listed `rows`, which may repeat."""
+        with self._lock:
+            picked = slice(None) if rows is None else np.atleast_1d(np.asarray(rows))
+            states = [state[:, picked].copy() for state in self._runner.states]
+        fork = object.__new__(Stream)
+        fork.precision = self.precision
+        fork._start(self._runner.stack, states[0].shape[1])
+        fork.state = states
+        return fork
+
+    def __copy__(self) -> "Stream":
+        return self.fork()
+
+    def __deepcopy__(self, memo: Any) -> "Stream":
+        return self.fork()
+
+    def __reduce__(self) -> Any:
+        raise TypeError(
+            "a Stream holds machine addresses and cannot be pickled; save the layer and stream.state"
+        )
+
+    def _explain(self, block: Any) -> str:
+        steps = len(block) if getattr(block, "ndim", 0) == 3 else 1
+        schedules, wavefront = self._runner.schedules(1 << (steps - 1).bit_length(), threads.available())
+        how = "the layers side by side on their own threads" if wavefront else schedules[-1].summary()
+        return f"fused CPU kernels ({self._runner.stack.target.summary(self.precision)}), {how}"
+
+
+def _pack(layer: Fused, precision: str) -> PackedStack:
+    layer._refresh_weights()
+    setups, weights = [], []
+    for index in range(len(layer._names)):
+        inputs = setups[0].width if index else layer.input_size
+        setups.append(layer._setup(inputs, 1, Layout.TIME_MAJOR, False, False)._replace(precision=precision))
+        weights.append(
+            [np.array(_as_floats(weight, "a weight"), order="C") for weight in layer._weights(index)]
+        )
+        if (shapes := [weight.shape for weight in weights[-1]]) != setups[-1].weight_shapes():
+            raise RuntimeError(f"expected weights with shapes {setups[-1].weight_shapes()}, got {shapes}")
+    return PackedStack(required_host(), setups, weights)
+
+
+def _is_ready(block: Any) -> bool:
+    return (
+        type(block) is np.ndarray
+        and block.dtype is _FLOAT32
+        and block.flags.c_contiguous
+        and block.flags.aligned
+    )
+
+
+def _as_floats(values: Any, name: str) -> Floats:
+    if isinstance(values, Tensor):
+        narrow = values.dtype is torch.bfloat16  # which NumPy lacks
+        values = (values.float() if narrow else values).numpy(force=True)
+    array = np.asarray(values)
+    if array.dtype is _FLOAT32:
+        return array
+    if array.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold real numbers, got {array.dtype}")
+    return array.astype(_FLOAT32)
+
+
+def _writable(out: Any, shape: tuple[int, ...]) -> Floats:
+    array = out.numpy() if isinstance(out, Tensor) else out
+    if not (
+        isinstance(array, np.ndarray)
+        and array.shape == shape
+        and array.dtype == _FLOAT32
+        and array.flags.writeable
+    ):
+        raise ValueError(f"out must be a writable float32 array or tensor of shape {shape}")
+    return array

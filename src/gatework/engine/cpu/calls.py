@@ -15,8 +15,8 @@ from gatework.engine.cpu import memory, plan, pointwise, ragged, threads
 from gatework.engine.cpu.layout import CHECKPOINT_STEPS, Job
 from gatework.engine.cpu.plan import Pass
 from gatework.engine.cpu.ragged import Ragged
-from gatework.engine.cpu.schedule import Schedule, Sizes, choose
-from gatework.engine.cpu.target import Target, host
+from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose, choose_for_stack
+from gatework.engine.cpu.target import Target, required_host
 
 _DENSE = Ragged()
 _NO_FEATURES = (0,) * (Job._fields.index("output_gradient") - Job._fields.index("ranks"))
@@ -25,17 +25,11 @@ _NO_GRADIENTS = (0,) * (len(Job._fields) - Job._fields.index("output_gradient"))
 
 def tape_size(setup: Setup, slots: int, batch: int) -> int:
     """Floats kept for each direction's backward pass, for `slots` real steps in all."""
-    target, program = _target(), setup.program
+    target, program = required_host(), setup.program
     if setup.recompute:
         padded = -(-setup.hidden // target.lanes) * target.lanes
         return (slots // CHECKPOINT_STEPS + batch) * (len(program.states) - 1) * padded
     return slots * pointwise.tape_floats(target, program, setup.hidden)
-
-
-def _target() -> Target:
-    if (target := host()) is None:
-        raise RuntimeError("there are no fused kernels for this processor")
-    return target
 
 
 class Shaped:
@@ -63,14 +57,12 @@ class Shaped:
         self.positions = leading[0] * (leading[1] if len(leading) > 1 else 1)
         self.step_bound = 1 << (steps - 1).bit_length()
         self.precision = target.precision_for(setup.precision)
+        self.work = Work(target, self.sizes, self.step_bound, self.precision)
         self.tape_size = tape_size(setup, self.positions, batch)
         self._plans: dict[tuple[bool, bool, int], tuple[plan.Prepared, Schedule]] = {}
 
     def schedule(self, backward: bool, available: int) -> Schedule:
-        directions = self.setup.directions
-        return choose(
-            self.target, self.sizes, self.step_bound, directions, self.precision, backward, available
-        )
+        return choose(self.work._replace(backward=backward), self.setup.directions, available)
 
     def prepared(self, backward: bool, training: bool, available: int) -> tuple[plan.Prepared, Schedule]:
         if (found := self._plans.get((backward, training, available))) is None:
@@ -105,7 +97,7 @@ def begin(setup: Setup, extras: Extras, x: Tensor) -> Call:
         if extras is not NO_EXTRAS:
             flags = (_table(each, torch.bool, (steps, batch)) for each in (extras.mask, extras.reset))
             tables = ragged.from_flags(steps, _table(extras.lengths, torch.int64, (batch,)), *flags)
-    return Call(_shaped(_target(), setup, leading, batch, steps), tables, extras)
+    return Call(_shaped(required_host(), setup, leading, batch, steps), tables, extras)
 
 
 def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | None) -> Any:
@@ -241,6 +233,33 @@ def forward(call: Call, tensors: Tensors, tape: Tensor | None = None) -> list[Te
     results, jobs = forward_jobs(call, tensors, tape, alive)
     _launch(call.shaped, False, tape is not None, jobs)
     return results
+
+
+def forward_stack(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
+    """Run one-way layers side by side, each a few steps behind the one below. None if that is slower.
+
+    `tensors` are each layer's, without x. Nothing is kept for a backward pass.
+    """
+    call, available = begin(setups[0], NO_EXTRAS, x), threads.available()
+    shaped = call.shaped
+    calls = [
+        Call(_shaped(shaped.target, s, x.shape[:-1], shaped.batch, shaped.steps), *call[1:]) for s in setups
+    ]
+    if not choose_for_stack(tuple(each.shaped.work for each in calls), available)[1]:
+        return None
+    layers, table, alive, below = [], [], [], 0  # type: ignore[var-annotated]
+    plans = [each.shaped.prepared(False, False, 1)[0] for each in calls]
+    scratch = memory.scratch(sum(prepared.scratch_bytes + prepared.packed_bytes for prepared in plans))
+    start = scratch.address
+    for index, (each, prepared) in enumerate(zip(calls, plans, strict=True)):
+        results, (job,) = forward_jobs(each, (x, *tensors[index]), None, alive)
+        job = [prepared.address, start, start + prepared.scratch_bytes, index % available, *job]
+        job[Job._fields.index("below")] = below
+        table += job
+        layers.append(results)
+        x, below, start = results[0], start, start + prepared.scratch_bytes + prepared.packed_bytes
+    ran = threads.run(shaped.target, plans[0].kernel, table, len(setups), min(len(setups), available))
+    return layers if ran else None
 
 
 def _incoming(gradient: Tensor | None, shape: Any, alive: list[Tensor]) -> tuple[int, ...]:

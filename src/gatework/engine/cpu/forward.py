@@ -23,7 +23,7 @@ def forward(precision: str, /, table: Pointer, thread: Value) -> None:
             with when(job.below.given):
                 threads.wait_for(job.below, end)
             worker.run_chunk(band, begin, end)
-            with when(plan.shares_packed != 0):  # only streams stack their layers in one launch
+            with when(plan.groups * plan.team == 1):  # for the layer above, in a wavefront
                 threads.advance(job.scratch, end - begin)
         with loop(0, band.rows) as number:
             hidden = worker.hidden_before(band.length(number))

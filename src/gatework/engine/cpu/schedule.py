@@ -11,10 +11,12 @@ BAND_ROWS = 64  # at most this many rows go through time together, so that their
 
 # Orders of magnitude on recent server cores. Only the ranking of schedules depends on them.
 _CACHES = ((40 << 10, 128), (900 << 10, 56), (1 << 62, 22))  # (bytes that fit, bytes read per cycle)
-_START_THREADS = 12_000
-_MEET = 500  # one barrier between two threads
+_START_THREADS = 20_000
+_MEET = 900  # one barrier between two threads
 _PASS_LINE = 12  # a cache line written by another core
 _CELL = 12  # the pointwise code, for a register of one gate
+_STEP = 200  # the latency of a step, however small
+_CHUNK_SLOTS = 24  # how far a layer runs before the one above can start
 _PACK = 6  # for a register of weights
 
 
@@ -49,42 +51,69 @@ class Schedule(NamedTuple):
         )
 
 
-def cycles(
-    target: Target, sizes: Sizes, steps: int, precision: str, training: bool, schedule: Schedule
-) -> float:
-    """A rough time for one direction."""
-    rows = ceil(sizes.batch / schedule.groups)
-    blocks = ceil(sizes.hidden / target.lanes)
-    registers = ceil(blocks / schedule.team) * sizes.gates
-    recurrent, inputs = (registers * n / VALUES_PER_WORD[precision] for n in (sizes.width, sizes.inputs))
-    weight_bytes = recurrent * target.lanes * 4
-    bandwidth = next(speed for size, speed in _CACHES if weight_bytes <= size)
-    step = max(rows * recurrent / 2, ceil(rows / BAND_ROWS) * weight_bytes / bandwidth)
-    step += rows * (inputs / 2 + registers * _CELL)
-    if schedule.team > 1:
-        passed = rows * sizes.width / 16 * ((1 + sizes.gates) / 2 if training else 1)
-        step += _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
-    # Each group packs its own weights, and has its own gradients to add up.
-    setup = (recurrent + inputs) * _PACK * (2 if training and schedule.groups > 1 else 1)
-    return steps * step + setup
+class Work(NamedTuple):
+    target: Target
+    sizes: Sizes
+    steps: int
+    precision: str
+    backward: bool = False
+    packed: bool = False  # the weights are packed already
+
+    def cycles(self, schedule: Schedule) -> float:
+        """A rough time for one direction."""
+        target, sizes, steps, precision, backward, packed = self
+        rows = ceil(sizes.batch / schedule.groups)
+        registers = ceil(ceil(sizes.hidden / target.lanes) / schedule.team) * sizes.gates
+        recurrent, inputs = (registers * n / VALUES_PER_WORD[precision] for n in (sizes.width, sizes.inputs))
+
+        def product(size: float, rows: int) -> float:
+            bandwidth = next(speed for fits, speed in _CACHES if size * target.lanes * 4 <= fits)
+            return max(rows * size / 2, ceil(rows / BAND_ROWS) * size * target.lanes * 4 / bandwidth)
+
+        step = product(recurrent, rows) + rows * registers * _CELL + _STEP
+        if schedule.team > 1:
+            passed = rows * sizes.width / 16 * (sizes.gates if backward else 1)
+            step += _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
+        # Each group packs its own weights, and has its own gradients to add up.
+        setup = 0 if packed else (recurrent + inputs) * _PACK * (2 + 2 * (schedule.groups > 1)) ** backward
+        outside_loop = product(inputs, rows * steps) + backward * product(inputs + recurrent, rows * steps)
+        return steps * step + outside_loop + setup
+
+    def best(self, directions: int, threads: int) -> tuple[float, Schedule]:
+        def cost(schedule: Schedule) -> float:
+            turns = 1 if schedule.side_by_side else directions
+            return turns * self.cycles(schedule) + _START_THREADS * log2(
+                schedule.threads * directions // turns
+            )
+
+        options = [Schedule()]
+        for side_by_side in (False, True)[: min(directions, threads)]:
+            available = threads // directions if side_by_side else threads
+            for team in range(1, min(available, ceil(self.sizes.hidden / self.target.lanes)) + 1):
+                most = min(available // team, self.sizes.batch)
+                counts = {most, *(1 << power for power in range(most.bit_length()))}
+                options += [Schedule(groups, team, side_by_side) for groups in sorted(counts)]
+        return min((cost(option), option) for option in options)
 
 
 @lru_cache(maxsize=1024)
-def choose(
-    target: Target, sizes: Sizes, steps: int, directions: int, precision: str, training: bool, threads: int
-) -> Schedule:
-    def cost(schedule: Schedule) -> float:
-        turns = 1 if schedule.side_by_side else directions
-        used = schedule.threads * directions // turns
-        return turns * cycles(target, sizes, steps, precision, training, schedule) + _START_THREADS * log2(
-            used
-        )
+def choose(work: Work, directions: int, threads: int) -> Schedule:
+    return work.best(directions, threads)[1]
 
-    options = [Schedule()]
-    for side_by_side in (False, True)[: min(directions, threads)]:
-        available = threads // directions if side_by_side else threads
-        for team in range(1, min(available, ceil(sizes.hidden / target.lanes)) + 1):
-            most = min(available // team, sizes.batch)
-            counts = {most, *(1 << power for power in range(most.bit_length()))}
-            options += [Schedule(groups, team, side_by_side) for groups in sorted(counts)]
-    return min(options, key=cost)
+
+@lru_cache(maxsize=1024)
+def choose_for_stack(layers: tuple[Work, ...], threads: int) -> tuple[tuple[Schedule, ...], bool]:
+    """A schedule for each one-way layer, and whether they run as a wavefront: a thread each, side by side."""
+    costs, schedules = zip(*(work.best(1, threads) for work in layers), strict=True)
+    used, alone = min(len(layers), threads), [work.cycles(Schedule()) for work in layers]
+    if used > 1 and layers[0].sizes.batch <= BAND_ROWS:
+        lag = (
+            (len(layers) - 1)
+            * max(alone)
+            * min(1, _CHUNK_SLOTS / layers[0].sizes.batch / layers[0].steps + 1 / layers[0].steps)
+        )
+        if max(sum(alone[thread::used]) for thread in range(used)) + lag + _START_THREADS * log2(used) < sum(
+            costs
+        ):
+            return (Schedule(),) * len(layers), True
+    return schedules, False

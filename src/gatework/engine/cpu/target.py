@@ -81,6 +81,12 @@ def host() -> Target | None:
     return _host(forced_isa())
 
 
+def required_host() -> Target:
+    if (target := _host(forced_isa())) is None:
+        raise RuntimeError("there are no fused kernels for this processor")
+    return target
+
+
 @cache
 def _host(setting: bytes | str | None) -> Target | None:
     choices, forced = runnable(), os.fsdecode(setting or "").lower()

@@ -3,8 +3,8 @@
 import ctypes
 import os
 import sys
-import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from struct import pack
@@ -161,7 +161,8 @@ def table_for(kernel: int, jobs: list[int], count: int, threads: int = 1, grante
     )
 
 
-def on_this_thread(target: Target) -> Callable[[bytes], None]:
+def on_this_thread(target: Target) -> Callable[[int], None]:
+    """Runs the launch table at an address."""
     return _function(_alone, target)
 
 
@@ -170,18 +171,20 @@ def run(target: Target, kernel: int, jobs: list[int], count: int, threads: int) 
     if threads == 1:
         _function(_alone, target)(table_for(kernel, jobs, count))
         return True
+    if _forked or not has_openmp():
+        run_on_python_threads(target, kernel, jobs, count, threads)
+        return True
     granted = ctypes.c_int64()
     table = table_for(kernel, jobs, count, threads, ctypes.addressof(granted))
-    if has_openmp():
-        # Always the whole pool: libgomp ends the threads that a smaller region leaves out.
-        _function(_start_openmp, target)(table, _address(_in_openmp, target), max(threads, available()))
-        return granted.value >= threads
+    # Always the whole pool: libgomp ends the threads that a smaller region leaves out.
+    _function(_start_openmp, target)(table, _address(_in_openmp, target), max(threads, available()))
+    return granted.value >= threads
+
+
+def run_on_python_threads(target: Target, kernel: int, jobs: list[int], count: int, threads: int) -> None:
+    table, work = table_for(kernel, jobs, count, threads), _function(_work, target)
     _function(_reset_counters, target)(table)
-    work = _function(_work, target)
-    helpers = [threading.Thread(target=work, args=(table, number)) for number in range(1, threads)]
-    for helper in helpers:
-        helper.start()
-    work(table, 0)
-    for helper in helpers:
-        helper.join()
-    return True
+    with ThreadPoolExecutor(threads - 1) as helpers:
+        for number in range(1, threads):
+            helpers.submit(work, table, number)
+        work(table, 0)

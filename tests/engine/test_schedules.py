@@ -1,0 +1,122 @@
+"""Every way of sharing work among threads gives the same answer, and sensible ones are chosen."""
+
+import subprocess
+import sys
+from contextlib import contextmanager
+from unittest import mock
+
+import pytest
+import torch
+
+import gatework
+from gatework.engine.cpu import calls, threads
+from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose, choose_for_stack
+from gatework.engine.cpu.target import describe
+from tests.layers.test_parity import FEATURES, check_features
+from tests.parity import (
+    assert_close,
+    assert_matches_torch,
+    environment,
+    random_state,
+    randomized,
+    thread_count,
+)
+
+AVX512 = describe("avx512", "x86_64-unknown-linux-gnu")
+
+
+@contextmanager
+def forced(schedule):
+    calls._shaped.cache_clear()
+    with thread_count(2 * schedule.threads), mock.patch.object(calls.Shaped, "schedule", lambda *_: schedule):
+        yield
+    calls._shaped.cache_clear()
+
+
+@pytest.mark.parametrize(
+    "schedule", [Schedule(3, 1), Schedule(1, 2), Schedule(1, 5), Schedule(2, 3, True)], ids=str
+)
+def test_every_schedule_with_every_feature(schedule):
+    everything = set(FEATURES) - {"eval"}
+    with forced(schedule):
+        check_features("lstm", (40, 50, 1), {"bidirectional": True}, set(), steps=40, batch=7)
+        check_features("lstm", (3, 50, 1), {"bidirectional": True}, set(), steps=1, batch=7)
+        check_features("lstm", (5, 70, 1), {"proj_size": 35}, everything, steps=21, batch=7)
+        check_features("gru", (5, 40, 1), {}, everything - {"layer_norm"}, steps=21, batch=140)
+        check_features("gru", (5, 40, 1), {"bidirectional": True}, {"packed", "recompute"}, steps=30, batch=4)
+
+
+def test_groups_whose_rows_are_all_empty():
+    layer, x = randomized(gatework.LSTM(3, 20)), torch.randn(4, 3, 3)
+    with forced(Schedule(3, 1)):
+        for lengths in ([0, 4, 0], [0, 0, 0]):
+            gradients = torch.autograd.grad(layer(x, lengths=lengths)[0].sum(), list(layer.parameters()))
+            alone = torch.autograd.grad(
+                layer(x[:, [1] * 3])[0].sum() * max(lengths) / 12, list(layer.parameters())
+            )
+            assert_close(gradients, alone)
+
+
+@pytest.mark.parametrize("count", [1, 3, 64])
+def test_any_number_of_threads(count):
+    layer, x = randomized(gatework.LSTM(8, 300, init="torch")), torch.randn(8, 70, 8)
+    state = random_state(layer, 70)
+    with mock.patch.object(threads, "available", lambda: count):
+        assert_matches_torch(layer, x, state)
+
+
+def test_without_openmp_kernels_run_on_python_threads():
+    with mock.patch.object(threads, "has_openmp", lambda: False), forced(Schedule(2, 2)):
+        check_features("lstm", (4, 40, 1), {}, set(), steps=9, batch=5)
+
+
+def test_openmp_granting_fewer_threads_than_asked():
+    program = """
+import torch, gatework
+torch.set_num_threads(4)
+layer, x = gatework.LSTM(8, 512, init="torch"), torch.randn(30, 2, 8)
+assert "hidden units" in gatework.explain(layer, x)
+layer(x)[0].sum().backward()
+streamed = gatework.Stream(layer, batch=2).run(x)
+gradient, layer.weight_hh_l0.grad = layer.weight_hh_l0.grad, None
+torch.set_num_threads(1)
+expected = gatework.restore(layer)(x)[0]
+expected.sum().backward()
+torch.testing.assert_close(streamed, expected)
+torch.testing.assert_close(gradient, layer.weight_hh_l0.grad, atol=1e-4, rtol=1e-4)
+"""
+    with environment(OMP_THREAD_LIMIT="1", MKL_DYNAMIC="false"):
+        assert subprocess.run([sys.executable, "-c", program], timeout=1200).returncode == 0
+
+
+@pytest.mark.parametrize("layers", [2, 5])
+def test_a_wavefront_equals_one_layer_after_another(layers):
+    layer, x = randomized(gatework.LSTM(3, 32, layers, init="torch")), torch.randn(700, 1, 3)
+    state = random_state(layer, 1)
+    with thread_count(2), torch.no_grad():
+        stream = gatework.Stream(layer)
+        assert "side by side" in gatework.explain(stream, x)
+        stream.state, results = state, layer(x, state)
+        assert torch.equal(stream.run(x), results[0])
+    with thread_count(1):
+        assert_close(results, layer(x, state), 0)
+
+
+@pytest.mark.parametrize("cores", [2, 16, 64])
+def test_choices_make_sense_on_many_cores(cores):
+    def schedule(steps, batch, inputs, hidden, directions=1):
+        chosen = choose(
+            Work(AVX512, Sizes(batch, inputs, hidden, hidden, 4), steps, "fp32"), directions, cores
+        )
+        assert chosen.threads * (1 + chosen.side_by_side) <= cores
+        return chosen
+
+    assert schedule(8, 1, 8, 16) == Schedule()  # too little work to wake a thread for
+    assert schedule(128, 1, 32, 64) == Schedule()  # a step is shorter than a barrier
+    assert schedule(128, 512, 16, 64) == Schedule(groups=cores)
+    assert schedule(128, 1, 128, 1024).team >= min(cores, 16)  # until each slice fits its core's cache
+    assert schedule(128, 256, 128, 1024).threads == cores
+    assert schedule(1024, 1, 32, 64, directions=2) == Schedule(side_by_side=True)
+    small = Work(AVX512, Sizes(1, 64, 64, 64, 4), 1024, "fp32")
+    assert choose_for_stack((small,) * 2, cores)[1]
+    assert not choose_for_stack((small._replace(steps=1),) * 2, cores)[1]

@@ -1,0 +1,184 @@
+import copy
+import subprocess
+import sys
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+
+import gatework
+from gatework.engine.cpu import streaming
+from tests.layers.test_parity import KINDS, torch_layers
+from tests.parity import assert_close, environment, floats, random_state, randomized, thread_count
+
+PRECISIONS = {"fp32": 1e-5, "bf16": 1e-2, "int8": 3e-2}
+
+
+@settings(max_examples=40)
+@given(torch_layers(), st.integers(1, 70), st.sampled_from(list(PRECISIONS)), st.integers(1, 2))
+def test_steps_and_blocks_match_float64(drawn, batch, precision, threads):
+    kind, sizes, options = drawn
+    layer = randomized(
+        KINDS[kind](*sizes, init="torch", **options | {"bidirectional": False, "batch_first": False})
+    )
+    x, state = torch.randn(9, batch, layer.input_size), floats(random_state(layer, batch))
+    expected = copy.deepcopy(layer).double()(x.double(), [each.double() for each in state])
+    with thread_count(threads):
+        stream = gatework.Stream(layer, batch, precision)
+        stream.state = state
+        output = torch.cat([stream.run(x[:7]), stream.step(x[7])[None], stream.run(x[8:])])
+    assert_close((output, stream.state), expected, PRECISIONS[precision])
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_large_layer_on_a_team_of_threads(precision):
+    layer, x = gatework.LSTM(100, 700, 2, proj_size=600, init="torch"), torch.randn(5, 2, 100)
+    with thread_count(2):
+        stream = gatework.Stream(layer, 2, precision)
+        assert "hidden units" in gatework.explain(stream)
+        assert_close(torch.stack([stream.step(row) for row in x]), layer(x)[0], PRECISIONS[precision])
+
+
+def test_variants_stream_as_in_eval_mode():
+    layer = randomized(
+        gatework.LSTM(
+            3, 20, 2, dropout=0.5, layer_norm=True, peephole=True, zoneout=0.2, recurrent_dropout=0.5
+        )
+    )
+    x = torch.randn(9, 1, 3)
+    assert_close(gatework.Stream(layer).run(x), layer.eval()(x)[0])
+
+
+@pytest.mark.parametrize("module", [gatework.GRUCell(3, 5), nn.LSTMCell(3, 5), nn.RNN(3, 5)], ids=repr)
+def test_cell_modules_and_torchs_modules_stream(module):
+    x, kind = torch.randn(1, 3), type(module)
+    assert_close(gatework.Stream(module).step(x), floats(module(x))[0])
+    assert type(module) is kind
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_forks_on_threads_in_any_chunks_equal_their_solo_runs(precision, monkeypatch):
+    monkeypatch.setattr(streaming, "_PIECE_FLOATS", 1000)
+    first, blocks = (
+        gatework.Stream(gatework.LSTM(3, 40, 2), precision=precision),
+        np.random.default_rng(0).normal(size=(8, 100, 1, 3)),
+    )
+
+    def chunked(block):
+        stream = first.fork()
+        return np.concatenate([stream.run(chunk) for chunk in np.split(block, [1, 8, 8])])
+
+    with ThreadPoolExecutor(4) as pool:
+        for block, found in zip(blocks, pool.map(chunked, blocks), strict=True):
+            assert np.array_equal(found, first.fork().run(block))
+    assert not first.state[0].any()
+
+
+def test_state_is_saved_restored_reset_and_forked():
+    layer, x = gatework.GRU(3, 5, 2), torch.randn(4, 3, 3)
+    stream = gatework.Stream(layer, batch=3)
+    stream.run(x)
+    saved, y = stream.state, stream.step(x[0])
+    nn.init.zeros_(layer.weight_hh_l0)  # the stream has its own copy
+    stream.state = saved
+    assert torch.equal(stream.fork([2, 2]).step(x[0, [2, 2]]), y[[2, 2]])
+    assert torch.equal(stream.step(x[0]), y)
+    stream.reset([0])
+    stream.reset(torch.tensor([False, False, True]))
+    assert stream.state.any(2).any(0).tolist() == [False, True, False]
+    stream.reset()
+    assert not stream.state.any()
+    assert saved.any()
+
+
+def test_kinds_of_input():
+    stream, x = gatework.Stream(gatework.LSTM(3, 5)), np.array([[1, 2, 3]], np.float32)
+    expected = stream.fork().step(x)
+    assert (type(expected), expected.dtype) == (np.ndarray, np.float32)
+    for same in (
+        x.astype(int),
+        x.astype(">f4"),
+        x.tolist(),
+        np.repeat(x, 2, 1)[:, ::2],
+        torch.tensor(x, requires_grad=True),
+        torch.tensor(x).bfloat16(),
+    ):
+        y = stream.fork().step(same)
+        assert isinstance(y, torch.Tensor) == isinstance(same, torch.Tensor)
+        assert np.array_equal(y.tolist(), expected.tolist())
+    assert np.array_equal(stream.fork().step(x[0]), expected[0])
+    assert np.array_equal(stream.fork().run(x), expected)
+    first = stream.step(x)
+    stream.step(x)
+    assert np.array_equal(first, expected)
+
+
+def test_out_takes_the_result_without_allocating():
+    stream, x, out = (
+        gatework.Stream(gatework.LSTM(3, 4096 // 4, init="torch")),
+        np.ones((1, 3), np.float32),
+        np.empty((1, 1024), np.float32),
+    )
+    expected = stream.fork().step(x)
+    assert stream.step(x, out) is out
+    assert np.array_equal(out, expected)
+    tracemalloc.start()
+    for _ in range(20):
+        stream.step(x, out)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < out.nbytes
+
+
+@pytest.mark.parametrize(
+    ("mistake", "error", "message"),
+    [
+        (lambda s: s.step(np.zeros(3)), ValueError, r"\(2, 3\)"),
+        (lambda s: s.step(np.zeros((1, 3))), ValueError, r"\(2, 3\)"),
+        (lambda s: s.step(np.zeros((2, 3), complex)), TypeError, "complex"),
+        (lambda s: s.step(np.zeros((2, 3)), out=np.zeros((2, 5))), ValueError, "float32"),
+        (lambda s: s.run(np.zeros((2, 3))), ValueError, r"\(T, 2, 3\)"),
+        (lambda s: s.run(1.0), ValueError, r"\(T, 2, 3\)"),
+        (lambda s: setattr(s, "state", torch.zeros(1, 2, 5)), ValueError, "shapes"),
+        (lambda s: s.reset([2]), IndexError, "2"),
+        (lambda s: gatework.Stream(gatework.GRU(3, 5, bidirectional=True)), ValueError, "GRU.*bidirectional"),
+        (lambda s: gatework.Stream(gatework.GRU(3, 5), batch=0), ValueError, "batch"),
+        (lambda s: gatework.Stream(gatework.GRU(3, 5), precision="fp8"), ValueError, "precision"),
+        (lambda s: gatework.Stream(nn.Linear(3, 5)), TypeError, "Linear"),
+    ],
+)
+def test_mistakes_are_named_and_leave_the_state_alone(mistake, error, message):
+    stream = gatework.Stream(gatework.LSTM(3, 5), batch=2)
+    with pytest.raises(error, match=message):
+        mistake(stream)
+    assert not stream.state[0].any()
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_errors_do_not_build_up_over_10000_steps_and_nan_stays_in_its_row(precision):
+    layer, x = gatework.LSTM(16, 48), torch.randn(10_000, 2, 16)
+    expected = copy.deepcopy(layer).double()(x[:, 0].double())[0]
+    x[5, 1, 0] = torch.nan
+    output = gatework.Stream(layer, 2, precision).run(x)
+    assert_close(output[-1000:, 0], expected[-1000:], PRECISIONS[precision])
+    assert output[5:, 1].isnan().all()
+
+
+@pytest.mark.skipif("avx2" not in gatework.engine.cpu.target.runnable(), reason="needs AVX2")
+def test_narrow_precisions_without_their_instructions():
+    program = """
+import torch, gatework
+layer, x = gatework.LSTM(3, 20), torch.randn(9, 1, 3)
+for precision in ("bf16", "int8"):
+    stream = gatework.Stream(layer, precision=precision)
+    assert "avx2, float32 products, since there are no" in gatework.explain(stream)
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(stream.run(x), layer(x)[0])
+"""
+    with environment(GATEWORK_ISA="avx2"):
+        assert subprocess.run([sys.executable, "-c", program], timeout=1200).returncode == 0
