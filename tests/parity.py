@@ -10,6 +10,8 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gatework
+from gatework.engine import dispatch
+from gatework.engine.cpu.shaped import shaped_for
 
 
 def environment(**variables):
@@ -24,6 +26,12 @@ def thread_count(count):
         yield
     finally:
         torch.set_num_threads(before)
+
+
+def forget_shapes():
+    """Drop what the engine has worked out for earlier calls."""
+    shaped_for.cache_clear()
+    dispatch._shortcuts.clear()
 
 
 def randomized(layer):

@@ -9,14 +9,16 @@ import pytest
 import torch
 
 import gatework
-from gatework.engine.cpu import calls, threads
+from gatework.engine.cpu import threads
 from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose, choose_for_stack
+from gatework.engine.cpu.shaped import Shaped
 from gatework.engine.cpu.target import describe
 from tests.layers.test_parity import FEATURES, check_features
 from tests.parity import (
     assert_close,
     assert_matches_torch,
     environment,
+    forget_shapes,
     random_state,
     randomized,
     thread_count,
@@ -27,10 +29,10 @@ AVX512 = describe("avx512", "x86_64-unknown-linux-gnu")
 
 @contextmanager
 def forced(schedule):
-    calls._shaped.cache_clear()
-    with thread_count(2 * schedule.threads), mock.patch.object(calls.Shaped, "schedule", lambda *_: schedule):
+    forget_shapes()
+    with thread_count(2 * schedule.threads), mock.patch.object(Shaped, "schedule", lambda *_: schedule):
         yield
-    calls._shaped.cache_clear()
+    forget_shapes()
 
 
 @pytest.mark.parametrize(
@@ -66,7 +68,7 @@ def test_any_number_of_threads(count):
 
 
 def test_without_openmp_kernels_run_on_python_threads():
-    with mock.patch.object(threads, "has_openmp", lambda: False), forced(Schedule(2, 2)):
+    with mock.patch.object(threads, "can_use_openmp", lambda: False), forced(Schedule(2, 2)):
         check_features("lstm", (4, 40, 1), {}, set(), steps=9, batch=5)
 
 

@@ -8,7 +8,7 @@ import torch
 import gatework
 from gatework.cells import Variant, Zoneout
 from gatework.cells.program import program_for
-from gatework.engine.cpu import pointwise, target, threads
+from gatework.engine.cpu import launch, pointwise, target
 from gatework.engine.cpu.backward import backward
 from gatework.engine.cpu.forward import forward
 from gatework.layers import stream
@@ -38,7 +38,7 @@ def test_kernels_are_vector_code(name, triple, multiply_add):
         assembly = routine.assembly(machine, *fixed)
         assert len(re.findall(multiply_add, assembly)) > 20
         assert not re.search(r"vfmadd\w+ss|fmadd\s+s\d|memcpy|memset", assembly)
-    assert re.search("ldmxcsr|FPCR", threads._alone.assembly(machine))
+    assert re.search("ldmxcsr|FPCR", launch._alone.assembly(machine))
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from tests.parity import (
     assert_matches_torch,
     environment,
     floats,
+    forget_shapes,
     random_state,
     randomized,
     thread_count,
@@ -48,17 +49,18 @@ def fenced(values, at_end):
 @posix
 @pytest.mark.parametrize("at_end", [False, True])
 @pytest.mark.parametrize("isa", [None, *runnable()[1:2]])
-def test_nothing_is_touched_outside_a_buffer(monkeypatch, isa, at_end):
+def test_nothing_is_touched_outside_a_buffer(monkeypatch, request, isa, at_end):
     class FencedScratch:
         def __init__(self, size):
             self.memory = fenced(torch.full((size // 4,), torch.nan), at_end)  # and stale values do no harm
             self.address = self.memory.data_ptr()
 
-    monkeypatch.setattr(
-        memory,
-        "empty",
-        lambda shape: fenced(torch.full(shape, torch.nan), at_end) if all(shape) else torch.empty(shape),
-    )
+    def allocator(shape):
+        return lambda: fenced(torch.full(shape, torch.nan), at_end) if all(shape) else torch.empty(shape)
+
+    forget_shapes()
+    request.addfinalizer(forget_shapes)
+    monkeypatch.setattr(memory, "allocator", allocator)
     monkeypatch.setattr(memory, "scratch", FencedScratch)
     for steps, batch, inputs, hidden in [
         (1, 1, 1, 1),

@@ -128,7 +128,8 @@ def _worth_keeping(forward: list[Symbol], backward: list[Symbol]) -> list[Symbol
     statistics = {symbol for symbol in forward if symbol.op == "mean"}
     kept = set(needed)
     for symbol in reversed(forward):
-        if symbol in kept and not any(map(_is_transient, ordered([symbol], (kept - {symbol}) | statistics))):
-            kept.remove(symbol)
+        others = (kept - {symbol}) | statistics
+        if not any(_is_transient(each) for each in ordered([symbol], others) if each not in others):
+            kept.discard(symbol)
     kept = min(kept, set(filter(_is_transient, ordered(needed, statistics))), key=len) | statistics
     return [symbol for symbol in ordered(needed, kept) if symbol in kept]

@@ -110,6 +110,14 @@ class Symbol:
 
     __rmatmul__ = __matmul__
 
+    def __mod__(self, other: Any) -> NoReturn:
+        _refuse("% or //")
+
+    __floordiv__ = __rmod__ = __rfloordiv__ = __mod__
+
+    def __rpow__(self, base: Any) -> NoReturn:
+        _refuse("pow with a varying exponent (use exp)")
+
     def __getitem__(self, index: Any) -> NoReturn:
         _refuse("indexing")
 
@@ -124,7 +132,7 @@ class Symbol:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, args: Any = (), options: Any = None) -> Symbol:
-        return _operation(function.__name__.strip("_"))(*args, **(options or {}))
+        return _operation(function.__name__.removeprefix("__").removesuffix("__"))(*args, **(options or {}))
 
 
 def lift(value: Any) -> Symbol:

@@ -1,5 +1,6 @@
 """The fused kernels in eager autograd. A classic `Function` has half the overhead of an operator."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -14,9 +15,9 @@ _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 
 class FusedLayer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: calls.Call, *tensors: Any) -> tuple[Tensor, ...]:
-        tape = calls.new_tape(call)
-        results = calls.forward(call, tensors, tape)
+    def forward(ctx: Any, call: calls.Call, given: list[int], *tensors: Any) -> tuple[Tensor, ...]:
+        tape = call.shaped.new_tape()
+        results = calls.forward(call, given, tape)
         ctx.call, ctx.changes = call, None
         ctx.set_materialize_grads(False)
         # Backward reads earlier hidden states from the output, which torch lets a user change in
@@ -32,15 +33,32 @@ class FusedLayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         output, tape, *tensors = ctx.saved_tensors
-        call, needed = ctx.call, ctx.needs_input_grad[1:]
+        call, needed = ctx.call, ctx.needs_input_grad[2:]
         # Batched gradients (`is_grads_batched`) have no storage.
         if torch.is_grad_enabled() or not all(
             each is None or torch._C._has_storage(each) for each in gradients
         ):
-            return None, *_through_reference(call, tensors, gradients, needed)
+            return None, None, *_through_reference(call, tensors, gradients, needed)
         if ctx.changes is not None and ctx.changes._version != ctx.version:
-            output = calls.forward(call, tensors)[0]
-        return None, *calls.backward(call, tensors, output, tape, gradients, needed)
+            alive: list[Any] = []
+            output = calls.forward(call, calls.addresses(call.shaped, tensors, alive))[0]
+        return None, None, *calls.backward(call, tensors, output, tape, gradients, needed)
+
+
+# `Function.apply` first looks for torch.func's wrappers, which the dispatcher has ruled out.
+_apply = super(torch.autograd.Function, FusedLayer).apply  # type: ignore[misc]
+
+
+def needs_gradients(tensors: Tensors) -> bool:
+    if torch.is_grad_enabled():
+        for tensor in tensors:
+            if tensor is not None and tensor.requires_grad:
+                return True
+    return False
+
+
+def run(call: calls.Call, given: list[int], tensors: Tensors) -> Sequence[Tensor]:
+    return _apply(call, given, *tensors) if needs_gradients(tensors) else calls.forward(call, given)
 
 
 def _through_reference(

@@ -1,19 +1,19 @@
 """Chooses the path for a call, and runs it."""
 
 import os
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gatework.engine import operators, reference
-from gatework.engine.autograd import FusedLayer
-from gatework.engine.call import Extras, Setup, Tensors
-from gatework.engine.cpu import calls, threads
+from gatework.engine import autograd, operators, reference
+from gatework.engine.autograd import needs_gradients
+from gatework.engine.call import NO_EXTRAS, Extras, Setup, Tensors
+from gatework.engine.cpu import calls, pointers, threads
 from gatework.engine.cpu.target import host
-from gatework.engine.environment import forced_backend
+from gatework.engine.environment import forced_backend, forced_isa
 
 
 class Route(NamedTuple):
@@ -23,6 +23,8 @@ class Route(NamedTuple):
 
 FUSED, TRACED = Route("cpu"), Route("operator")
 _PLAIN = {Tensor, torch.nn.Parameter, type(None)}
+_MOST_SHORTCUTS = 512
+_shortcuts: dict[Hashable, calls.Call] = {}
 
 
 def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
@@ -68,28 +70,56 @@ def _has_kernels() -> bool:
 _has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def needs_gradients(tensors: Tensors) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
-                return True
-    return False
-
-
-def run(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> Sequence[Tensor]:
+def run(
+    route: Route, setup: Setup, extras: Extras, tensors: Tensors, shortcut: Hashable = None
+) -> Sequence[Tensor]:
+    """With a `shortcut` key, which must determine the setup and x's shape, `run_again` can repeat the call."""
     if route.path == "cpu":
-        call = calls.begin(setup, extras, tensors[0])
-        return FusedLayer.apply(call, *tensors) if needs_gradients(tensors) else calls.forward(call, tensors)
+        call, alive = calls.begin(setup, extras, tensors[0]), list[Any]()
+        if shortcut is not None and extras is NO_EXTRAS:
+            if len(_shortcuts) >= _MOST_SHORTCUTS:
+                _shortcuts.clear()
+            _shortcuts[shortcut, forced_backend(), forced_isa()] = call
+        return autograd.run(call, calls.addresses(call.shaped, tensors, alive), tensors)
     if route.path == "operator":
         return operators.run(setup, extras, tensors, needs_gradients(tensors))
     return reference.run(setup, extras, tensors)
+
+
+def is_ordinary() -> bool:
+    """No compiler, tracer, transform or autocast is at work."""
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._is_tracing()
+        or torch._C._is_any_autocast_enabled()
+    )
+
+
+def run_again(shortcut: Hashable, tensors: Tensors) -> Sequence[Tensor] | None:
+    """Repeat an earlier, ordinary call with new tensors. None unless they are exactly as the kernels want.
+
+    A small cell's step takes less time than choosing its path and wording its errors would.
+    """
+    call = _shortcuts.get((shortcut, forced_backend(), forced_isa()))
+    if call is None or len(tensors) != len(call.shaped.shapes):
+        return None
+    try:
+        given = pointers.if_ready(tensors, call.shaped.shapes)
+    except RuntimeError:  # a tensor without storage, such as a sparse one
+        return None
+    if given is None or 0 in given[1 + call.shaped.states :]:
+        return None
+    return autograd.run(call, given, tensors)
 
 
 def run_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
     """Each layer's results, if a fused stack of one-way layers is faster side by side; otherwise None."""
     if threads.available() == 1 or needs_gradients([x, *(tensor for layer in tensors for tensor in layer)]):
         return None
-    return calls.forward_stack(setups, x, tensors)
+    return calls.forward_as_wavefront(setups, x, tensors)
 
 
 def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> str:

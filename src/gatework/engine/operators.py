@@ -11,6 +11,8 @@ from torch import Tensor
 from gatework.cells import Variant
 from gatework.engine.call import Extras, Setup, Tensors
 from gatework.engine.cpu import calls
+from gatework.engine.cpu.shaped import tape_size
+from gatework.engine.cpu.target import required_host
 
 _SETUP = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
 _EXTRAS = ", ".join(f"Tensor? {name}" for name in Extras._fields)
@@ -39,10 +41,13 @@ def layer(*args: Any) -> list[Tensor]:
     """The results, and last the tape, which is empty unless `training`."""
     setup, extras, tensors, training = _parse(*args)
     call = calls.begin(setup, extras, tensors[0])
-    tape = calls.new_tape(call) if training else tensors[0].new_empty(0)
-    if setup.recompute or call.tables.ranks is not None or call.shaped.program.saved_per_row:
+    tape, alive = call.shaped.new_tape() if training else tensors[0].new_empty(0), list[Any]()
+    if setup.recompute or call.shaped.padded or setup.program.saved_per_row:
         tape.zero_()  # parts stay unwritten, and an operator's results must be repeatable
-    return [*calls.forward(call, tensors, tape if training else None), tape]
+    return [
+        *calls.forward(call, calls.addresses(call.shaped, tensors, alive), tape if training else None),
+        tape,
+    ]
 
 
 @layer.register_fake
@@ -50,7 +55,7 @@ def _(*args: Any) -> list[Tensor]:
     setup, _, tensors, training = _parse(*args)
     x, batch = tensors[0], tensors[1].shape[-2]
     positions = x.numel() // x.shape[-1]
-    tape = (setup.directions, calls.tape_size(setup, positions, batch)) if training else (0,)
+    tape = (setup.directions, tape_size(required_host(), setup, positions, batch)) if training else (0,)
     return [x.new_empty(shape) for shape in (*setup.result_shapes(x.shape[:-1], batch), tape)]
 
 

@@ -1,5 +1,6 @@
 """What sequence layers and single-step cells share: options, parameters and the engine's setup."""
 
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch.nn.utils.prune import BasePruningMethod
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from gatework import engine
 from gatework.cells import Cell, Variant, Zoneout
 from gatework.cells.program import Program, program_for
 from gatework.engine import Extras, Setup
@@ -115,6 +117,24 @@ class Fused(nn.Module):
             "bf16" if narrow else "fp32",
             float(self.zoneout),
         )
+
+    def _shortcut(self, input: Any, batch_first: bool | None = None) -> Hashable:
+        """The key under which the engine may remember this call, or None."""
+        if type(input) is not Tensor or self.zoneout or self.recurrent_dropout or not engine.is_ordinary():
+            return None
+        return (
+            self.cell,
+            self._names,
+            self.layer_norm,
+            self.recompute,
+            self.hidden_size,
+            batch_first,
+            input.shape,
+        )
+
+    def _again(self, shortcut: Hashable, input: Tensor, hx: State) -> Sequence[Tensor] | None:
+        states = (None,) * len(self.cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
+        return engine.run_again(shortcut, (input, *states, *self._weights(0)))
 
     def _with_noise(self, extras: Extras, setup: Setup, batch: int, like: Tensor) -> Extras:
         """Draw what recurrent dropout and zoneout need for one call of one layer."""

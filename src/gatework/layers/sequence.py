@@ -1,7 +1,7 @@
 """A stack of recurrent layers over a sequence, with torch's calling contract."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -52,10 +52,14 @@ class SequenceLayer(Fused):
             mask: (T, B). Where it is false the state passes unchanged, and the output is 0.
             reset: (T, B). Where it is true every layer's state is zeroed before that step.
         """
+        simple = self.num_layers == 1 and lengths is None and mask is None and reset is None
+        shortcut = self._shortcut(input, self.batch_first) if simple else None
+        if shortcut is not None and (results := self._again(shortcut, cast(Tensor, input), hx)) is not None:
+            return results[0], results[1] if len(results) == 2 else tuple(results[1:])
         request = self._request(input, hx, lengths, mask, reset, traced=False)
         if request.route.path == "torch":
             return self._as_given(input, *self._torch_operator(request))
-        output, finals, _ = self._run_layers(request, traced=False)
+        output, finals, _ = self._run_layers(request, False, shortcut)
         return self._as_given(input, output, finals)
 
     def trace(
@@ -153,7 +157,7 @@ class SequenceLayer(Fused):
         )
 
     def _run_layers(
-        self, request: Request, traced: bool
+        self, request: Request, traced: bool, shortcut: Hashable = None
     ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
         """The output, the final states, and each layer's own results."""
         x, states, weights, extras, layout, batch, route = request
@@ -165,7 +169,11 @@ class SequenceLayer(Fused):
         setup = self._setup(self.input_size, directions, layout, traced, self.training)
         if self.num_layers == 1:
             results = engine.run(
-                route, setup, self._with_noise(extras, setup, batch, x), (x, *initial[0], *weights[0])
+                route,
+                setup,
+                self._with_noise(extras, setup, batch, x),
+                (x, *initial[0], *weights[0]),
+                shortcut,
             )
             return results[0], results[1 : 1 + count], [results]
         upper = self._setup(directions * setup.width, directions, layout, traced, self.training)

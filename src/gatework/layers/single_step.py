@@ -28,6 +28,9 @@ class StepLayer(Fused, nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: State = None) -> State:
         """The state after one step. `input` is (B, I) or (I,), and each state (B, H) or (H,)."""
+        shortcut = self._shortcut(input)
+        if shortcut is not None and (results := self._again(shortcut, input, hx)) is not None:
+            return results[0] if len(results) == 1 else tuple(results)
         route, tensors = self._request(input, hx)
         if route.path == "torch":
             x, *states = tensors[: 1 + len(self.cell.states)]
@@ -39,7 +42,7 @@ class StepLayer(Fused, nn.RNNCellBase):
         else:
             setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training)
             extras = self._with_noise(NO_EXTRAS, setup, 0, input)
-            results = engine.run(route, setup, extras, tensors)
+            results = engine.run(route, setup, extras, tensors, shortcut)
         if input.dim() == 1:
             results = [result.squeeze(0) for result in results]
         return results[0] if len(results) == 1 else tuple(results)

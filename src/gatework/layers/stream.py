@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 
 from gatework.engine import Layout
-from gatework.engine.cpu import threads
 from gatework.engine.cpu.streaming import Floats, PackedStack, Runner
 from gatework.engine.cpu.target import required_host
 from gatework.layers.base import Fused
@@ -139,7 +138,7 @@ class Stream:
 
     def _explain(self, block: Any) -> str:
         steps = len(block) if getattr(block, "ndim", 0) == 3 else 1
-        schedules, wavefront = self._runner.schedules(1 << (steps - 1).bit_length(), threads.available())
+        schedules, wavefront = self._runner.schedules(1 << (steps - 1).bit_length())
         how = "the layers side by side on their own threads" if wavefront else schedules[-1].summary()
         return f"fused CPU kernels ({self._runner.stack.target.summary(self.precision)}), {how}"
 

@@ -18,7 +18,8 @@ class Trace(Mapping[str, Tensor]):
 
     def __init__(self, output: Any, state: Any, by_layer: dict[str, list[Tensor]], input: Any) -> None:
         self.output, self.state = output, state
-        self._by_layer, self._joined = by_layer, dict[str, Tensor]()
+        self._by_layer = by_layer
+        self._joined: dict[str, Tensor] = {}
         self._packing = input[1:] if isinstance(input, PackedSequence) else None
         self._unbatched = self._packing is None and input.dim() == 2
 

@@ -69,9 +69,7 @@ class Band:
 
     def locate(self, begin: Value, end: Value) -> Value:
         """Fill the table of slots for these steps. Returns their number."""
-        count = ir.stack(1, I64)
-        _locate(*self.frame.handle, self.index, begin, end, count)
-        return count[0]
+        return _locate(*self.frame.handle, self.index, begin, end)
 
     def time(self, number: Value, step: Value) -> Value:
         job = self.frame.job
@@ -81,9 +79,8 @@ class Band:
 
 @routine
 def _locate(
-    job: Pointer, team: Pointer, own: Pointer, packed: Pointer, index: Value, begin: Value, end: Value,
-    count: Pointer,
-) -> None:  # fmt: skip
+    job: Pointer, team: Pointer, own: Pointer, packed: Pointer, index: Value, begin: Value, end: Value
+) -> Value:
     frame = Frame(job, team, own, packed)
     band, filled = Band(frame, index), Variable(0)
     with loop(begin, end) as step:
@@ -97,7 +94,7 @@ def _locate(
             for field, value in enumerate(Slot(time, row, earlier_slots + band.rank(number), source)):  # type: ignore[arg-type]
                 table[field] = value
             filled.add(1)
-    count.to(I64)[0] = filled.get()
+    return filled.get()
 
 
 def gather_inputs(frame: Frame, slots: Value) -> Rows:

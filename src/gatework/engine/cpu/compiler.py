@@ -29,25 +29,28 @@ class Routine:
     others are annotated `Pointer` or `Value` (64 bits), and exist at run time.
     """
 
-    def __init__(self, body: Callable[..., None]) -> None:
+    def __init__(self, body: Callable[..., Any]) -> None:
         self.body = body
         parameters = inspect.signature(body).parameters.values()
+        self.returns = ir.VOID if inspect.signature(body).return_annotation is not ir.Value else ir.I64
         self.fixed = sum(each.kind is each.POSITIONAL_ONLY for each in parameters)
         self.is_pointer = [each.annotation in (ir.Pointer, "Pointer") for each in parameters][self.fixed :]
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any) -> ir.Value:
         name = _library(ir.target()).name_of(self, arguments[: self.fixed], ir.builder().module)
-        ir.call(name, ir.VOID, *arguments[self.fixed :])
+        return ir.call(name, self.returns, *arguments[self.fixed :])
 
     def address(self, target: Target, *fixed: Any) -> int:
         """Compile this routine, and those that it calls, unless that was done before."""
         with _lock:
             return _library(target).address_of(self, fixed)
 
-    def function(self, target: Target, *fixed: Any) -> Callable[..., None]:
+    def function(self, target: Target, *fixed: Any) -> Callable[..., Any]:
         """The compiled routine, for Python to call. Calls release the GIL."""
         kinds = [ctypes.c_void_p if pointer else ctypes.c_int64 for pointer in self.is_pointer]
-        return ctypes.CFUNCTYPE(None, *kinds)(self.address(target, *fixed))
+        return ctypes.CFUNCTYPE(None if self.returns == ir.VOID else ctypes.c_int64, *kinds)(
+            self.address(target, *fixed)
+        )
 
     def assembly(self, target: Target, *fixed: Any) -> str:
         """Assembly for any target, whether or not this processor can run it."""
@@ -112,14 +115,14 @@ class _Library:
             return self.names[callee, fixed]
         name = self.names[callee, fixed] = f"{callee.body.__name__.strip('_')}_{len(self.names)}"
         kinds = [ir.ADDRESS if pointer else ir.I64 for pointer in callee.is_pointer]
-        function = llvm_ir.Function(module, llvm_ir.FunctionType(ir.VOID, kinds), name)
+        function = llvm_ir.Function(module, llvm_ir.FunctionType(callee.returns, kinds), name)
         function.attributes.add("nounwind")
         prologue, start = llvm_ir.IRBuilder(function.append_basic_block()), function.append_basic_block()
         ir.scopes.append(ir.Scope(self.target, llvm_ir.IRBuilder(start), prologue))
         try:
             arguments = [(ir.Pointer if raw.type == ir.ADDRESS else ir.Value)(raw) for raw in function.args]
-            callee.body(*fixed, *arguments)
-            ir.builder().ret_void()
+            result = callee.body(*fixed, *arguments)
+            ir.builder().ret_void() if result is None else ir.builder().ret(result.raw)
             prologue.branch(start)
         finally:
             ir.scopes.pop()

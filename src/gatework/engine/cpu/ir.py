@@ -248,6 +248,12 @@ def stack(count: int, element: ir.Type = F32) -> Pointer:
     return Pointer(space, element)
 
 
+def stack_at_run_time(count: Value, element: ir.Type) -> Pointer:
+    space = builder().alloca(element, count.raw)
+    space.type = ADDRESS
+    return Pointer(space, element)
+
+
 class Variable:
     """A value that changes in loops and branches. LLVM keeps it in a register."""
 

@@ -90,10 +90,6 @@ class Job(NamedTuple):
     incoming gradients, and the addresses for the initial states' and parameters' gradients follow.
     """
 
-    plan: Address
-    scratch: Address
-    packed: Address
-    first_thread: int
     steps: int
     reverse: int
     x: Address
@@ -102,9 +98,13 @@ class Job(NamedTuple):
     output: Address
     output_time: int
     output_row: int
-    weight_ih: Address  # 0 when `packed` is filled already
-    weight_hh: Address
-    weight_hr: Address
+    weight_ih: Address = 0  # 0 when `packed` is filled already
+    weight_hh: Address = 0
+    weight_hr: Address = 0
+    plan: Address = 0
+    scratch: Address = 0
+    packed: Address = 0
+    first_thread: int = 0
     tape: Address = 0
     # Ragged batches; see `ragged.Ragged`.
     ranks: Address = 0
@@ -125,12 +125,12 @@ class Job(NamedTuple):
     weight_hr_gradient: Address = 0
 
 
-class Launch(NamedTuple):
-    """The table goes on with the jobs."""
+class Header(NamedTuple):
+    """A launch's table, which goes on with the jobs."""
 
     kernel: Address
     threads: int
-    granted: Address  # set to the number of threads that OpenMP really started
+    granted: int  # set to the number of threads that OpenMP really started
     jobs: int
     job_words: int
 

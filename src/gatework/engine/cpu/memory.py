@@ -2,12 +2,16 @@
 
 import threading
 import weakref
+from collections.abc import Callable
+from functools import partial
 from math import prod
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+Allocator = Callable[[], Tensor]
 
 RETAINED_BYTES = 256 << 20  # the most that idle buffers hold, and the most scratch that a thread keeps
 _SMALL_FLOATS = 64 << 10  # below this, the allocator reuses memory by itself
@@ -23,18 +27,17 @@ class Buffer:
         self.address: int = self._memory.ctypes.data
 
 
-class _Scratch(threading.local):
-    buffer = Buffer.__new__(Buffer)
-    buffer.size = -1
-
-
-_scratch = _Scratch()
-
-
 def _aligned(size: int) -> NDArray[np.uint8]:
     # NumPy asks the system for huge pages, which makes even a first use cheap.
     memory = np.empty(size + _ALIGNMENT, dtype=np.uint8)
     return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+
+
+class _Scratch(threading.local):
+    buffer = Buffer(0)
+
+
+_scratch = _Scratch()
 
 
 def scratch(size: int) -> Buffer:
@@ -47,12 +50,16 @@ def scratch(size: int) -> Buffer:
     return buffer
 
 
-def empty(shape: tuple[int, ...]) -> Tensor:
-    """An uninitialised float32 tensor, whose memory comes back here when its last user is gone."""
-    count = prod(shape)
-    if not _SMALL_FLOATS <= count <= RETAINED_BYTES // 4:
-        return torch.empty(*shape, dtype=torch.float32, device=_CPU)
-    size, memory = 4 * count, None
+def allocator(shape: tuple[int, ...]) -> Allocator:
+    """Makes uninitialised float32 tensors of this shape."""
+    if _SMALL_FLOATS <= prod(shape) <= RETAINED_BYTES // 4:
+        return partial(_reused, shape)
+    return partial(torch.empty, *shape, dtype=torch.float32, device=_CPU)
+
+
+def _reused(shape: tuple[int, ...]) -> Tensor:
+    """A tensor whose memory comes back here when its last user is gone."""
+    size, memory = 4 * prod(shape), None
     for key, candidate in reversed(_idle.copy().items()):
         if size <= len(candidate) <= size + size // 2 and (memory := _idle.pop(key, None)) is not None:
             break

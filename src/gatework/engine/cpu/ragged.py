@@ -20,9 +20,17 @@ class Ragged(NamedTuple):
         return [0 if table is None else table.ctypes.data for table in self]
 
 
+DENSE = Ragged()
+
+
 def from_batch_sizes(batch_sizes: Integers, positions: int) -> Ragged:
     offsets = _running_total(batch_sizes)
-    if batch_sizes[-1] < 1 or offsets[-1] != positions or (batch_sizes[1:] > batch_sizes[:-1]).any():
+    if (
+        batch_sizes[-1] < 1
+        or offsets[-1] != positions
+        or batch_sizes[0] > positions
+        or (batch_sizes[1:] > batch_sizes[:-1]).any()
+    ):
         raise RuntimeError(
             "batch_sizes must be positive, never grow, and add up to the rows of the packed data"
         )

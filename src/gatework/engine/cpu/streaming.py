@@ -1,10 +1,8 @@
 """A stack of one-way layers whose weights are packed once, and whose state stays between calls."""
 
 import threading
-from array import array
-from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +10,8 @@ from numpy.typing import NDArray
 from gatework.cells import noise
 from gatework.engine.call import Setup
 from gatework.engine.cpu import memory, plan, threads
-from gatework.engine.cpu.layout import Job, Launch
+from gatework.engine.cpu.launch import Late, Launch
+from gatework.engine.cpu.layout import Job
 from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose_for_stack
 from gatework.engine.cpu.target import Target
 
@@ -41,8 +40,8 @@ class PackedStack:
             self.target, self.setups[layer].program, self.sizes(batch)[layer], steps, mode, chosen
         )
 
-    def packed(self, layer: int, team: int) -> int | None:
-        """The address of the weights, sliced for a team of this size. None if OpenMP denies the team."""
+    def packed(self, layer: int, team: int) -> int:
+        """The address of the weights, sliced for a team of this size."""
         with self._lock:
             if (layer, team) not in self._packed:
                 # A kernel packs the weights that it is given, so take one step and keep what it leaves.
@@ -52,39 +51,25 @@ class PackedStack:
                 weights = [weight.ctypes.data for weight in self._weights[layer]]
                 if not setup.variant.projected:
                     weights.insert(2, 0)
-                job = Job(
-                    prepared.address,
-                    scratch.address,
-                    packed.address,
-                    0,
+                job = Job(1, 0, x.ctypes.data, 0, 0, y.ctypes.data, 0, 0, *weights[:3])
+                job = job._replace(plan=prepared.address, scratch=scratch.address, packed=packed.address)
+                launch = Launch(
+                    self.target,
+                    prepared.kernel,
+                    [[*job, *[0] * (2 * prepared.plan.states), *weights[3:]]],
+                    team,
                     1,
-                    0,
-                    x.ctypes.data,
-                    0,
-                    0,
-                    y.ctypes.data,
-                    0,
-                    0,
-                    *weights[:3],
                 )
-                table = [*job, *[0] * (2 * prepared.plan.states), *weights[3:]]
-                if not threads.run(self.target, prepared.kernel, table, 1, team):
-                    return None
+                _run([launch], launch.pack(0))
                 self._packed[layer, team] = packed
             return self._packed[layer, team].address
 
 
-class _Launches(NamedTuple):
-    """What runs the stack for up to some number of steps. Only lengths and addresses change between calls."""
-
-    run: Callable[[], object]
-    table: "array[int]"
-    job_words: int
-    keep_alive: list[object]
-
-
-_FIRST_JOB = len(Launch._fields)
-_STEPS, _X, _OUTPUT = (_FIRST_JOB + Job._fields.index(name) for name in ("steps", "x", "output"))
+def _run(launches: list[Launch], values: bytes) -> None:
+    for launch in launches:
+        # The weights are sliced for these threads, so if OpenMP has too few, Python's stand in.
+        if not launch.run(values):
+            launch.run_on_python_threads(values)
 
 
 class Runner:
@@ -99,10 +84,16 @@ class Runner:
             np.zeros((batch, first.width), np.float32),
         )
         self._piece = 1 << (_PIECE_FLOATS // (batch * first.width)).bit_length()
-        self._launches: dict[int, _Launches] = {}
-        self._stepping = self._build(1)
-        self._aim(self._stepping, 1, self.x.ctypes.data, self.y.ctypes.data)
-        self.step = self._stepping.run  # from `self.x` to `self.y`
+        self._alive: list[object] = []
+        self._launches = {1: self._build(1)}
+        launch, *others = self._launches[1]
+        values = launch.pack(1, self.x.ctypes.data, self.y.ctypes.data)
+        # From `self.x` to `self.y`, if possible with no Python frame on the way.
+        self.step = (
+            partial(*launch.alone, values)
+            if launch.threads == 1 and not others
+            else partial(_run, self._launches[1], values)
+        )
 
     def run(self, steps: int, x: int, y: int) -> None:
         """From `steps` rows of contiguous floats at the address `x`, to those at `y`."""
@@ -111,75 +102,46 @@ class Runner:
             bound = 1 << (count - 1).bit_length()
             if (launches := self._launches.get(bound)) is None:
                 launches = self._launches[bound] = self._build(bound)
-            self._aim(launches, count, x + start * self.x.nbytes, y + start * self.y.nbytes)
-            launches.run()
+            _run(launches, launches[0].pack(count, x + start * self.x.nbytes, y + start * self.y.nbytes))
 
-    def schedules(self, steps: int, available: int) -> tuple[tuple[Schedule, ...], bool]:
+    def schedules(self, steps: int) -> tuple[tuple[Schedule, ...], bool]:
         """Each layer's schedule, and whether the layers run as a wavefront."""
         stack = self.stack
         layers = (
             Work(stack.target, sizes, steps, stack.precision, packed=True)
             for sizes in stack.sizes(self.batch)
         )
-        return choose_for_stack(tuple(layers), available)
+        return choose_for_stack(tuple(layers), threads.available())
 
-    @staticmethod
-    def _aim(launches: _Launches, steps: int, x: int, y: int) -> None:
-        _, table, words, _ = launches
-        for place in range(_STEPS, len(table), words):
-            table[place] = steps
-        table[_X], table[place - _STEPS + _OUTPUT] = x, y
-
-    def _build(self, steps: int, available: int = 0) -> _Launches:
-        available, stack = available or threads.available(), self.stack
-        schedules, wavefront = self.schedules(steps, available)
-        jobs: list[int] = []
-        alive: list[object] = []
-        x = below = 0
+    def _build(self, bound: int) -> list[Launch]:
+        """What runs up to `bound` steps. Its late values are their number, x and y."""
+        stack, available, (schedules, wavefront) = self.stack, threads.available(), self.schedules(bound)
+        steps, x, y = cast(list[int], [Late(slot) for slot in range(3)])
+        jobs, below = [], 0
         for layer, (setup, chosen) in enumerate(zip(stack.setups, schedules, strict=True)):
-            if (packed := stack.packed(layer, chosen.team)) is None:
-                return self._build(steps, available=1)
-            prepared = stack.prepare(layer, self.batch, steps, chosen)
-            scratch = memory.Buffer(prepared.scratch_bytes)
-            output = memory.Buffer(steps * self.y.nbytes * (layer + 1 < len(schedules)))
-            strides = [(self.batch * width, width) for width in (setup.inputs, setup.width)]
-            thread = layer % available * wavefront
-            job = Job(
-                prepared.address,
-                scratch.address,
-                packed,
-                thread,
-                steps,
-                0,
-                x,
-                *strides[0],
-                output.address,
-                *strides[1],
-                0,
-                0,
-                0,
+            prepared, is_last = stack.prepare(layer, self.batch, bound, chosen), layer + 1 == len(schedules)
+            scratch, between = (
+                memory.Buffer(prepared.scratch_bytes),
+                memory.Buffer(0 if is_last else bound * self.y.nbytes),
             )
-            jobs += job._replace(zoneout=noise.threshold(setup.zoneout), below=below * wavefront)
-            jobs += [state[layer].ctypes.data for state in self.states] * 2
-            x, below = output.address, scratch.address
-            alive += [prepared, scratch, output]
-        count, words = len(schedules), len(jobs) // len(schedules)
-        table = array("q", threads.table_for(prepared.kernel, jobs, count))
-        if wavefront:
-            parts = [(0, count, min(count, available))]
-        elif any(chosen.threads > 1 for chosen in schedules):
-            parts = [(layer, 1, chosen.threads) for layer, chosen in enumerate(schedules)]
-        else:
-            return _Launches(
-                partial(threads.on_this_thread(stack.target), table.buffer_info()[0]), table, words, alive
+            self._alive += [prepared, scratch, between]
+            source = (x, self.batch * setup.inputs, setup.inputs)
+            output = (y if is_last else between.address, self.batch * setup.width, setup.width)
+            job = Job(steps, 0, *source, *output)._replace(
+                plan=prepared.address,
+                scratch=scratch.address,
+                packed=stack.packed(layer, chosen.team),
+                first_thread=layer % available * wavefront,
+                zoneout=noise.threshold(setup.zoneout),
+                below=below * wavefront,
             )
-        return _Launches(partial(self._run_parts, prepared.kernel, table, words, parts), table, words, alive)
-
-    def _run_parts(
-        self, kernel: int, table: "array[int]", words: int, parts: list[tuple[int, int, int]]
-    ) -> None:
-        for first, count, needed in parts:
-            jobs = table[_FIRST_JOB + first * words : _FIRST_JOB + (first + count) * words].tolist()
-            # The weights are sliced for these threads, so if OpenMP has too few, Python's stand in.
-            if not threads.run(self.stack.target, kernel, jobs, count, needed):
-                threads.run_on_python_threads(self.stack.target, kernel, jobs, count, needed)
+            jobs.append([*job, *[state[layer].ctypes.data for state in self.states] * 2])
+            x, below = between.address, scratch.address
+        if wavefront or all(chosen.threads == 1 for chosen in schedules):
+            return [
+                Launch(stack.target, prepared.kernel, jobs, min(len(jobs), available) if wavefront else 1, 3)
+            ]
+        return [
+            Launch(stack.target, prepared.kernel, [job], chosen.threads, 3)
+            for job, chosen in zip(jobs, schedules, strict=True)
+        ]
