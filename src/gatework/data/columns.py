@@ -11,7 +11,7 @@ from gatework.data.missing import BLANKS, blank_codes
 from gatework.data.names import fold, words
 from gatework.data.numbers import Numbers
 from gatework.data.schema import Column, Role
-from gatework.data.wording import cell, listing, option
+from gatework.data.wording import cell, listing, option, quote
 from gatework.errors import InputError
 
 MOST_PAST = 64  # columns that are taken as past covariates without being named
@@ -71,6 +71,8 @@ def choose_columns(
     def expand(role: Role) -> list[Column]:
         columns = []
         for name in named[role]:
+            if role != "target" and frame[name].isna().all():
+                raise InputError(f"The column {quote(name)} has no values. Take it out of {option(role)}.")
             as_number = role == "target" or name in numbers
             levels = [None] if as_number else sorted(_shares(frame[name]).index[:_MOST_LEVELS_IF_NAMED])
             columns += [Column(name, role, level) for level in levels]
@@ -103,7 +105,8 @@ def _checked(column: pd.Series, numbers: Numbers | None) -> np.ndarray:
     """The values of a column that has to be numeric."""
     if numbers is None:
         raise InputError(
-            f"{cell(column.dropna(), 0)}: the column is not numeric. Name a column of numbers with {option('target')}."
+            f"{cell(column.dropna(), 0)}: the column is not numeric. "
+            f"Name a column of numbers with {option('target')}."
         )
     if numbers.complaint:
         raise InputError(
@@ -127,7 +130,8 @@ def _flaw(frame: pd.DataFrame, name: str, values: np.ndarray) -> str:
     if known.min() == known.max():
         return "constant"
     is_label = name == frame.columns[0] or _COUNTER_WORDS & {*words(name)}
-    return _COUNTER if is_label and np.all(np.diff(known) == 1) else ""
+    counts = is_label and any(np.mean(np.diff(known) == step) > 0.9 for step in (1, -1))
+    return _COUNTER if counts else ""
 
 
 def _is_flag(values: np.ndarray) -> bool:

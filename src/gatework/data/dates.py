@@ -20,16 +20,22 @@ _CLOCK = r"\d{1,2}[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:\s*[ap]\.?m\.?)?|\d{1,2}\
 _CLOCK_AT_END = re.compile(
     rf"[T\s_]({_CLOCK})\s*((?:[a-z]{{3,4}})?[-+]\d\d?(?::?\d\d)?|z|[a-z]{{3,4}})?\s*$", re.I
 )
-_FILLER = re.compile(
-    r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th|m)(?![a-z])|\b(?:of|at)\b"
-)
+_WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]*")
+_FILLER = re.compile(rf"{_WEEKDAY.pattern}|(?<=\d)(?:st|nd|rd|th|m)(?![a-z])|\b(?:of|at)\b")
+_MONTH = "|".join(MONTHS)
 _LOOKS = re.compile(
-    r"\d{4}\s*[-/.年]\s*\d{1,2}(?!\d)|\d{1,2}(?:[-/]|\. ?)\d{1,2}(?:[-/]|\. ?)\d\d|\d{1,2}[-/]\d{4}$|\d{8}t\d"
-    rf"|(?:[a-z]+,? )?(?:\d\d?(?:st|nd|rd|th)?[-/. ]*|\d{{4}}[-/ ])?(?:{'|'.join(MONTHS)})(?:[-/., ]*\d\d|[-/. ]*\d\D|$(?<=\d{{4}}....))"
-    r"|\d{4}[- ]?[qwm]\d|q[1-4][-/ ]?\d{4}"
+    rf"""\d{{4}}\s*[-/.年]\s*\d\d?(?!\d)                     # 2024-01-31
+    | \d\d?(?:[-/]|\.\s?)\d\d?(?:[-/]|\.\s?)\d\d          # 31.01.24
+    | \d\d?[-/]\d{{4}}$ | \d{{8}}[t\s]\d                    # 01/2024, 20240131T12
+    | (?:\d\d?(?:st|nd|rd|th)?[-/.\s]*)?(?:{_MONTH})[-/.,\s]*(?:\d\d|\d\D)  # 31 Jan 2024, Jan-24
+    | \d{{4}}[-/\s]*(?:{_MONTH}|[qwm]\d) | q[1-4][-/\s]?\d{{4}}  # 2024 Jan, 2024-W05, Q1 2024
+    """,
+    re.VERBOSE,
 )
-_CLEAR_FORMATS = ("%Y-%m-%d", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%Y-%m", "%m-%Y", "%b-%Y", "%Y-%b")
-_CLEAR_FORMATS += ("%d-%b-%y", "%b-%d-%y", "%b-%y", "%G-w-%V-%u")
+_CLEAR_FORMATS = (
+    *("%Y-%m-%d", "%d-%b-%Y", "%b-%d-%Y", "%Y-%b-%d", "%Y-%m", "%m-%Y", "%b-%Y", "%Y-%b"),
+    *("%d-%b-%y", "%b-%d-%y", "%b-%y", "%G-w-%V-%u"),
+)
 _COMPACT_FORMATS = {6: "%Y%m", 8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -53,17 +59,18 @@ class Stamps:
 
 def looks_like_date(text: str) -> bool:
     """A quick look at folded text."""
-    return len(text) < 60 and bool(_LOOKS.match(text))
+    return len(text) < 60 and bool(_LOOKS.match(_WEEKDAY.sub("", text)))
 
 
 def looks_like_clock(text: str) -> bool:
     return bool(re.fullmatch(_CLOCK, text)) and not re.fullmatch(r"\d+\.\d+", text)
 
 
-def to_ticks(times: pd.Index | pd.Series) -> np.ndarray:
+def to_ticks(times: pd.Index | np.ndarray) -> np.ndarray:
     """Microseconds since 1970 on the wall clock. float64 holds them exactly, and has a NaN."""
-    wall = pd.DatetimeIndex(times).tz_localize(None).as_unit("us")
-    return np.where(wall.isna(), np.nan, wall.to_numpy().view(np.int64))
+    index = times if isinstance(times, pd.DatetimeIndex) else pd.DatetimeIndex(times)
+    wall = (index.tz_localize(None) if index.tz else index).values.astype("datetime64[us]")
+    return np.where(np.isnat(wall), np.nan, wall.view(np.int64))
 
 
 def stamps_of(times: pd.DatetimeIndex) -> Stamps:
@@ -109,9 +116,9 @@ def dates_from_numbers(numbers: np.ndarray, *, years: bool, serials: bool) -> np
         if np.mean(np.isnan(ticks) & ~np.isnan(numbers)) < 0.05:
             return ticks
     for per_second in (1, 1e3, 1e6, 1e9):
-        if 1e8 <= low / per_second and high / per_second < 5e9:
+        if low >= 1e8 * per_second and high < 5e9 * per_second:
             return np.round(numbers * (1e6 / per_second))
-    if serials and 366 < low and high < 80_000:
+    if serials and low > 10_000 and high < 80_000:
         return np.round((numbers - 25_569) * 86_400) * 1e6  # 25,569 is 1 January 1970
     return None
 

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Literal
 
 import numpy as np
@@ -76,7 +77,8 @@ class Frequency:
                 if whole_days or step <= 1e5:
                     return cls("day", step // 86_400) if whole_days else cls(unit, step)
         raise InputError(
-            f"{quote(text)} is not a frequency. Give {option('frequency')} one like 15min, h, D, B, W, M, Q or Y."
+            f"{quote(text)} is not a frequency. "
+            f"Give {option('frequency')} one like 15min, h, D, B, W, M, Q or Y."
         )
 
     def __str__(self) -> str:
@@ -127,13 +129,10 @@ class Frequency:
     def after(self, last: pd.Timestamp | float, count: int) -> pd.Index:
         """The `count` times that follow `last`, which is on the grid."""
         if isinstance(last, pd.Timestamp):
-            offset = last.utcoffset()
-            ahead = None if offset is None else np.array([offset.total_seconds() * SECOND])
-            stamps = Stamps(
-                np.array([last.tz_localize(None).as_unit("us").to_datetime64().astype(float)]), ahead
-            )
+            ahead = np.array([(last.utcoffset() or timedelta()).total_seconds() * SECOND])
+            stamps = Stamps(last.asm8.astype("datetime64[us]").astype(np.float64) + ahead, ahead)
         else:
-            stamps = Stamps(np.array([last * SECOND], float))
+            stamps = Stamps(np.array([last * SECOND], np.float64))
         return self.times(self.locate(stamps) + self.stride * np.arange(1, count + 1))
 
     def locate(self, stamps: Stamps) -> np.ndarray:

@@ -41,9 +41,10 @@ class Rows:
 
 
 def place_on_grid(rows: Rows, schema: Schema, binned: bool) -> tuple[list[Series], list[str]]:
-    """The series, and notes on what was done. `binned` rows go to the step that they fall in, not the nearest.
+    """The series, and notes on what was done.
 
-    All series share one array, in which each has a stretch from its first target to its last row of use.
+    `binned` rows go to the step that they fall in, and others to the nearest. All series share one
+    array, in which each has a stretch from its first target to its last row of use.
     """
     frequency, targets, future = schema.frequency, len(schema.targets), len(schema.future)
     places = frequency.locate(rows.stamps)
@@ -88,17 +89,18 @@ def place_on_grid(rows: Rows, schema: Schema, binned: bool) -> tuple[list[Series
         )
         if size
     ]
-    history = np.arange(len(owner)) < stops[owner]
-    blank = np.isnan(values[history & (hits > 0), :targets]).sum()
+    in_history = np.arange(len(owner)) < stops[owner]
     unsorted = np.any((np.diff(steps) < 0) & (np.diff(rows.series) == 0))
-    moved = 0 if binned else np.count_nonzero(np.abs(exact - steps) > 0.01)
+    moved = 0 if binned else np.sum(np.abs(exact - steps) > 0.01)
+    repeated, skipped = np.sum(hits > 1), np.sum(in_history & (hits == 0))
+    blank, unused = np.isnan(values[in_history & (hits > 0), :targets]).sum(), np.sum(~used)
     done = {
         "sorted the rows by time": unsorted,
         f"moved {count(moved, 'row')} to the nearest step": moved,
-        f"averaged the rows at {count(int((hits > 1).sum()), 'repeated time')}": (hits > 1).any(),
-        f"kept {count(int((hits[history] == 0).sum()), 'missing time')} as gaps": (hits[history] == 0).any(),
-        f"kept {count(int(blank), 'missing target value')} as gaps": blank,
-        f"set aside {count(int((~used).sum()), 'row')} before the first or after the last target value": not used.all(),
+        f"averaged the rows at {count(repeated, 'step' if binned else 'repeated time')}": repeated,
+        f"kept a gap at {count(skipped, 'missing time')}": skipped,
+        f"kept a gap at {count(blank, 'missing target value')}": blank,
+        f"set aside {count(unused, 'row')} before the first or after the last target value": unused,
     }
     actions = "; ".join(action for action, happened in done.items() if happened)
     notes = [f"{actions[0].upper()}{actions[1:]}."] if actions else []
@@ -152,9 +154,9 @@ def _check_spread(stamps: Stamps, steps: int, frequency: Frequency) -> None:
     if stray or steps > _MOST_STEPS_PER_ROW * len(stamps.wall) + 100:
         before, after = map(stamps.show, wall[widest : widest + 2])
         raise InputError(
-            f"The rows are {frequency}, but fill only {len(stamps.wall):,} of {steps:,} steps: the longest gap "
-            f"is from {before} to {after}. Correct or remove a stray time, choose a longer step with "
-            f"{option('frequency')}, or use row order with {option('time', 'none')}."
+            f"The rows are {frequency}, but fill only {len(stamps.wall):,} of {steps:,} steps: "
+            f"the longest gap is from {before} to {after}. Correct or remove a stray time, choose a longer "
+            f"step with {option('frequency')}, or use row order with {option('time', 'none')}."
         )
 
 

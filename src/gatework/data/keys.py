@@ -6,7 +6,8 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from gatework.data.names import words
+from gatework.data.names import fold, words
+from gatework.data.wording import listing
 
 _KEY_NAMES = {"series", "series id", "series name", "unique id", "item id", "id", "ticker", "symbol"}
 _KEY_WORDS = {"id", "series", "store", "shop", "item", "sku", "product", "station", "sensor", "site", "code"}
@@ -26,6 +27,27 @@ def series_names(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[np.ndarray, 
         joiner = "/" if position else ""
         names = [names[pair // len(labels)] + joiner + labels[pair % len(labels)] for pair in pairs.tolist()]
     return numbers, names
+
+
+def merge_spellings(
+    series: np.ndarray, names: list[str], ticks: np.ndarray
+) -> tuple[np.ndarray, list[str], list[str]]:
+    """Make one series of `North` and `north`, unless they share a time. Also returns notes."""
+    alike: dict[str, list[int]] = {}
+    for number, name in enumerate(names):
+        alike.setdefault(fold(name).rstrip("."), []).append(number)
+    if len(alike) == len(names):
+        return series, names, []
+    rows = pd.Series(series).groupby(series).indices
+    merged = np.arange(len(names))
+    for group in alike.values():
+        times = np.concatenate([np.unique(ticks[rows[number]]) for number in group])
+        if len(np.unique(times)) == len(times):
+            merged[group] = max(group, key=lambda number: len(rows[number]))
+    respelled = [name for number, name in enumerate(names) if merged[number] != number]
+    numbers, kept = pd.factorize(merged)
+    note = f"Took {listing(respelled)} for other spellings of a series' name."
+    return numbers[series], [names[number] for number in kept], [note] if respelled else []
 
 
 def find_series_columns(frame: pd.DataFrame, ticks: np.ndarray | None, taken: Collection[str]) -> list[str]:
@@ -58,7 +80,7 @@ def find_series_columns(frame: pd.DataFrame, ticks: np.ndarray | None, taken: Co
 def _label(name: object) -> str:
     if isinstance(name, float) and name.is_integer():  # a blank cell has made floats of whole numbers
         return f"{name:.0f}"
-    return "(blank)" if pd.isna(name) else str(name).strip()  # type: ignore[call-overload]
+    return "(blank)" if pd.isna(name) else str(name).strip()
 
 
 def _may_be_key(column: pd.Series) -> bool:

@@ -8,9 +8,9 @@ from gatework.data.names import find_columns, fold
 from gatework.data.wording import listing, option
 
 BLANKS = frozenset(
-    ["", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "none", "null", "nil", "missing", "\\n", "缺失"]
-    + ["?", "-", "--", "---", "–", "—", ".", "..", "...", "inf", "+inf", "-inf", "infinity", "-infinity"]
-    + ["#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"]
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "none", "null", "nil", "missing", "\\n", "缺失"}
+    | {"?", "-", "--", "---", "–", "—", ".", "..", "...", "inf", "+inf", "-inf", "infinity", "-infinity"}
+    | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
 
 

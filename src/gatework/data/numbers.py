@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from gatework.data.wording import cell, option
 from gatework.errors import InputError
 
 _TO_SHAPE = str.maketrans("012345678−–’", "999999999--'")
+_TO_PLAIN = str.maketrans("−–", "--", ".,'’ ")
 _SHAPE = re.compile(
     r"\s*(?P<bracket>\()?(?P<sign>[-+]?) ?(?P<currency>(?:[A-Z]{0,2}\$|[€£¥₹₽₩])?) ?(?P<inner>-?)"
     r"(?P<body>(?P<digits>[.,]9+|9(?:[9.,']| 9)*)(?:[eE][-+]?9+)?)(?P<trailing>-?)"
@@ -81,12 +83,13 @@ def read_numbers(
 
 
 def _may_be_numbers(column: pd.Series, blanks: Collection[str]) -> bool:
-    sample = [
-        text for text in map(fold, column.iloc[:: len(column) // 200 + 1].dropna()) if text not in blanks
-    ]
+    """A quick look, so that a column of prose is not studied cell by cell."""
+    cells = np.asarray(column.array[:: len(column) // 30 + 1], object)
+    sample = [text for entry in cells if (text := fold(entry)) not in blanks]
     return not sample or 4 * sum(map(looks_like_number, sample)) >= len(sample)
 
 
+@lru_cache(maxsize=1024)
 def _study(shape: str) -> _Shape:
     match = _SHAPE.fullmatch(shape)
     if not match:
@@ -101,7 +104,7 @@ class _TextColumn:
     """A column of text, as its distinct cells and their distinct shapes."""
 
     def __init__(self, column: pd.Series, blanks: Collection[str]) -> None:
-        self.column = column
+        self.column, self.blanks = column, blanks
         self.cell_of_row, distinct = pd.factorize(column)
         cells = distinct.to_numpy(object)
         # A workbook's column may hold true numbers beside text. Their point is not in doubt.
@@ -110,9 +113,6 @@ class _TextColumn:
         self.cells = joined.split("\0")
         self.shape_of_cell, shapes = pd.factorize(np.array(joined.translate(_TO_SHAPE).split("\0"), object))
         self.shapes = [_study(shape) if len(shape) < 60 else _Shape() for shape in shapes]
-        unread = np.flatnonzero(self._per_cell([not shape.marks for shape in self.shapes]))
-        self.blank = np.zeros(len(self.cells), bool)
-        self.blank[unread] = [fold(self.cells[i]) in blanks for i in unread]
 
         marks: Counter[str] = Counter()
         self.units: Counter[str] = Counter()
@@ -122,7 +122,7 @@ class _TextColumn:
                 self.units[shape.unit] += times
                 marks[shape.marks] += times
         for mark in ".,":  # no one groups thousands as 0,123
-            marks[mark] += f"\0000{mark}" in "\0" + joined or f"-0{mark}" in joined
+            marks[mark] += bool(re.search(rf"(?<![\d.,])0[{mark}]\d", joined))
         self.mark = max(".,", key=marks.__getitem__) if marks["."] != marks[","] else None
 
     def convert(self, mark: str | None) -> Numbers | None:
@@ -140,17 +140,15 @@ class _TextColumn:
                 for text, i in zip(self.cells, self.shape_of_cell.tolist(), strict=True)
             ]
         )
-        plain = bodies.translate(
-            str.maketrans(
-                {",": None, ".": None, "'": None, "’": None, " ": None, "−": "-", "–": "-", mark: "."}
-            )
-        )
+        plain = bodies.translate(_TO_PLAIN | {ord(mark): ord(".")})
         values = np.array(plain.split("\0"), np.float64)
         values[self._per_cell([shape.negative for shape in self.shapes])] *= -1
         values[list(self.typed)], good[list(self.typed)] = list(self.typed.values()), True
         values[~good | np.isinf(values)] = np.nan
+        stray = ~good
+        stray[~good] = [fold(self.cells[i]) not in self.blanks for i in np.flatnonzero(~good)]
         # An empty cell has the code -1, which picks the appended entry.
-        stray = np.append(~good & ~self.blank, False)[self.cell_of_row]
+        stray = np.append(stray, False)[self.cell_of_row]
         if stray.sum() > np.append(good, False)[self.cell_of_row].sum():
             return None
         complaint = cell(self.column, int(stray.argmax())) if stray.any() else ""
@@ -160,9 +158,10 @@ class _TextColumn:
         doubtful = self._per_cell([shape.doubtful for shape in self.shapes])
         doubtful[list(self.typed)] = False
         if doubtful.any():
+            row = int(np.argmax(self.cell_of_row == doubtful.argmax()))
             raise InputError(
-                f"{cell(self.column, int(np.argmax(self.cell_of_row == doubtful.argmax())))}, where the mark "
-                f"could set off decimals or thousands. Give the decimal mark, . or , with {option('decimal')}."
+                f"{cell(self.column, row)}, where the mark could set off decimals or thousands. "
+                f"Give the decimal mark, a point or a comma, with {option('decimal')}."
             )
 
     def _per_cell(self, per_shape: list[bool]) -> np.ndarray:

@@ -53,8 +53,10 @@ def find_roles(
     def label(role: str) -> list[str] | None:
         if like is None or getattr(options, role) is not None:
             return named(role, "none")
+        if like.layout != (layout or "long") or (role == "series" and not like.series and not like.averaged):
+            return None
         try:
-            return earlier(getattr(like, role)) if like.layout == (layout or "long") else None
+            return earlier(getattr(like, role))
         except InputError:
             return None  # it may go by another name in this file
 

@@ -11,7 +11,7 @@ from gatework.data.columns import choose_columns, default_targets, describe, enc
 from gatework.data.dates import Order, Stamps
 from gatework.data.frequency import SECOND
 from gatework.data.grid import Rows, Series, place_on_grid
-from gatework.data.keys import find_series_columns, series_names
+from gatework.data.keys import find_series_columns, merge_spellings, series_names
 from gatework.data.missing import codes_by_column, suspect_codes
 from gatework.data.names import find_columns, fold
 from gatework.data.numbers import Numbers, read_numbers
@@ -63,15 +63,7 @@ class _Reader:
         self.roles = find_roles(self.frame.columns.tolist(), self.layout, options, like)
 
     def read(self) -> Dataset:
-        stamps = self._read_times()
-        if self.roles.series is None:
-            taken = self.roles.labels | self.roles.data
-            self.roles.series = find_series_columns(self.frame, stamps.wall if stamps else None, taken)
-        series, names = series_names(self.frame, self.roles.series)
-        if stamps is None:
-            positions = pd.Series(series).groupby(series).cumcount().to_numpy() + 1
-            stamps = Stamps(positions * SECOND, dated=False)
-
+        stamps, series, names = self._label_rows()
         codes = codes_by_column(self.missing, self.frame.columns)
         numbers = self._read_numbers(codes)
         columns = self._choose_columns(numbers)
@@ -86,7 +78,7 @@ class _Reader:
             columns,
             frequency,
             time=tuple(self.roles.time or ()),
-            series=tuple(self.roles.series),
+            series=tuple(self.roles.series or ()),
             layout=self.layout or "long",
             missing=self.missing,
             date_order=self.order,
@@ -94,7 +86,7 @@ class _Reader:
             averaged=self.options.frequency is not None,
         )
         if len(rows.names) > 1 and not schema.many_series:  # trained on one series, and given many
-            schema = replace(schema, series=tuple(self.roles.series), layout=self.layout or "long")
+            schema = replace(schema, series=tuple(self.roles.series or ()), layout=self.layout or "long")
         found, done = place_on_grid(rows, schema, binned)
         suspects = suspect_codes({name: rows.values[:, i] for i, name in enumerate(schema.targets)})
         return Dataset(
@@ -109,6 +101,20 @@ class _Reader:
                 self.frame = self.frame.iloc[:-1]
                 self.notes.append(f"Left out the last row, {quote(label)}.")
                 return
+
+    def _label_rows(self) -> tuple[Stamps, np.ndarray, list[str]]:
+        """Each row's time and the number of its series, and the names of the series."""
+        stamps = self._read_times()
+        if self.roles.series is None:
+            taken = self.roles.labels | self.roles.data
+            self.roles.series = find_series_columns(self.frame, stamps.wall if stamps else None, taken)
+        series, names = series_names(self.frame, self.roles.series)
+        if stamps is None:
+            positions = pd.Series(series).groupby(series).cumcount().to_numpy() + 1
+            return Stamps(positions * SECOND, dated=False), series, names
+        series, names, notes = merge_spellings(series, names, stamps.wall)
+        self.notes += notes
+        return stamps, series, names
 
     def _read_times(self) -> Stamps | None:
         """The time of each row, once the rows without one have left the table; None for row order."""
@@ -170,4 +176,5 @@ class _Reader:
         first, last = min(one.times[0] for one in series), max(one.times[-1] for one in series)
         source = "the header" if self.layout == "rows" else listing(self.roles.time)
         order = f", {self.order} first" if self.order else ""
-        return f"Read {size}, {schema.frequency}, from {moment(first)} to {moment(last)} (time: {source}{order})."
+        span = f"from {moment(first)} to {moment(last)}"
+        return f"Read {size}, {schema.frequency}, {span} (time: {source}{order})."

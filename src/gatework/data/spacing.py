@@ -34,11 +34,11 @@ def choose_frequency(
     ratio = found.length / wanted.length if distinct > 1 else 1
     finer, coarser = ratio < 0.75, ratio > 1.5 and distinct > 3
     if stamps.dated == (wanted.unit == "step") or (finer and not averaged) or (coarser and like):
-        remedy = f"Give rows like those that the model was trained on, or check {option('time')}"
         have = found if stamps.dated else "without dates"
-        raise InputError(
-            f"The rows are {have}, but need to be {wanted}. {remedy if like else 'Check ' + option('frequency')}."
-        )
+        remedy = f"Give rows like those that the model was trained on, or check {option('time')}."
+        if not like:
+            remedy = f"Check {option('frequency')} and {option('time')}."
+        raise InputError(f"The rows are {have}, but need to be {wanted}. {remedy}")
     if like and not averaged:
         _check_open(stamps, wanted)
     return wanted, finer
@@ -173,6 +173,6 @@ def _months(wall: np.ndarray, gaps: np.ndarray) -> Frequency | None:
     step = _exact_step(in_months) or np.quantile(in_months, 0.5, method="lower")
     at_end = left.max() == 0 if same_day else np.median(left) <= 3
     # The first or last working day of each month.
-    days = WEEKDAYS if not same_day and dates.dayofweek.max() < 5 else EVERY_DAY
+    days = WEEKDAYS if not same_day and dates.day_of_week.max() < 5 else EVERY_DAY
     day_of_month = 31 if at_end else int(day.max() if same_day else _commonest(day))
     return Frequency("month", min(int(step), 100_000), days, day_of_month=day_of_month)

@@ -77,16 +77,16 @@ def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
         levels = {level: name for level, name in enumerate(index.names) if name is None or name not in labels}
         for level, name in reversed(levels.items()):
             frame.insert(0, -1 - level, index.get_level_values(level))
-            labels.insert(0, name or unnamed)
+            labels.insert(0, str(name or unnamed))
     frame = frame.set_axis(column_names(labels, len(labels)), axis=1)
     return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
 
 
 def _finish(table: Table, name: str) -> Table:
-    """Drop what spreadsheets leave around a table: empty rows below it, and empty columns with no name."""
+    """Drop the empty rows below a table, and the empty, unnamed columns beside it."""
     filled = table.frame.notna().to_numpy()
     if not filled.any():
         raise InputError(f"{name} has no rows of data. Check that it is the right one, and whole.")
-    unnamed = np.array([column == f"column {i}" for i, column in enumerate(table.frame.columns, 1)])
-    end = np.flatnonzero(filled.any(axis=1))[-1] + 1
-    return Table(table.frame.iloc[:end, filled.any(axis=0) | ~unnamed], table.notes, table.decimal)
+    named = np.array([column != f"column {i}" for i, column in enumerate(table.frame.columns, 1)])
+    rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0) | named)
+    return Table(table.frame.iloc[: rows[-1] + 1, columns[0] : columns[-1] + 1], table.notes, table.decimal)

@@ -28,6 +28,7 @@ _PARTS = {
     "second": "second sec 秒",
 }
 _PART_NAMED = {name: part for part, names in _PARTS.items() for name in names.split()}
+_WITHIN_YEAR = (("month", "day"), ("month",), ("week",), ("quarter",), ("day",), ())
 _CLOCK_PARTS = {"hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
 _DATE_WORDS = {"date", "datetime", "timestamp", "ds", "datum", "fecha", "日期"}
 _TIME_WORDS = _DATE_WORDS | {"time", "t", "ts", "step", "timestep", "period", "epoch", "zeit", "时间"}
@@ -43,45 +44,29 @@ class Times:
 
 def find_time_columns(frame: pd.DataFrame, taken: Collection[str] = ()) -> list[str]:
     """A date column with any time of day beside it; or year, month and so on; or a numbered step."""
-    free = [name for name in frame.columns if name not in taken]
-    texts = [name for name, dtype in frame.dtypes.items() if dtype.kind in "OUM" and name not in taken]
+    free = {str(name): dtype for name, dtype in frame.dtypes.items() if name not in taken}
+    texts = [name for name, dtype in free.items() if dtype.kind in "OUMm"][:100]
     parts = {part: name for name in reversed(free) if (part := _PART_NAMED.get(fold(name)))}
     named = [name for name in free if _TIME_WORDS & {*words(name)} or name in parts.values()]
 
-    dated = [str(name) for name in texts[:100] if _mostly(frame[name], dates.looks_like_date)]
-    dated = dated or [
-        name for name in named if name not in parts.values() and _holds_date_numbers(frame[name])
-    ]
-    if dated:
-        found = [
-            max(dated, key=lambda name: (_varies(frame[name]), name in named)) if dated[1:] else dated[0]
-        ]
-    elif "year" in parts and _holds_date_numbers(frame[parts["year"]]):
-        within = next(
-            (
-                group
-                for group in (("month", "day"), ("month",), ("week",), ("quarter",), ("day",))
-                if {*group} <= {*parts}
-            ),
-            (),
-        )
-        found = [parts[part] for part in ("year", *within)]
+    dated = [name for name in texts if _mostly(frame[name], dates.looks_like_date)]
+    dated = dated or [name for name in named if name != parts.get("year") and _holds_dates(frame[name])]
+    if len(dated) > 1:
+        merits = {name: (_varies(frame[name]), name in named) for name in dated}
+        dated = [max(merits, key=merits.__getitem__)]
+    if not dated and "year" in parts and _holds_dates(frame[parts["year"]]):
+        within = next(group for group in _WITHIN_YEAR if {*group} <= {*parts})
+        dated = [parts[part] for part in ("year", *within)]
         if "day" not in within:
-            return found
-    else:
+            return dated
+    if not dated:
         return _find_step_column(frame, named, parts.values())
-    if _mostly(frame[found[0]], re.compile(r".*\d:\d\d").match, 0.01) and not _mostly(
-        frame[found[0]], re.compile(r".* 00?:00(:00)?$").match, 1
-    ):
-        return found  # it has its own times of day
-    clocks = [
-        str(name)
-        for name in texts[:100]
-        if name not in found and _mostly(frame[name], dates.looks_like_clock)
-    ]
-    clocks = [name for name in clocks if name in named or frame[found].duplicated().any()]
-    hours = [parts[part] for part in _CLOCK_PARTS if part in parts] if "hour" in parts else []
-    return found + (clocks[:1] or hours)
+    clocks = [name for name in texts if name not in dated and _mostly(frame[name], dates.looks_like_clock)]
+    hours = [parts[part] for part in _CLOCK_PARTS if part in parts and "hour" in parts]
+    beside = sorted(clocks, key=lambda name: name not in named)[:1] or hours
+    # A time of day that is not needed to tell rows apart is a measurement, such as the time of sunrise.
+    needed = beside and frame[dated].dropna().duplicated().any() and not _has_time_of_day(frame[dated[0]])
+    return dated + beside if needed and _tells_apart(frame, dated, beside) else dated
 
 
 def read_times(
@@ -95,11 +80,7 @@ def read_times(
             part: column for part, column in parts.items() if part in _CLOCK_PARTS or part not in _PARTS
         }
     else:
-        first = (
-            min(columns, key=lambda name: _mostly(frame[name], dates.looks_like_clock))
-            if columns[1:]
-            else columns[0]
-        )
+        first = columns[-1] if _mostly(frame[columns[0]], dates.looks_like_clock) else columns[0]
         readings = _read_column(frame[first])
         clocks = {part: column for part, column in parts.items() if column.name != first}
     clock = sum(_read_time_of_day(column, part) for part, column in clocks.items())
@@ -108,10 +89,19 @@ def read_times(
     return Times(readings[order], order, _check_unread(frame, columns, np.isnan(readings[order].wall)))
 
 
-def _mostly(column: pd.Series, test: Callable[[str], object], share: float = 0.7) -> bool:
+def _mostly(column: pd.Series, test: Callable[[str], object]) -> bool:
     sample = pd.concat([column.iloc[:25], column.iloc[25 :: len(column) // 50 + 1]]).dropna()
     texts = [text for text in map(fold, sample) if text not in BLANKS]
-    return bool(texts) and sum(bool(test(text)) for text in texts) >= share * len(texts)
+    return bool(texts) and sum(bool(test(text)) for text in texts) >= 0.7 * len(texts)
+
+
+def _has_time_of_day(column: pd.Series) -> bool:
+    wall = next(iter(_read_column(column.iloc[:500]).values())).wall
+    return bool(np.nansum(wall % DAY))
+
+
+def _tells_apart(frame: pd.DataFrame, dated: list[str], beside: list[str]) -> bool:
+    return frame[dated + beside].duplicated().sum() < frame[dated].duplicated().sum()
 
 
 def _varies(column: pd.Series) -> bool:
@@ -125,11 +115,11 @@ def _numbers(column: pd.Series) -> np.ndarray | None:
 
 def _from_numbers(numbers: np.ndarray, name: object) -> np.ndarray | None:
     part, is_date = _PART_NAMED.get(fold(name)), bool(_DATE_WORDS & {*words(str(name))})
-    serials = (is_date or part in ("month", "week", "day")) and np.nanmin(numbers) > 10_000
-    return dates.dates_from_numbers(numbers, years=is_date or part == "year", serials=bool(serials))
+    serials = is_date or part in ("month", "week", "day")
+    return dates.dates_from_numbers(numbers, years=is_date or part == "year", serials=serials)
 
 
-def _holds_date_numbers(column: pd.Series) -> bool:
+def _holds_dates(column: pd.Series) -> bool:
     numbers = _numbers(column.iloc[:: len(column) // 500 + 1])
     return numbers is not None and _from_numbers(numbers, column.name) is not None
 
@@ -150,9 +140,10 @@ def _find_step_column(frame: pd.DataFrame, named: list[str], cyclic: Collection[
         known = pd.Series(numbers).dropna()
         ordered = known.is_monotonic_increasing or known.is_monotonic_decreasing
         repeats_evenly = name not in cyclic and (known.diff() == known.diff().median()).mean() > 0.7
-        if known.nunique() > 1 and (ordered or known.is_unique or repeats_evenly):
-            if regularity(Stamps(np.round(numbers * SECOND), dated=False)) > (0.5 if ordered else 0.9):
-                return [name]
+        is_axis = known.nunique() > 1 and (ordered or known.is_unique or repeats_evenly)
+        least = 0.5 if ordered else 0.9
+        if is_axis and regularity(Stamps(np.round(numbers * SECOND), dated=False)) > least:
+            return [name]
     return []
 
 
@@ -209,9 +200,7 @@ def _assemble(parts: dict[str, pd.Series]) -> np.ndarray:
         numbers("month", 12) if "month" in parts else 3 * numbers("quarter", 4) - 2,
     )
     months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
-    first, following = (
-        dates.to_ticks(pd.Index(start.astype("datetime64[us]"))) for start in (months, months + 1)
-    )
+    first, following = (dates.to_ticks(start.astype("datetime64[us]")) for start in (months, months + 1))
     if "week" in parts and "month" not in parts:  # week 1 holds 4 January; 1970 began on a Thursday
         return first + (3 - (first / DAY + 6) % 7 + 7 * (numbers("week", 53) - 1)) * DAY
     ticks = first + (numbers("day", 366) - 1) * DAY

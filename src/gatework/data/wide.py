@@ -28,7 +28,7 @@ def has_series_in_rows(frame: pd.DataFrame) -> bool:
 
 def stack_rows(frame: pd.DataFrame, options: SeriesOptions) -> pd.DataFrame:
     """A long table from one with a series in each row. The time is a column's name, or else its position."""
-    frame = frame[frame.notna().to_numpy().any(axis=1)]
+    frame = frame.iloc[np.flatnonzero(frame.notna().to_numpy().any(axis=1))]
     keys = find_columns(options.series, frame.columns, f"Check {option('series')}.")
     steps = _step_columns(frame) or frame.columns.drop(_label_columns(frame)).tolist()
     steps = [name for name in steps if name not in keys]
@@ -93,7 +93,8 @@ def _label_columns(frame: pd.DataFrame) -> list[str]:
     """The first columns, for as long as they hold names and not numbers."""
     labels = []
     for name, column in frame.iloc[:, :20].items():
-        if not is_key_name(str(name)) and any(map(looks_like_number, map(str, column.iloc[:20].dropna()))):
+        numeric = [looks_like_number(str(cell)) for cell in column.iloc[:20].dropna()]
+        if not is_key_name(str(name)) and 2 * sum(numeric) > len(numeric):
             break
         labels.append(str(name))
     return labels

@@ -1,6 +1,7 @@
 """Phrases that notes and error messages share."""
 
 from collections.abc import Iterable
+from typing import SupportsInt
 
 import pandas as pd
 
@@ -21,8 +22,8 @@ def listing(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(map(quote, items[:most])) + rest
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: SupportsInt, noun: str) -> str:
+    return f"{int(number):,} {noun}{'' if number == 1 else 's'}"
 
 
 def cell(column: pd.Series, position: int) -> str:

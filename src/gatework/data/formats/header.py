@@ -24,51 +24,34 @@ class Header:
     notes: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Row:
+    position: int
+    cells: list[str]
+    fitting: int  # cells that are numbers or dates, as is usual in their column
+    misfits: int  # cells that are something else in such a column
+    labels: bool  # whether it could be the header
+
+    @property
+    def width(self) -> int:
+        return sum(map(bool, self.cells))
+
+    @property
+    def has_units(self) -> bool:
+        return any(map(_UNIT.fullmatch, self.cells))
+
+
 def find_header(rows: Sequence[Sequence[str]], present: bool | None = None) -> Header:
-    """Find the header among a table's top rows: it does not fit the numbers and dates below it."""
-    cells = {
-        position: [fold(cell) for cell in row[:_LEFT_COLUMNS]]
-        for position, row in enumerate(rows)
-        if any(cell.strip() for cell in row)
-    }
-    if present is False or not cells:
-        return Header(None, min(cells, default=0))
-    kinds = {position: [_kind(cell) for cell in row] for position, row in cells.items()}
-    typed = _typed_columns(list(kinds.values())[len(kinds) // 2 :])
-
-    def fits(position: int) -> tuple[int, int]:
-        """How many of the row's cells are, and are not, of their column's kind."""
-        same = [kind == typed[i] for i, kind in enumerate(kinds[position]) if kind and i in typed]
-        return sum(same), len(same) - sum(same)
-
-    def is_data(position: int) -> bool:
-        good, bad = fits(position)
-        return good > bad
-
-    order = list(cells)
-    start = next(
-        (row for row, below in pairwise([*order, order[-1]]) if is_data(row) and is_data(below)), None
-    )
-    above = [position for position in order if start is None or position < start]
-    if start is None:  # only text: the header is the first row of full width
-        width = Counter(sum(map(bool, row)) for row in cells.values()).most_common(1)[0][0]
-        header = next(position for position in order if sum(map(bool, cells[position])) >= width)
-        return _header(rows, order, header, header + 1)
-    if _counts_up(cells[start]) and not any(_counts_up(cells[row]) for row in order[len(above) + 1 :][:2]):
-        return _header(rows, order, start, start + 1)
-
-    def likeness(position: int) -> tuple[int, bool, int]:
-        distinct = len(set(cells[position]) - {""})
-        return fits(position)[1] + distinct, not any(map(_UNIT.fullmatch, cells[position])), position
-
-    labels = [position for position in above if fits(position)[1] >= max(fits(position)[0], len(typed) / 2)]
-    if not labels and not present:
-        start = next(position for position in order if fits(position)[0])
-        return _header(rows, order, None, start)
-    header = max(labels, key=likeness, default=start)
-    # A row of units holds no value at all. A row with one bad cell is data, and is reported later.
-    units = [row for row in above if row > header and not fits(row)[0] and fits(row)[1] > (len(typed) == 1)]
-    return _header(rows, order, header, header + 1 + (units[:1] == [header + 1]))
+    """Find the header among a table's top rows. `present` says whether there is one, if that is known."""
+    filled = [position for position, row in enumerate(rows) if any(cell.strip() for cell in row)]
+    if present is False or not filled:
+        return Header(None, min(filled, default=0))
+    header, start = _locate(_study({position: rows[position] for position in filled}), bool(present))
+    skipped = sum(position < start and position != header for position in filled)
+    notes = (f"Skipped {count(skipped, 'row')} of titles or units.",) if skipped else ()
+    if header is None:
+        return Header(None, start, (*notes, "There is no header, so the columns are 'column 1' and so on."))
+    return Header(list(rows[header]), start, notes)
 
 
 def column_names(labels: Iterable[object], width: int) -> list[str]:
@@ -85,12 +68,53 @@ def column_names(labels: Iterable[object], width: int) -> list[str]:
     return list(names)
 
 
-def _header(rows: Sequence[Sequence[str]], filled: list[int], header: int | None, start: int) -> Header:
-    skipped = sum(position < start and position != header for position in filled)
-    notes = [f"Skipped {count(skipped, 'row')} of titles or units."] if skipped else []
-    if header is None:
-        return Header(None, start, (*notes, "There is no header, so the columns are 'column 1' and so on."))
-    return Header(list(rows[header]), start, tuple(notes))
+def _study(rows: dict[int, Sequence[str]]) -> list[_Row]:
+    cells = [[fold(cell) for cell in row[:_LEFT_COLUMNS]] for row in rows.values()]
+    kinds = [[_kind(cell) for cell in row] for row in cells]
+    typed = _typed_columns(kinds[len(kinds) // 2 :])
+    studied: list[_Row] = []
+    for position, row, row_kinds in zip(rows, cells, kinds, strict=True):
+        pairs = [(kind, typed[i]) for i, kind in enumerate(row_kinds) if i in typed]
+        fitting = sum(kind == usual for kind, usual in pairs)
+        misfits = sum(kind not in ("", usual) for kind, usual in pairs)
+        # A header may be all numbers, such as the codes of shops, except over the dates.
+        over_dates = any(
+            usual == "date" and kind in ("text", "text" if studied else "") for kind, usual in pairs
+        )
+        labels = over_dates or misfits >= max(fitting, len(typed) / 2, 1)
+        studied.append(_Row(position, row, fitting, misfits, labels))
+    return studied
+
+
+def _locate(rows: list[_Row], present: bool) -> tuple[int | None, int]:
+    """The positions of the header, if there is one, and of the first row of data."""
+    data = [row.fitting > row.misfits and not row.labels for row in rows]
+    first = next((i for i, pair in enumerate(pairwise([*data, True])) if all(pair)), None)
+    if first is None:  # only text: the header is the first row of full width
+        usual = Counter(row.width for row in rows).most_common(1)[0][0]
+        header = next(row for row in rows if row.width >= usual)
+        return header.position, header.position + 1
+    top, above = rows[first], rows[:first]
+    if _is_numbered(top, rows[first + 1 :]) and all(row.width < top.width for row in above):
+        return top.position, top.position + 1
+    if not present and not any(row.labels for row in above):
+        return None, next(row.position for row in rows if row.fitting)
+
+    def likeness(row: _Row) -> tuple[int, int, bool, int]:
+        # Of equals the last wins, since details of the export come first. But one word in a column of
+        # numbers, just below another, may be a bad value. It must be reported, not taken for a name.
+        follows = row.misfits == 1 and any(other.position == row.position - 1 for other in above)
+        return (
+            row.misfits + row.width,
+            len(set(row.cells)),
+            not row.has_units,
+            -1 if follows else row.position,
+        )
+
+    header = max((row for row in above if row.labels), key=likeness, default=top)
+    below = [row for row in above if row.position == header.position + 1]
+    units = any(not row.fitting and (row.misfits > 1 or row.has_units) for row in below)
+    return header.position, header.position + 1 + units
 
 
 def _kind(cell: str) -> str:
@@ -104,8 +128,18 @@ def _typed_columns(rows: list[list[str]]) -> dict[int, str]:
     typed = {}
     for i in range(max(map(len, rows))):
         kinds = Counter(row[i] for row in rows if i < len(row) and row[i])
-        typed |= {i: kind for kind, n in kinds.items() if kind != "text" and n >= 0.6 * kinds.total()}
+        for kind in ("number", "date"):
+            if kinds[kind] > 0.6 * kinds.total():
+                typed[i] = kind
     return typed
+
+
+def _is_numbered(row: _Row, below: list[_Row]) -> bool:
+    """Whether a row names the columns with numbers, and is not merely the start of a count down the rows."""
+    counts_down = row.cells[0] == "0" and [other.cells[0] for other in below[:2]] == ["1", "2"]
+    return (
+        _counts_up(row.cells) and not counts_down and not any(_counts_up(other.cells) for other in below[:2])
+    )
 
 
 def _counts_up(row: list[str]) -> bool:
@@ -113,7 +147,7 @@ def _counts_up(row: list[str]) -> bool:
     numbers = [int(cell) for cell in row if re.fullmatch(r"[0-9]{1,4}", cell)]
     if not numbers or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
         return False
-    if numbers[0] == 0 and len(numbers) == len(row) - (row[0] == "") > 1:
+    if numbers[0] == 0 and len(row) > 1 and len(numbers) == len(row) - (row[0] == ""):
         return True
     named = not any(looks_like_number(cell) or looks_like_date(cell) for cell in row[: -len(numbers)])
     return named and len(numbers) >= 3 and (numbers[0] <= 1 or numbers[0] > 1700)

@@ -1,0 +1,224 @@
+"""A table reads the same however it was saved."""
+
+import gzip
+import re
+import sys
+import zipfile
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from gatework.data import limits
+from gatework.data.table import read_table
+from gatework.errors import InputError
+
+CLEAN = "city,count,note\nCôte,1,a b\nNA,2,c\nOrléans,3,None\n"
+ROWS = [["Côte", 1, "a b"], ["NA", 2, "c"], ["Orléans", 3, "None"]]
+
+
+def assert_clean(path, **options):
+    frame = read_table(path, **options).frame
+    assert list(frame.columns) == ["city", "count", "note"]
+    assert frame.astype({"count": int}).to_numpy().tolist() == ROWS
+
+
+SPELLINGS = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "padded": CLEAN.replace(",", ", "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "blank lines": "\n" + CLEAN.replace("c\n", "c\n\n  \n") + "\n\n",
+    "separator rows": CLEAN + ",,\n,,\n",
+    "title": "Counts by city, 2024\n\n" + CLEAN,
+    "padded title": "Counts by city,,\n,,\n" + CLEAN,
+    "metadata": "Source,Town hall\nExported,2024-01-31\n\n" + CLEAN,
+    "comments": "# made by hand\n# for a test\n" + CLEAN,
+    "group row": "place,data,\n" + CLEAN,
+    "units row": CLEAN.replace("note\n", "note\n,[kg],\n"),
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "code fence": "```csv\n" + CLEAN + "```\n",
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_dialects(save, spelling):
+    assert_clean(save(SPELLINGS[spelling]))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+def test_encodings(save, encoding):
+    assert_clean(save(CLEAN.encode(encoding)))
+
+
+def test_chinese_in_gbk(save):
+    frame = read_table(save("名称,收盘价\n贵州茅台,1\n五粮液,2\n".encode("gbk"))).frame
+    assert frame.to_dict("list") == {"名称": ["贵州茅台", "五粮液"], "收盘价": [1, 2]}
+
+
+def test_an_accent_far_down_decides_the_encoding(save):
+    frame = read_table(save(("name,n\n" + "plain,1\n" * 40_000 + "café,2\n").encode("cp1252"))).frame
+    assert frame["name"].iloc[-1] == "café"
+
+
+def test_aligned_columns(save):
+    frame = read_table(save("  t    x\n  1  2.5\n 10   -3\n")).frame
+    assert frame.to_dict("list") == {"t": [1, 10], "x": [2.5, -3]}
+
+
+def test_gzip(save):
+    assert_clean(save(gzip.compress(CLEAN.encode())))
+
+
+def test_zip_holds_one_file_beside_what_macos_adds(tmp_path):
+    path = tmp_path / "a.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("folder/", "")
+        archive.writestr("folder/a.csv", CLEAN)
+        archive.writestr("__MACOSX/folder/._a.csv", "junk")
+    assert_clean(path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("b.csv", CLEAN)
+    with pytest.raises(InputError, match=r"holds 2 files.*b\.csv"):
+        read_table(path)
+
+
+def test_parquet(tmp_path):
+    pd.DataFrame(ROWS, columns=["city", "count", "note"]).set_index("city").to_parquet(tmp_path / "a")
+    assert_clean(tmp_path / "a")
+
+
+def test_workbook_takes_the_longest_or_the_named_sheet(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    book.active.title = "About"
+    book.active.append(["version"])
+    book.active.append([3])
+    sheet = book.create_sheet("Data")
+    for row in [["Counts"], [], ["city", "count", "note"], *ROWS]:
+        sheet.append(row)
+    book.save(path)
+    assert_clean(path)
+    assert list(read_table(path).frame.index) == [4, 5, 6]
+    assert read_table(path, sheet="about").frame.to_dict("list") == {"version": [3]}
+    with pytest.raises(InputError, match="'About', 'Data' with --sheet"):
+        read_table(path, sheet="Sales")
+
+
+def test_a_missing_extra_gives_the_command_that_installs_it(save, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(InputError, match=re.escape('pip install "gatework[parquet]"')):
+        read_table(save(b"PAR1"))
+
+
+def test_a_frame_is_left_as_it_was():
+    frame = pd.DataFrame([[1, 2]], columns=["a", "a"], index=pd.to_datetime(["2024-01-01"]))
+    before = frame.copy()
+    assert list(read_table(frame).frame.columns) == ["time", "a", "a (2)"]
+    pd.testing.assert_frame_equal(frame, before)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        ("1,2.5\n3,4\n5,6\n", ["column 1", "column 2"], 3),
+        ("2024-01-01,1\n2024-01-02,2\n", ["column 1", "column 2"], 2),
+        ("good film\t1\nbad, very bad\t0\n", ["column 1", "column 2"], 2),
+        ("7\n8\n9\n", ["column 1"], 3),
+        ("0,1\n5.5,6\n7,8\n", ["0", "1"], 2),
+        ("land,1990,1991,1992\nA,5,6,9\nB,1,4,2\n", ["land", "1990", "1991", "1992"], 2),
+        ("en,de\ncat,Katze\ndog,Hund\n", ["en", "de"], 2),
+        ("date,x\n2024-01-01,oops\n2024-01-02,2\n2024-01-03,3\n", ["date", "x"], 3),
+        ("name,x\na,oops\nb,2\nc,3\nd,4\n", ["name", "x"], 4),
+        ("x\noops\n2\n3\n4\n", ["x"], 4),
+        ("date,101,102\n2024-01-01,1,5\n2024-01-02,2,6\n", ["date", "101", "102"], 2),
+        (",101,102\n2024-01-01,1,5\n2024-01-02,2,6\n", ["column 1", "101", "102"], 2),
+        (",0\n0,5\n1,7\n", ["column 1", "0"], 2),
+        ("0,1\n1,5\n2,7\n", ["column 1", "column 2"], 3),
+        ("x\n1,5\n2\n3,25\n", ["x"], 3),
+        ("x\n1\n\n3\n", ["x"], 3),
+    ],
+)
+def test_headers_and_no_row_lost(save, text, names, rows):
+    frame = read_table(save(text)).frame
+    assert (list(frame.columns), len(frame)) == (names, rows)
+
+
+def test_the_caller_can_say_that_there_is_no_header(save):
+    assert len(read_table(save("cat\tKatze\ndog\tHund\n"), header=False).frame) == 2
+
+
+def test_text_survives(save):
+    frame = read_table(save('id,text\n007,"two\nlines, ""quoted"""\n010,\n011,5" nail\n')).frame
+    assert frame["id"].tolist() == ["007", "010", "011"]
+    assert frame["text"].fillna("").tolist() == ['two\nlines, "quoted"', "", '5" nail']
+
+
+def test_unbalanced_quotes_between_tabs_drop_no_row(save):
+    texts = ['"Great film', "plain", 'he said "no" twice', '"So" bad', "fine"]
+    frame = read_table(save("".join(f"{text}\t1\n" for text in texts))).frame
+    assert frame["column 1"].tolist() == texts
+
+
+def test_the_index_holds_line_numbers(save):
+    assert list(read_table(save("Title\n\na,b\n1,2\n\n3,4\n")).frame.index) == [4, 6]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows of data"),
+        ("a,b\n", "no rows of data"),
+        ('a,b\n1,2\n3,"4\n5,6\n7,"8\n', "Line 3 .* quote"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 .* more cells"),
+        ("a,b\n" + "1,2\n" * 200 + "3,4,5\n", "Line 202 .* more cells"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not text"),
+        (gzip.compress(CLEAN.encode())[:-9], "Cannot unpack"),
+        (b"PK\x03\x04 cut short", "Cannot unpack"),
+        (b"PAR1 cut short", "Parquet"),
+        (b"\xd0\xcf\x11\xe0 cut short", "workbook"),
+    ],
+    ids=range(10),
+)
+def test_broken_files_name_the_cause(save, content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(save(content))
+
+
+def test_wrong_sources(tmp_path):
+    for source, message in [
+        (tmp_path / "no.csv", "no file"),
+        (tmp_path, "Cannot read"),
+        (np.ones(3), "path"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_table(source)
+
+
+@pytest.mark.parametrize(
+    ("unit", "limit", "content"),
+    [
+        ("bytes", 20, CLEAN),
+        ("bytes", 1000, gzip.compress(b"1\n" * 10_000)),
+        ("columns", 2, CLEAN),
+        ("cells", 5, CLEAN),
+    ],
+    ids=range(4),
+)
+def test_limits(save, monkeypatch, unit, limit, content):
+    monkeypatch.setitem(limits.LIMITS, unit, limit)
+    with pytest.raises(InputError, match=f"more than {limit:,} {unit}"):
+        read_table(save(content))
+
+
+def test_a_stray_cell_in_a_sheets_far_corner_is_refused(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["XFD100000"] = 1, 2
+    book.save(tmp_path / "a.xlsx")
+    with pytest.raises(InputError, match="last cell"):
+        read_table(tmp_path / "a.xlsx")
