@@ -10,7 +10,7 @@ from gatework.engine.cpu import ir
 from gatework.engine.cpu.compiler import routine
 from gatework.engine.cpu.frame import Frame
 from gatework.engine.cpu.ir import I8, I64, Index, Pointer, Value, Variable, loop, select, when
-from gatework.engine.cpu.layout import CHECKPOINT_STEPS, FROM_INITIAL, FROM_RESET, Slot
+from gatework.engine.cpu.layout import CHECKPOINT_STEPS, FROM_INITIAL, FROM_RESET, Slot, tape_slots
 from gatework.engine.cpu.rows import Rows, fetch
 
 
@@ -84,14 +84,15 @@ def _locate(
     frame = Frame(job, team, own, packed)
     band, filled = Band(frame, index), Variable(0)
     with loop(begin, end) as step:
-        earlier_slots = _entry(frame.job.offsets, step, step * frame.plan.batch)
         with loop(0, band.running(step)) as number:
             time, row, before = band.time(number, step), band.row(number), Variable(FROM_INITIAL)
             with when(step > 0):
                 before.set(band.time(number, step - 1))
             source = select(band.is_reset(time, row), FROM_RESET, before.get())
             table = frame.slot(filled.get()).table
-            for field, value in enumerate(Slot(time, row, earlier_slots + band.rank(number), source)):  # type: ignore[arg-type]
+            for field, value in enumerate(
+                Slot(time, row, tape_slots(band.steps_above(number)) + step, source)
+            ):  # type: ignore[arg-type]
                 table[field] = value
             filled.add(1)
     return filled.get()

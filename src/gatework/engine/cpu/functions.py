@@ -26,7 +26,8 @@ def _scaled_tanh(x: Value, scale: float) -> Value:
     square = at_most(x * x, (_TANH_LIMIT / scale) ** 2)
     p = [c * scale ** (2 * power + 2) for power, c in enumerate(_TANH_P)]
     q = [c * scale ** (2 * power) for power, c in enumerate(_TANH_Q)]
-    return x * (_polynomial(square, p) / _polynomial(square, q))
+    # With a leading coefficient of 1, the first step is an addition, which has its own execution units.
+    return x * (_polynomial(square, [c / p[-1] for c in p]) / _polynomial(square, [c / p[-1] for c in q]))
 
 
 def tanh(x: Value) -> Value:

@@ -75,11 +75,20 @@ BUFFERS = TEAM_BUFFERS + THREAD_BUFFERS + PACKED_BUFFERS
 class Slot(NamedTuple):
     time: int
     row: int
-    tape: int  # its index among all slots of the call
+    tape: int  # its index in the tape
     before: int  # the time of the row's previous step, or one of the two values below
 
 
 FROM_INITIAL, FROM_RESET = -1, -2
+
+
+def tape_slots(steps: Any) -> Any:
+    """The room that rows with this many steps in all take in the tape.
+
+    Each row's steps lie together, which keeps threads far apart. The odd gap keeps rows whose
+    length is a power of two from competing for the same cache sets.
+    """
+    return steps + steps // 127
 
 
 class Job(NamedTuple):

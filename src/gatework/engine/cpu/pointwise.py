@@ -10,7 +10,7 @@ from gatework.cells.program import Program
 from gatework.cells.symbol import Symbol, leaf, ordered
 from gatework.engine.cpu import ir
 from gatework.engine.cpu.compiler import routine
-from gatework.engine.cpu.frame import Frame
+from gatework.engine.cpu.frame import Frame, Sequence
 from gatework.engine.cpu.functions import indicator
 from gatework.engine.cpu.ir import F32, I32, Index, Pointer, Value, loop, select
 from gatework.engine.cpu.layout import Fields
@@ -36,11 +36,18 @@ class _Place(NamedTuple):
     start: Pointer
     ways: int = 1
     exact: bool = False  # a user's tensor, which has no padding
+    upcoming: Value | None = None  # the offset to the next step's place, if that is far from the cache
+
+    def _prefetch(self, block: Block) -> None:
+        if self.upcoming is not None:
+            (self.start + block.unit * self.ways + self.upcoming).prefetch()
 
     def read(self, block: Block) -> Value:
+        self._prefetch(block)
         return (self.start + block.unit * self.ways).load(block.count if self.exact else None)
 
     def write(self, block: Block, value: Value) -> None:
+        self._prefetch(block)
         if self.exact:
             (self.start + block.unit).store(value, block.count)
         else:  # a later product reads the padding too
@@ -50,8 +57,8 @@ class _Place(NamedTuple):
         self.write(block, self.read(block) + value)
 
 
-def _interleaved(start: Pointer, ways: int) -> list[_Place]:
-    return [_Place(start + way * ir.target().lanes, ways) for way in range(ways)]
+def _interleaved(start: Pointer, ways: int, upcoming: Value | None = None) -> list[_Place]:
+    return [_Place(start + way * ir.target().lanes, ways, upcoming=upcoming) for way in range(ways)]
 
 
 def _reading(kind: str, places: list[_Place]) -> dict[Symbol, Reader]:
@@ -65,13 +72,16 @@ def _writing(symbols: tuple[Symbol, ...], places: list[_Place]) -> list[tuple[Sy
 class _Step:
     """What both directions read. It is built before the loop over rows, which then loads little."""
 
-    def __init__(self, program: Program, frame: Frame, units: tuple[Value, Value]) -> None:
+    def __init__(self, program: Program, frame: Frame, units: tuple[Value, Value], onward: int) -> None:
+        """`onward` is 1 if steps go up, and -1 if they go down."""
         self.program, self.frame, self.units = program, frame, units
         self.input_sums, self.hidden_sums = frame.buffer("input_sums"), frame.buffer("hidden_sums")
         self.hidden, self.memory = frame.buffer("hidden"), frame.buffer("memory")
         self.parameters = _interleaved(frame.buffer("parameters").start, program.parameter_blocks)
         self.records = [frame.record(index) for index in range(len(program.records))]
         self.tape_stride = frame.plan.tape_stride
+        self._next_tape = self.tape_stride * onward
+        self._next_time = (1 - 2 * frame.job.reverse) * onward
 
     def gates(self, sums: Pointer) -> list[_Place]:
         return _interleaved(sums, len(self.program.cell.gates))
@@ -80,8 +90,16 @@ class _Step:
         count = len(self.program.states) - 1
         return [_Place(memory + (number * count + index) * self.memory.stride) for index in range(count)]
 
+    def within(self, sequence: Sequence, slot: Fields) -> _Place:
+        return _Place(
+            sequence.at(slot.time, slot.row), exact=True, upcoming=sequence.time_stride * self._next_time
+        )
+
     def recorded(self, slot: Fields) -> list[_Place]:
-        return [_Place(record.at(slot.time, slot.row), exact=True) for record in self.records]
+        return [self.within(record, slot) for record in self.records]
+
+    def saved(self, tape: Pointer) -> list[_Place]:
+        return _interleaved(tape, len(self.program.saved), self._next_tape)
 
     def statistics(self, tape: Pointer) -> Pointer:
         lanes = ir.target().lanes
@@ -122,7 +140,7 @@ def step(
 ) -> None:  # fmt: skip
     """When `replaying` for the backward pass, only the tape and the other states are written."""
     frame = Frame(job, team, own, packed)
-    shared = _Step(program, frame, (first_unit, last_unit))
+    shared = _Step(program, frame, (first_unit, last_unit), 1)
     output, unprojected = frame.sequence("output"), frame.buffer("unprojected")
     with loop(first_row, last_row) as number:
         index = first_slot + number
@@ -134,7 +152,7 @@ def step(
         if not replaying:
             hidden = [
                 _Place(new + number * shared.hidden.stride),
-                _Place(output.at(slot.time, slot.row), exact=True),
+                shared.within(output, slot),
             ]
             hidden = [_Place(unprojected.row(number))] if program.variant.projected else hidden
             writers += _writing(program.states[:1] * 2, hidden) + _writing(
@@ -143,7 +161,7 @@ def step(
         known: dict[Symbol, Value] = {}
         if keeps_tape:
             kept = tape + (index if replaying else slot.tape) * shared.tape_stride
-            writers += _writing(program.saved, _interleaved(kept, len(program.saved)))
+            writers += _writing(program.saved, shared.saved(kept))
             writers += [(symbol, lambda block, value: None) for symbol in program.saved_per_row]
         shared.evaluate(slot, readers, known, writers)
         for place, symbol in enumerate(program.saved_per_row * keeps_tape):
@@ -156,7 +174,7 @@ def step_backward(
     first_slot: Value, first_row: Value, last_row: Value, first_unit: Value, last_unit: Value,
 ) -> None:  # fmt: skip
     frame = Frame(job, team, own, packed)
-    shared, gradients = _Step(program, frame, (first_unit, last_unit)), program.gradients
+    shared, gradients = _Step(program, frame, (first_unit, last_unit), -1), program.gradients
     previous, from_output = frame.buffer("previous"), frame.sequence("output_gradient")
     totals = _interleaved(frame.buffer("chunk_parameter_gradients").start, program.parameter_blocks)
     recomputed = frame.plan.recompute != 0
@@ -175,7 +193,7 @@ def step_backward(
         else:
             incoming = [
                 _Place(shared.hidden.row(number)),
-                _Place(from_output.at(slot.time, slot.row), exact=True),
+                shared.within(from_output, slot),
             ]
             writers += _writing(gradients["state"][:1], incoming)
         readers = _reading("state_gradient", [incoming[0], *others])
@@ -185,10 +203,7 @@ def step_backward(
         readers |= _reading("record_gradient", shared.recorded(slot)) | _reading(
             "state", [_Place(previous.row(index))]
         )
-        readers |= {
-            s: place.read
-            for s, place in zip(program.saved, _interleaved(kept, len(program.saved)), strict=True)
-        }
+        readers |= {s: place.read for s, place in zip(program.saved, shared.saved(kept), strict=True)}
         known = {
             s: shared.statistics(kept)[place].broadcast() for place, s in enumerate(program.saved_per_row)
         }

@@ -10,14 +10,14 @@ from gatework.engine.cpu.target import Target
 BAND_ROWS = 64  # at most this many rows go through time together, so that their state stays in cache
 
 # Orders of magnitude on recent server cores. Only the ranking of schedules depends on them.
-_CACHES = ((40 << 10, 128), (900 << 10, 56), (1 << 62, 22))  # (bytes that fit, bytes read per cycle)
-_START_THREADS = 20_000
-_MEET = 900  # one barrier between two threads
-_PASS_LINE = 12  # a cache line written by another core
+_CACHES = ((40 << 10, 128), (900 << 10, 52), (1 << 62, 34))  # (bytes that fit, bytes read per cycle)
+_START_THREADS = 45_000
+_MEET = 2200  # one barrier between two threads
+_PASS_LINE = 70  # a cache line written by another core
 _CELL = 12  # the pointwise code, for a register of one gate
 _STEP = 200  # the latency of a step, however small
 _CHUNK_SLOTS = 24  # how far a layer runs before the one above can start
-_PACK = 6  # for a register of weights
+_PACK = 4  # for a register of weights
 
 
 class Sizes(NamedTuple):
@@ -68,11 +68,12 @@ class Work(NamedTuple):
 
         def product(size: float, rows: int) -> float:
             bandwidth = next(speed for fits, speed in _CACHES if size * target.lanes * 4 <= fits)
-            return max(rows * size / 2, ceil(rows / BAND_ROWS) * size * target.lanes * 4 / bandwidth)
+            reading = ceil(rows / BAND_ROWS) * size * target.lanes * 4 / bandwidth
+            return max(rows * size / 2, reading) + reading / 2 * (bandwidth == _CACHES[-1][1])
 
         step = product(recurrent, rows) + rows * registers * _CELL + _STEP
         if schedule.team > 1:
-            passed = rows * sizes.width / 16 * (sizes.gates if backward else 1)
+            passed = rows * sizes.width / 16 * (1 + backward)
             step += _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
         # Each group packs its own weights, and has its own gradients to add up.
         setup = 0 if packed else (recurrent + inputs) * _PACK * (2 + 2 * (schedule.groups > 1)) ** backward

@@ -10,7 +10,7 @@ from gatework.cells import noise
 from gatework.engine.call import Layout, Setup
 from gatework.engine.cpu import memory, plan, pointwise
 from gatework.engine.cpu.launch import Late, Launch
-from gatework.engine.cpu.layout import CHECKPOINT_STEPS, Job
+from gatework.engine.cpu.layout import CHECKPOINT_STEPS, Job, tape_slots
 from gatework.engine.cpu.ragged import Ragged
 from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose
 from gatework.engine.cpu.target import Target
@@ -29,7 +29,7 @@ def tape_size(target: Target, setup: Setup, slots: int, batch: int) -> int:
     if setup.recompute:
         padded = -(-setup.hidden // target.lanes) * target.lanes
         return (slots // CHECKPOINT_STEPS + batch) * (len(setup.program.states) - 1) * padded
-    return slots * pointwise.tape_floats(target, setup.program, setup.hidden)
+    return tape_slots(slots) * pointwise.tape_floats(target, setup.program, setup.hidden)
 
 
 def _take(slots: Iterator[int], number: int) -> list[Late]:

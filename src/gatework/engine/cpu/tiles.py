@@ -9,7 +9,7 @@ from gatework.engine.cpu.precision import dequantize, multiply_add
 from gatework.engine.cpu.rows import Rows
 
 _SUMS_IN_FLIGHT = 8  # two multiply-adds start each cycle, and each takes four
-_DEPTH_BLOCK = 256  # words; keeps the part of B in use, and the part being prefetched, near the core
+_DEPTH_BLOCK = 128  # words; keeps the part of B in use, and the part being prefetched, near the core
 _LINE = 16  # floats in a cache line
 
 
