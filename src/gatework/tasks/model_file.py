@@ -1,0 +1,98 @@
+"""The model file: safetensors with versioned JSON metadata. Reading one runs no code from it."""
+
+import json
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, TypeVar
+
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from gatework.data.output import atomic_write
+from gatework.errors import InputError
+
+FORMAT = 1
+MOST_BYTES = 2**32
+Module = TypeVar("Module", bound=nn.Module)
+FilePath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    """`task` names what can use the file. `settings` holds plain JSON values."""
+
+    task: str
+    settings: dict[str, Any]
+    tensors: Mapping[str, Tensor]
+
+    def write(self, path: FilePath) -> None:
+        """Replace `path` whole or not at all."""
+        header = {"format": FORMAT, "version": version("gatework"), "task": self.task}
+        metadata = {"gatework": json.dumps(header | {"settings": self.settings}, allow_nan=False)}
+        # Copies, because safetensors refuses tied weights and the views that cuDNN makes of one buffer.
+        tensors = {name: t.detach().cpu().contiguous().clone() for name, t in self.tensors.items()}
+        with atomic_write(path) as file:
+            file.write(safetensors.torch.save(tensors, metadata))
+
+    @classmethod
+    def read(cls, path: FilePath) -> "ModelFile":
+        if not Path(path).is_file():
+            raise InputError(f"There is no model file {path}. `gatework train` makes one.")
+        if Path(path).stat().st_size > MOST_BYTES:
+            raise InputError(f"{path} is over {MOST_BYTES >> 30} GiB, the limit for a model file.")
+        if not os.access(path, os.R_OK):
+            raise InputError(f"Cannot read {path}: permission denied.")
+        with refusing_damage(path), safetensors.safe_open(path, framework="pt") as file:
+            if "gatework" not in (file.metadata() or {}):
+                raise InputError(f"{path} holds another program's tensors, and is not a Gatework model.")
+            header = json.loads(file.metadata()["gatework"])
+            if header["format"] > FORMAT:
+                raise InputError(
+                    f"{path} has format {header['format']}, and this Gatework reads up to format {FORMAT}. "
+                    "Upgrade Gatework to open it."
+                )
+            # Copies, so that no tensor stays mapped to a file that may be rewritten.
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            return cls(str(header["task"]), dict(header["settings"]), tensors)
+
+
+@contextmanager
+def refusing_damage(path: FilePath) -> Iterator[None]:
+    """Turn any fault in what a file declares into one clear refusal."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"
+        raise InputError(
+            f"{path} is damaged or is not a Gatework model ({cause}). Copy it again, or train it again."
+        ) from error
+
+
+def rebuild(build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Module:
+    """Give `build()` these weights. It allocates nothing first, so absurd declared sizes cost nothing."""
+    with torch.device("meta"):
+        module = build()
+    for name, declared in module.state_dict().items():
+        if tensors[name].dtype != declared.dtype or not tensors[name].isfinite().all():
+            raise ValueError(f"{name} is not finite {declared.dtype}")
+    module.load_state_dict(tensors, assign=True)
+    return module.eval()
+
+
+def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors named `prefix/...`, without that prefix."""
+    return {
+        name.removeprefix(f"{prefix}/"): t for name, t in tensors.items() if name.startswith(f"{prefix}/")
+    }
+
+
+def prefixed(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The reverse of `section`."""
+    return {f"{prefix}/{name}": tensor for name, tensor in tensors.items()}
