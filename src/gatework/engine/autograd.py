@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gatework.engine import reference
 from gatework.engine.call import Tensors
-from gatework.engine.cpu import calls
+from gatework.engine.cpu import calls, pointers
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 
@@ -18,31 +18,40 @@ class FusedLayer(torch.autograd.Function):
     def forward(ctx: Any, call: calls.Call, given: list[int], *tensors: Any) -> tuple[Tensor, ...]:
         tape = call.shaped.new_tape()
         results = calls.forward(call, given, tape)
-        ctx.call, ctx.changes = call, None
         ctx.set_materialize_grads(False)
         # Backward reads earlier hidden states from the output, which torch lets a user change in
         # place. So the output is saved out of autograd's sight, and `changes`, which shares its
         # version counter but not its memory, tells whether it must be computed again.
+        output, changes = results[0], None
         if not call.shaped.single:
-            ctx.changes = results[0].detach()
-            ctx.changes.data = _NOTHING
-            ctx.version = ctx.changes._version
-        ctx.save_for_backward(results[0].data, tape, *tensors)
+            changes = output.detach()
+            changes.data = _NOTHING
+        ctx.save_for_backward(*tensors, tape, None if changes is None else output.data)
+        ctx.forward_pass = call, changes, 0 if changes is None else changes._version
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        output, tape, *tensors = ctx.saved_tensors
-        call, needed = ctx.call, ctx.needs_input_grad[2:]
-        # Batched gradients (`is_grads_batched`) have no storage.
-        if torch.is_grad_enabled() or not all(
-            each is None or torch._C._has_storage(each) for each in gradients
-        ):
-            return None, None, *_through_reference(call, tensors, gradients, needed)
-        if ctx.changes is not None and ctx.changes._version != ctx.version:
-            alive: list[Any] = []
-            output = calls.forward(call, calls.addresses(call.shaped, tensors, alive))[0]
-        return None, None, *calls.backward(call, tensors, output, tape, gradients, needed)
+        (call, changes, version), saved, needed = (
+            ctx.forward_pass,
+            ctx.saved_tensors,
+            ctx.needs_input_grad[2:],
+        )
+        if torch.is_grad_enabled() or any(map(_is_batched, gradients)):
+            return None, None, *_through_reference(call, saved[:-2], gradients, needed)
+        alive: list[Any] = []
+        if changes is not None and changes._version != version:
+            saved = (*saved[:-1], calls.forward(call, calls.addresses(call.shaped, saved[:-2], alive))[0])
+        return (
+            None,
+            None,
+            *calls.backward(call, pointers.of(saved, call.shaped.saved_shapes, alive), gradients, needed),
+        )
+
+
+def _is_batched(gradient: Tensor | None) -> bool:
+    """As `is_grads_batched` and `vmap` make them."""
+    return gradient is not None and not torch._C._has_storage(gradient)
 
 
 # `Function.apply` first looks for torch.func's wrappers, which the dispatcher has ruled out.

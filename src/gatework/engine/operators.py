@@ -10,7 +10,7 @@ from torch import Tensor
 
 from gatework.cells import Variant
 from gatework.engine.call import Extras, Setup, Tensors
-from gatework.engine.cpu import calls
+from gatework.engine.cpu import calls, pointers
 from gatework.engine.cpu.shaped import tape_size
 from gatework.engine.cpu.target import required_host
 
@@ -67,8 +67,11 @@ def _(*args: Any) -> list[Tensor]:
     " -> Tensor[]",
 )
 def layer_backward(*args: Any) -> list[Tensor]:
-    setup, extras, tensors, *rest = _parse(*args)
-    found = calls.backward(calls.begin(setup, extras, tensors[0]), tensors, *rest)
+    setup, extras, tensors, output, tape, gradients, needed = _parse(*args)
+    call, alive = calls.begin(setup, extras, tensors[0]), list[Any]()
+    found = calls.backward(
+        call, pointers.of((*tensors, tape, output), call.shaped.saved_shapes, alive), gradients, needed
+    )
     return [gradient for gradient in found if gradient is not None]
 
 

@@ -1,6 +1,7 @@
 """What sequence layers and single-step cells share: options, parameters and the engine's setup."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -17,6 +18,10 @@ from gatework.layers.initialization import TORCH_NAMES, initialize
 from gatework.layers.options import Keywords, Options
 
 State = Any  # a tensor, or a tuple of them for a cell with several states
+
+
+# With the cell, the input's shape and the weights' shapes, these determine a call's `Setup`.
+_SETTINGS = itemgetter("_names", "layer_norm", "recompute", "zoneout", "recurrent_dropout", "training")
 
 
 class Fused(nn.Module):
@@ -118,23 +123,14 @@ class Fused(nn.Module):
             float(self.zoneout),
         )
 
-    def _shortcut(self, input: Any, batch_first: bool | None = None) -> Hashable:
-        """The key under which the engine may remember this call, or None."""
-        if type(input) is not Tensor or self.zoneout or self.recurrent_dropout or not engine.is_ordinary():
-            return None
-        return (
-            self.cell,
-            self._names,
-            self.layer_norm,
-            self.recompute,
-            self.hidden_size,
-            batch_first,
-            input.shape,
-        )
-
-    def _again(self, shortcut: Hashable, input: Tensor, hx: State) -> Sequence[Tensor] | None:
-        states = (None,) * len(self.cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
-        return engine.run_again(shortcut, (input, *states, *self._weights(0)))
+    def _again(self, input: Any, hx: State, batch_first: bool | None = None) -> tuple[Hashable, Any]:
+        """The key under which the engine may remember this call, and the results if it does already."""
+        if type(input) is not Tensor or not engine.is_ordinary():
+            return None, None
+        cell = self.cell
+        key = cell, _SETTINGS(self.__dict__), batch_first, input.shape
+        states = (None,) * len(cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
+        return key, engine.run_again(key, (input, *states, *self._weights(0)))
 
     def _with_noise(self, extras: Extras, setup: Setup, batch: int, like: Tensor) -> Extras:
         """Draw what recurrent dropout and zoneout need for one call of one layer."""

@@ -1,7 +1,7 @@
 """A stack of recurrent layers over a sequence, with torch's calling contract."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -53,8 +53,8 @@ class SequenceLayer(Fused):
             reset: (T, B). Where it is true every layer's state is zeroed before that step.
         """
         simple = self.num_layers == 1 and lengths is None and mask is None and reset is None
-        shortcut = self._shortcut(input, self.batch_first) if simple else None
-        if shortcut is not None and (results := self._again(shortcut, cast(Tensor, input), hx)) is not None:
+        shortcut, results = self._again(input, hx, self.batch_first) if simple else (None, None)
+        if results is not None:
             return results[0], results[1] if len(results) == 2 else tuple(results[1:])
         request = self._request(input, hx, lengths, mask, reset, traced=False)
         if request.route.path == "torch":

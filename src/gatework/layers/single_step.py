@@ -28,8 +28,8 @@ class StepLayer(Fused, nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: State = None) -> State:
         """The state after one step. `input` is (B, I) or (I,), and each state (B, H) or (H,)."""
-        shortcut = self._shortcut(input)
-        if shortcut is not None and (results := self._again(shortcut, input, hx)) is not None:
+        shortcut, results = self._again(input, hx)
+        if results is not None:
             return results[0] if len(results) == 1 else tuple(results)
         route, tensors = self._request(input, hx)
         if route.path == "torch":

@@ -1,5 +1,6 @@
 """Runs one call of one layer, forwards or backwards."""
 
+import operator
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
@@ -32,20 +33,20 @@ def begin(setup: Setup, extras: Extras, x: Tensor) -> Call:
         steps, batch = 1, leading[0]
     elif setup.layout == Layout.PACKED:
         batch_sizes = _table(extras.batch_sizes, torch.int64, None)
-        tables = ragged.from_batch_sizes(batch_sizes, leading[0])
+        tables = ragged.from_batch_sizes(batch_sizes.tobytes(), leading[0])
         steps, batch = len(batch_sizes), int(batch_sizes[0])
     else:
         steps, batch = leading if setup.layout == Layout.TIME_MAJOR else leading[::-1]
         if extras is not NO_EXTRAS:
             flags = (_table(each, torch.bool, (steps, batch)) for each in (extras.mask, extras.reset))
             tables = ragged.from_flags(steps, _table(extras.lengths, torch.int64, (batch,)), *flags)
-    shaped = shaped_for(required_host(), setup, leading, batch, steps, tables.ranks is not None)
+    shaped = shaped_for(required_host(), setup, leading, batch, steps, tables.is_ragged)
     if extras is NO_EXTRAS:
         return Call(shaped)
     alive: list[Any] = [tables]
     keep = pointers.of([extras.keep], [(setup.directions, batch, setup.width)], alive)
     seeds = [0] if extras.seeds is None else extras.seeds.tolist()
-    return Call(shaped, extras, (*tables.addresses(), *keep, seeds[0], seeds[-1]), alive)
+    return Call(shaped, extras, (*tables.addresses, *keep, seeds[0], seeds[-1]), alive)
 
 
 def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | None) -> Any:
@@ -65,18 +66,17 @@ def addresses(shaped: Shaped, tensors: Tensors, alive: list[Any]) -> list[int]:
     return found
 
 
-def _launch(shaped: Shaped, backward: bool, training: bool, values: tuple[int, ...]) -> None:
-    for available in (threads.available(), 1):  # the second, if OpenMP grants fewer than it said
-        launch, size, _ = shaped.ready(backward, training, available)
-        scratch = memory.scratch(size)
-        if launch.run(launch.pack(scratch.address, *values)):
-            return
+def _launch(shaped: Shaped, backward: bool, training: bool, values: tuple[int, ...], most: int = 0) -> None:
+    launch, size, _ = shaped.ready(backward, training, most or threads.available())
+    scratch = memory.scratch(size)
+    if not launch.run(launch.pack(scratch.address, *values)):  # OpenMP granted fewer threads than it said
+        _launch(shaped, backward, training, values, most=1)
 
 
 def forward(call: Call, given: list[int], tape: Tensor | None = None) -> list[Tensor]:
     """`given` are the tensors' `addresses`."""
     shaped = call.shaped
-    results = [new() for new in shaped.new_results]
+    results = list(map(operator.call, shaped.new_results))
     if shaped.padded:
         for result in (results[0], *results[1 + shaped.states :]):
             result.zero_()
@@ -85,26 +85,17 @@ def forward(call: Call, given: list[int], tape: Tensor | None = None) -> list[Te
     return results
 
 
-def backward(
-    call: Call, tensors: Tensors, output: Tensor, tape: Tensor, gradients: Tensors, needed: Tensors
-) -> list[Any]:
-    """The gradients of those `tensors` that are `needed`, from the results' (None for zeros)."""
-    shaped, alive = call.shaped, list[Any]()
-    shapes, states, layout = shaped.result_shapes, shaped.states, shaped.setup.layout
-    if shaped.single:
-        gradients, shapes = (None, *gradients), [shapes[0], *shapes]
-    given = addresses(shaped, tensors, alive)
-    given += pointers.of(
-        (tape, output, *gradients[1 : 1 + states]), [shaped.tape_shape, *shapes[: 1 + states]], alive
-    )
-    address, *strides = pointers.of_gradient(gradients[0], shapes[0], alive)
-    incoming = (
-        [address, *strides[::-1]] if layout == Layout.BATCH_MAJOR else [address, strides[0], strides[-1]]
-    )
-    for index in range(1 + states, len(shapes)):
-        address, by_direction, *strides = pointers.of_gradient(gradients[index], shapes[index], alive)
-        incoming += [address, address + 4 * by_direction, strides[0], strides[-1]]
+def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) -> list[Any]:
+    """The gradients of the tensors that are `needed`, from those of the results (None for zeros).
 
+    `given` are the addresses of the tensors, the tape and the output.
+    """
+    shaped = call.shaped
+    alive: list[Any] = []
+    if shaped.single:
+        finals, incoming = pointers.of(gradients, shaped.result_shapes, alive), shaped.no_output_gradient
+    else:
+        finals, incoming = _incoming(shaped, gradients, alive)
     results: list[Any] = [
         new() if need else None for new, need in zip(shaped.new_gradients, needed, strict=True)
     ]
@@ -113,10 +104,22 @@ def backward(
         for x_gradient in (results[0], second)[: shaped.setup.directions]:
             x_gradient.zero_()
     made = [0 if result is None else result.data_ptr() for result in (*results, second)]
-    _launch(shaped, True, True, (*call.features, *given, *made, *incoming))
+    _launch(shaped, True, True, (*call.features, *given, *finals, *made, *incoming))
     if second is not None:
         results[0].add_(second)
     return results
+
+
+def _incoming(shaped: Shaped, gradients: Tensors, alive: list[Any]) -> tuple[list[int], list[int]]:
+    """The final states' gradients, and those of the output and the records with their strides."""
+    shapes, first_record = shaped.result_shapes, 1 + shaped.states
+    address, *strides = pointers.of_gradient(gradients[0], shapes[0], alive)
+    strides = strides[::-1] if shaped.setup.layout == Layout.BATCH_MAJOR else strides
+    sequences = [address, strides[0], strides[-1]]
+    for index in range(first_record, len(shapes)):
+        address, by_direction, *strides = pointers.of_gradient(gradients[index], shapes[index], alive)
+        sequences += [address, address + 4 * by_direction, strides[0], strides[-1]]
+    return pointers.of(gradients[1:first_record], shapes[1:first_record], alive), sequences
 
 
 def forward_as_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:

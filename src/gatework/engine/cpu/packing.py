@@ -21,7 +21,7 @@ class Matrix(NamedTuple):
     start: Pointer
     gates: Index
     units: Value
-    inputs: Value
+    inputs: Index
 
     def rows_of(self, register: Value) -> tuple[Rows, Value]:
         """The rows that a register's lanes stand for, and how many of them exist."""

@@ -1,6 +1,7 @@
 """Turns lengths, masks, resets and packed batches into the tables that kernels walk."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,22 +9,28 @@ from numpy.typing import NDArray
 Integers = NDArray[np.int64]
 
 
-class Ragged(NamedTuple):
-    """Any table may be None. With no `ranks`, every row takes every step."""
+class Ragged:
+    """Any table may be None. With no `ranks`, every row takes every step.
 
-    ranks: Integers | None = None  # (B, 3), longest row first: index, length, total length above it
-    offsets: Integers | None = None  # (longest + 1,): the number of slots before each step
-    times: Integers | None = None  # each ranked row's unmasked times in turn; packed, each step's start
-    resets: NDArray[np.bool_] | None = None  # (T + 1, B); the last row applies to the final state
+    ranks    (B, 3), longest row first: its index, its length, and the total length of the rows above it
+    offsets  (longest + 1,): the number of slots before each step
+    times    each ranked row's unmasked times in turn; for packed input, each step's first position
+    resets   (T + 1, B); the last row applies to the final state
+    """
 
-    def addresses(self) -> list[int]:
-        return [0 if table is None else table.ctypes.data for table in self]
+    TABLES = 4
+
+    def __init__(self, ranks: Any = None, offsets: Any = None, times: Any = None, resets: Any = None) -> None:
+        self._tables, self.is_ragged = (ranks, offsets, times, resets), ranks is not None
+        self.addresses = [0 if table is None else table.ctypes.data for table in self._tables]
 
 
 DENSE = Ragged()
 
 
-def from_batch_sizes(batch_sizes: Integers, positions: int) -> Ragged:
+@lru_cache(maxsize=1)  # each layer of a stack asks for the same
+def from_batch_sizes(as_bytes: bytes, positions: int) -> Ragged:
+    batch_sizes = np.frombuffer(as_bytes, np.int64)
     offsets = _running_total(batch_sizes)
     if (
         batch_sizes[-1] < 1

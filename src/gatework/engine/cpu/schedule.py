@@ -83,7 +83,8 @@ class Work(NamedTuple):
     def best(self, directions: int, threads: int) -> tuple[float, Schedule]:
         def cost(schedule: Schedule) -> float:
             turns = 1 if schedule.side_by_side else directions
-            return turns * self.cycles(schedule) + _START_THREADS * log2(
+            # Gradients that another core has written are slow to read, which doubles the price.
+            return turns * self.cycles(schedule) + _START_THREADS * (1 + self.backward) * log2(
                 schedule.threads * directions // turns
             )
 

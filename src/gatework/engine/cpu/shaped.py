@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from gatework.cells import noise
 from gatework.engine.call import Layout, Setup
-from gatework.engine.cpu import memory, plan, pointwise
+from gatework.engine.cpu import memory, plan, pointers, pointwise
 from gatework.engine.cpu.launch import Late, Launch
 from gatework.engine.cpu.layout import CHECKPOINT_STEPS, Job, tape_slots
 from gatework.engine.cpu.ragged import Ragged
 from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose
 from gatework.engine.cpu.target import Target
 
-FEATURE_VALUES = len(Ragged._fields) + 3  # its tables, `keep`, and a seed for each direction
+FEATURE_VALUES = Ragged.TABLES + 3  # its tables, `keep`, and a seed for each direction
 
 
 class Ready(NamedTuple):
@@ -60,17 +60,24 @@ class Shaped:
         ]
         self.result_shapes = setup.result_shapes(leading, batch)
         self.tape_shape = (setup.directions, tape_size(target, setup, self.positions, batch))
+        self.saved_shapes = [*self.shapes, self.tape_shape, self.result_shapes[0]]
         self.new_results = [memory.allocator(shape) for shape in self.result_shapes]
         self.new_tape = memory.allocator(self.tape_shape)
         sizes = Sizes(batch, setup.inputs, setup.hidden, setup.width, len(self.program.cell.gates))
         # Similar lengths share a plan. One for a single step counts on that step, which a mask may skip.
         bound = 1 << max(steps - 1, ragged).bit_length()
         self.work = Work(target, sizes, bound, target.precision_for(setup.precision))
+        self._alive: list[Any] = []
         self._ready: dict[tuple[bool, bool, int], Ready] = {}
 
     @cached_property
     def new_gradients(self) -> list[memory.Allocator]:
         return [memory.allocator(shape) for shape in self.shapes]
+
+    @cached_property
+    def no_output_gradient(self) -> list[int]:
+        """For a single step, whose only results are its states."""
+        return [*pointers.of_gradient(None, self.result_shapes[0], self._alive), 0]
 
     def schedule(self, backward: bool, available: int) -> Schedule:
         return choose(self.work._replace(backward=backward), self.setup.directions, available)

@@ -25,26 +25,23 @@ def panel_floats() -> int:
     return ir.target().panel * ir.target().lanes
 
 
+class Extent(NamedTuple):
+    rows: Value  # of C
+    width: Value  # of C, in registers
+    depth: Value  # of the sum, in words
+
+
 def multiply(
-    precision: str,
-    c: Rows,
-    a: Rows,
-    b: Panels,
-    *,
-    rows: Index,
-    width: Index,
-    depth: Index,
-    accumulate: Index = 0,
-    a_step: Index = 1,
+    precision: str, c: Rows, a: Rows, b: Panels, extent: Extent, accumulate: Index, a_step: Index = 1,
     backwards: Index = 0,
-) -> None:
-    """C is `rows` by `width` registers, and `depth` counts words.
+) -> None:  # fmt: skip
+    """C = A B, or C += A B to `accumulate`.
 
     A's words are `a_step` apart, which lets it be a transpose. Taking the panels `backwards` on
     every other call finds the last ones still in the cache. Each sum is formed in the same order
     whatever the tile, so a row's result does not depend on its neighbours.
     """
-    _multiply(precision, *c, *a, a_step, *b, rows, width, depth, accumulate, backwards)
+    _multiply(precision, *c, *a, a_step, *b, *extent, accumulate, backwards)
 
 
 def _panels_at_once(height: int) -> int:

@@ -1,0 +1,46 @@
+"""One thing to time."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
+
+
+@dataclass(frozen=True)
+class Case:
+    kind: str
+    steps: int
+    batch: int
+    inputs: int
+    hidden: int
+    # "train": forward and backward. "infer": the layer without gradients.
+    # "step" and "block": a `Stream`, against peers whose state goes in and out.
+    mode: str = "train"
+    layers: int = 1
+    directions: int = 1
+    projection: int = 0
+    ragged: str = ""  # "packed", "lengths", "mask" or "reset"
+    cell_modules: bool = False  # a Python loop over `LSTMCell` and its like
+    precision: str = "fp32"
+    options: dict = field(default_factory=dict)  # Gatework's own keyword arguments, and "trace" or "custom"
+
+    @property
+    def shape(self):
+        return f"{self.steps}, {self.batch}, {self.inputs}, {self.hidden}"
+
+    def lengths(self):
+        shortest = max(1, self.steps // 24)
+        return np.random.default_rng(0).permutation(
+            np.linspace(self.steps, shortest, self.batch).round().astype(int)
+        )
+
+    @property
+    def operations(self):
+        """Two for each multiply-add that the job needs. The first layer's input takes no gradient."""
+        rows, width = GATES[self.kind] * self.hidden, self.projection or self.hidden
+        inputs = [self.inputs] + [self.directions * width] * (self.layers - 1)
+        forward = sum(rows * (count + width) + self.projection * self.hidden for count in inputs)
+        total = 3 * forward - rows * self.inputs if self.mode == "train" else forward
+        slots = self.lengths().sum() if self.ragged in ("packed", "lengths") else self.steps * self.batch
+        return 2 * total * self.directions * int(slots)
