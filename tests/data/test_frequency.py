@@ -111,7 +111,7 @@ def test_half_of_the_days_may_be_missing(read):
     assert list(series.times[~np.isnan(series.values[:, 0])]) == list(kept)
 
 
-@pytest.mark.parametrize("stray", ["2202-01-05", "1970-01-01", "9999-12-31", "2025-01-05"])
+@pytest.mark.parametrize("stray", ["2202-01-05", "1970-01-01", "9999-12-31", "2023-10-27"])
 def test_one_stray_date_is_named(read, stray):
     times = [*pd.date_range("2022-01-01", periods=300).strftime("%Y-%m-%d"), stray]
     with pytest.raises(InputError, match=f"longest gap is from .*{stray}"):

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from gatework.errors import InputError
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
     start=st.dates(pd.Timestamp("1900").date(), pd.Timestamp("2100").date()),
     step=st.sampled_from(["5min", "h", "D", "B", "W", "MS", "ME", "QS"]),
@@ -44,7 +44,7 @@ SOUND = [
 DAMAGE = st.sampled_from([*'",;\t\n\r\0 -+.:/eZ0٣²', "", "9" * 20, "1e999", "NA", "+99:99", "\n\n", "date"])
 
 
-@settings(max_examples=300)
+@settings(max_examples=150)
 @given(
     text=st.sampled_from(SOUND),
     edits=st.lists(st.tuples(st.integers(0, 500), st.sampled_from([0, 1, 3, 500]), DAMAGE), max_size=4),

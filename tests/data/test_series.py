@@ -1,6 +1,7 @@
 """Roles of columns, layouts of many series, and reading a second file like the first."""
 
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -61,6 +62,13 @@ def test_a_lone_ramp_or_constant_is_the_target(read, values):
     assert_array_equal(read(pd.DataFrame({"x": values})).series[0].values[:, 0], values)
 
 
+def test_what_else_a_frame_may_hold(read):
+    columns = {"time": pd.to_timedelta([0, 2, 4], "s"), "tags": [[1], [2], []], "month": [1, 2, 5]}
+    data = read(pd.DataFrame(columns | {"y": [Decimal("1.234"), None, Decimal("1.235")]}))
+    assert (data.schema.targets, list(data.series[0].times)) == (("y",), [0, 2, 4])
+    assert_array_equal(data.series[0].values[:, 0], [1.234, np.nan, 1.235])
+
+
 def test_names_are_matched_loosely(read, shop):
     schema = read(shop, target="net_sales, PRICE", past="none").schema
     assert (schema.targets, schema.past) == (("Net sales", "price"), ())
@@ -109,6 +117,7 @@ def test_long_with_names_in_merged_cells(read, panel, tmp_path):
 
 def test_long_without_times(read, panel):
     assert_panel(read(panel.melt(var_name="series")), panel, dated=False)
+    assert_panel(read(panel.melt(var_name="Store name")), panel, dated=False)
 
 
 def test_long_with_two_numbered_keys(read):
@@ -155,7 +164,7 @@ def test_ragged_rows_without_a_header(read):
 
 
 def test_years_in_the_header(read):
-    data = read("Country,Code,1990,1991,1992\nChad,TD,5,7,6\nPeru,PE,,1,4\n")
+    data = read("Country,Code,1992,1991,1990\nChad,TD,5,7,6\nPeru,PE,1,4,\n")
     assert [(one.name, one.times[0].year, one.future_times(1)[0].year) for one in data.series] == [
         ("Chad", 1990, 1993),
         ("Peru", 1991, 1993),

@@ -42,6 +42,7 @@ SPELLINGS = {
     "comments": "# made by hand\n# for a test\n" + CLEAN,
     "group row": "place,data,\n" + CLEAN,
     "units row": CLEAN.replace("note\n", "note\n,[kg],\n"),
+    "three header rows": CLEAN.replace("note\n", "note\n,(all),\n,[kg],\n"),
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "code fence": "```csv\n" + CLEAN + "```\n",
 }
@@ -65,6 +66,23 @@ def test_chinese_in_gbk(save):
 def test_an_accent_far_down_decides_the_encoding(save):
     frame = read_table(save(("name,n\n" + "plain,1\n" * 40_000 + "café,2\n").encode("cp1252"))).frame
     assert frame["name"].iloc[-1] == "café"
+
+
+@pytest.mark.parametrize(
+    ("text", "width"),
+    [
+        ("Title\n\nwhen\ty\n" + "1 Jan 2000\t0,00\n" * 20 + "2 Jan 2000\t1 000,00\n", 2),
+        ("Made, today\nBy me, myself\nwhen;y\n" + "2000-01-01;0,5\n" * 9, 2),
+        ("1,5;2,5;3,5\n" * 9, 3),
+        ("n,film,genres\n" + "1,Up,comedy|family\n" * 9, 3),
+        ("n,text\n" + '1,"a;b;c"\n' * 9, 2),
+        ("text\ngood, very good\nbad\nfine\nso so\n", 1),
+        ("sales 2024\n1 234,5\n987\n", 1),
+    ],
+    ids=range(7),
+)
+def test_other_marks_in_the_values_are_not_the_separator(save, text, width):
+    assert read_table(save(text)).frame.shape[1] == width
 
 
 def test_aligned_columns(save):

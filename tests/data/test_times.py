@@ -73,6 +73,24 @@ def test_unix_times_and_spreadsheet_serials(read, start, unit):
     assert_times(read(csv(timestamp=(HOURS - pd.Timestamp(start)) / pd.Timedelta(unit))), HOURS)
 
 
+@pytest.mark.parametrize(
+    ("times", "numbers"),
+    [(YEARS, YEARS.year), (DAYS, DAYS.strftime("%Y%m%d")), (HOURS, HOURS.as_unit("s").astype(int))],
+)
+def test_a_first_column_needs_no_name_to_be_the_time(read, times, numbers):
+    newest_first = csv(a=numbers).splitlines()[:0:-1]
+    assert_times(read("\n".join(newest_first)), times)
+
+
+def test_a_row_for_each_year_and_a_column_for_each_month(read):
+    table = pd.DataFrame(np.arange(36).reshape(3, 12) ** 2, [1949, 1950, 1951], MONTHS[:12].strftime("%b"))
+    assert_times(read(table.assign(Annual=1).rename_axis("Year").to_csv()), MONTHS)
+
+
+def test_the_rows_of_a_share_price_download(read):
+    assert_times(read("Price,Close\nTicker,ACME\nDate,\n" + csv(date=DAYS).partition("\n")[2]), DAYS)
+
+
 def test_spellings_mixed_in_one_column(read):
     texts = [f"{time:%d/%m/%Y}" if time.hour == 0 else f"{time:%Y-%m-%d %H:%M}" for time in HOURS]
     assert_times(read(csv(date=texts)), HOURS)

@@ -16,6 +16,7 @@ from gatework.errors import InputError
 
 MOST_PAST = 64  # columns that are taken as past covariates without being named
 _MOST_LEVELS, _MOST_LEVELS_IF_NAMED = 8, 32
+_DATE_PARTS = {"year", "quarter", "month", "week", "day", "weekday", "hour", "minute"}
 _COUNTER = "a row counter"
 _COUNTER_WORDS = {"id", "no", "nr", "index", "row", "unnamed", "序号"}
 
@@ -25,7 +26,7 @@ def default_targets(
 ) -> list[str]:
     """The numeric columns that measure something.
 
-    "best" prefers a column whose name marks it out, and passes over flags. "series" keeps constants too.
+    "best" prefers a column whose name marks it out, and passes over settings. "series" keeps constants too.
     """
     marks = ("target", "y") if "ds" in map(fold, frame.columns) else ("target",)
     marked = [name for name in numbers if fold(name) in marks]
@@ -33,7 +34,7 @@ def default_targets(
         return marked[:1]
     flaws = {name: _flaw(frame, name, column.values) for name, column in numbers.items()}
     sound = [name for name, flaw in flaws.items() if not flaw or (wanted == "series" and flaw != _COUNTER)]
-    measured = [name for name in sound if wanted != "best" or not _is_flag(numbers[name].values)]
+    measured = [name for name in sound if wanted != "best" or not _is_setting(name, numbers[name].values)]
     # With nothing better, a ramp or a constant is still something to forecast.
     targets = measured or sound or [name for name, flaw in flaws.items() if flaw != "empty"][-1:]
     if not targets:
@@ -134,8 +135,9 @@ def _flaw(frame: pd.DataFrame, name: str, values: np.ndarray) -> str:
     return _COUNTER if counts else ""
 
 
-def _is_flag(values: np.ndarray) -> bool:
-    return bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
+def _is_setting(name: str, values: np.ndarray) -> bool:
+    """Whether a column is a flag or a part of the date, which no one wants forecast."""
+    return fold(name) in _DATE_PARTS or bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
 
 
 def _folded(column: pd.Series) -> pd.Categorical:

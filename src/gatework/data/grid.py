@@ -116,7 +116,7 @@ def _phases(places: np.ndarray, rows: Rows, stride: float) -> np.ndarray:
     if remainders.any():
         medians = pd.Series(remainders).groupby(rows.series).quantile(0.5, interpolation="lower")
         phases[medians.index] = medians
-        if stride > 1000 and np.mean(remainders == phases[rows.series]) < 0.5:  # a wobbling clock
+        if stride % 1000 == 0 and np.mean(remainders == phases[rows.series]) < 0.5:  # a wobbling clock
             phases = np.round(4 * phases / stride) * stride / 4
     return phases
 
@@ -147,10 +147,11 @@ def _check_spread(stamps: Stamps, steps: int, frequency: Frequency) -> None:
     if not len(gaps):
         return
     widest = int(gaps.argmax())
-    rest = wall[-1] - wall[0] - gaps[widest]
-    stray = (
-        len(wall) >= 10 and widest in (0, len(gaps) - 1) and gaps[widest] > max(rest, 30 * frequency.length)
-    )
+    others = np.delete(gaps, widest)
+    # A late start only adds a gap, but a late end moves the whole forecast: that needs less to be refused.
+    early = widest < 3 and gaps[widest] > others.sum()
+    late = widest >= len(gaps) - 3 and gaps[widest] > 10 * others.max(initial=0)
+    stray = len(wall) >= 20 and (early or late) and gaps[widest] > 100 * frequency.length
     if stray or steps > _MOST_STEPS_PER_ROW * len(stamps.wall) + 100:
         before, after = map(stamps.show, wall[widest : widest + 2])
         raise InputError(
@@ -163,14 +164,14 @@ def _check_spread(stamps: Stamps, steps: int, frequency: Frequency) -> None:
 def _check_repeats(
     targets: np.ndarray, means: np.ndarray, slots: np.ndarray, hits: np.ndarray, times: pd.Index
 ) -> None:
-    """Averaging suits a few repeats. Many mean that the table holds several series, or events."""
+    """Averaging suits a few repeats. Many mean several series, or events at uneven times."""
     if hits.max() == 1:
         return
     differs = (np.abs(targets - means[slots]) > 1e-9 * np.abs(targets)).any(axis=1)
     if differs.sum() > 4 + 0.2 * len(slots):
         slot = slots[differs.argmax()]
         raise InputError(
-            f"Many times have several rows with different values: {moment(times[slot])} has {hits[slot]}. "
-            f"Name the column that tells the series apart with {option('series')}, average the rows with "
+            f"Many steps have several rows with different values: {moment(times[slot])} has {hits[slot]}. "
+            f"Name any column that tells series apart with {option('series')}, average the rows with "
             f"{option('frequency')} (such as D for daily), or use row order with {option('time', 'none')}."
         )

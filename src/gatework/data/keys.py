@@ -54,17 +54,17 @@ def find_series_columns(frame: pd.DataFrame, ticks: np.ndarray | None, taken: Co
     """The fewest columns that tell apart the rows which share a time, if they look like names."""
     free = [name for name in frame.columns if name not in taken][:100]
     by_name = [name for name in free if is_key_name(name) and _may_be_key(frame[name])][:1]
+    hinted = [name for name in free if _KEY_WORDS & {*words(name)} or name in by_name]
     if ticks is None:
-        return by_name
+        return by_name or [name for name in hinted if _is_in_blocks(frame[name])][:1]
     rank = pd.factorize(ticks, sort=True)[0]
     repeats = len(rank) - rank.max() - 1
     if not repeats:
         return by_name
     # A few repeats come from daylight saving or a double entry, and any column might tell those apart.
     # So a column needs more evidence the less its name and its type say for it.
-    hinted = [name for name in free if _KEY_WORDS & {*words(name)} or name in by_name]
     texts = [name for name in free if frame[name].dtype.kind in "OU" and repeats > 0.02 * len(rank)]
-    counts = [name for name in free[:-1] if repeats > 0.3 * len(rank)]
+    counts = [name for name in free if repeats > 0.3 * len(rank)]
     candidates = [name for name in dict.fromkeys(hinted + texts + counts) if _may_be_key(frame[name])][:6]
     for keys in (keys for size in (1, 2, 3) for keys in combinations(candidates, size)):
         series, names = series_names(frame, keys)
@@ -81,6 +81,10 @@ def _label(name: object) -> str:
     if isinstance(name, float) and name.is_integer():  # a blank cell has made floats of whole numbers
         return f"{name:.0f}"
     return "(blank)" if pd.isna(name) else str(name).strip()
+
+
+def _is_in_blocks(column: pd.Series) -> bool:
+    return _may_be_key(column) and bool(np.all(np.diff(pd.factorize(column)[0]) >= 0))
 
 
 def _may_be_key(column: pd.Series) -> bool:

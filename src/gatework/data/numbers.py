@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import lru_cache
 
 import numpy as np
@@ -108,7 +109,7 @@ class _TextColumn:
         self.cell_of_row, distinct = pd.factorize(column)
         cells = distinct.to_numpy(object)
         # A workbook's column may hold true numbers beside text. Their point is not in doubt.
-        self.typed = {i: float(c) for i, c in enumerate(cells) if isinstance(c, int | float)}
+        self.typed = {i: float(c) for i, c in enumerate(cells) if isinstance(c, int | float | Decimal)}
         joined = unicodedata.normalize("NFKC", "\0".join([str(c).replace("\0", "") for c in cells]))
         self.cells = joined.split("\0")
         self.shape_of_cell, shapes = pd.factorize(np.array(joined.translate(_TO_SHAPE).split("\0"), object))

@@ -44,19 +44,28 @@ def read_series(source: Source, options: SeriesOptions | None = None, like: Sche
     return _Reader(source, options or SeriesOptions(), like).read()
 
 
+def _hashable(frame: pd.DataFrame) -> pd.DataFrame:
+    """With lists and the like, which Parquet and DataFrames can hold, as text."""
+    objects = [name for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)]
+    nested = [
+        name for name in objects if not all(map(pd.api.types.is_hashable, frame[name].dropna().iloc[:5]))
+    ]
+    return frame.astype(dict.fromkeys(nested, str)) if nested else frame
+
+
 class _Reader:
     """Works from the outside in: layout, times, series, numbers, columns, grid."""
 
     def __init__(self, source: Source, options: SeriesOptions, like: Schema | None) -> None:
         table = read_table(source, sheet=options.sheet, as_text=options.decimal == ",")
         self.options, self.like = options, like
-        self.frame, self.notes = table.frame, list(table.notes)
+        self.frame, self.notes = wide.stack_months(_hashable(table.frame)), list(table.notes)
         self.decimal = table.decimal or (like.decimal if like else None)
         self.missing = (*(like.missing if like else ()), *options.missing_codes)
         self.order: Order = None
         self._drop_total()
         self.layout = options.layout or (like.layout if like else None)
-        if not (self.layout or options.time or options.future) and wide.has_series_in_rows(self.frame):
+        if self.layout is None and wide.has_series_in_rows(self.frame, options):
             self.layout = "rows"
         if self.layout == "rows":
             self.frame = wide.stack_rows(self.frame, options)
@@ -158,9 +167,10 @@ class _Reader:
             renamed = [replace(c, name=find_columns([c.name], roles.data, "")[0]) for c in covariates]
             return (*(Column(name, "target") for name in roles.target), *renamed)
         taken = roles.labels | roles.data
-        spare = [name for name in self.frame.columns if name not in taken]
+        choose = roles.past is None and self.layout != "columns"
+        spare = [name for name in self.frame.columns if choose and name not in taken]
         named = {"target": roles.target, "past": roles.past or [], "future": roles.future or []}
-        columns, notes = choose_columns(self.frame, numbers, named, spare * (roles.past is None))
+        columns, notes = choose_columns(self.frame, numbers, named, spare)
         self.notes += notes
         return columns
 

@@ -87,6 +87,8 @@ def _timezone(stamps: Stamps, frequency: Frequency) -> str | None:
 def regularity(stamps: Stamps) -> float:
     """The share of its own grid that a set of times fills."""
     distinct = Stamps(np.unique(stamps.wall[~np.isnan(stamps.wall)]), dated=stamps.dated)
+    if len(distinct.wall) < 2:
+        return float(len(distinct.wall))
     frequency = infer_frequency(distinct)
     steps = np.ptp(frequency.locate(distinct)) / frequency.stride + 1
     return float(min(len(distinct.wall) / steps, steps / len(distinct.wall)))

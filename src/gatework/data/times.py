@@ -60,7 +60,9 @@ def find_time_columns(frame: pd.DataFrame, taken: Collection[str] = ()) -> list[
         if "day" not in within:
             return dated
     if not dated:
-        return _find_step_column(frame, named, parts.values())
+        first = [name for name in frame.columns[:1] if name in free and frame.shape[1] > 1]
+        counting = [name for name in first if _counts_dates(frame[name])]
+        return _find_step_column(frame, named, parts.values()) or counting
     clocks = [name for name in texts if name not in dated and _mostly(frame[name], dates.looks_like_clock)]
     hours = [parts[part] for part in _CLOCK_PARTS if part in parts and "hour" in parts]
     beside = sorted(clocks, key=lambda name: name not in named)[:1] or hours
@@ -109,19 +111,33 @@ def _varies(column: pd.Series) -> bool:
 
 
 def _numbers(column: pd.Series) -> np.ndarray | None:
+    column = column.dt.total_seconds() if column.dtype.kind == "m" else column
     found = read_numbers({"": column}, usual=".")[0].get("")
     return None if found is None or np.isnan(found.values).all() else found.values
 
 
 def _from_numbers(numbers: np.ndarray, name: object) -> np.ndarray | None:
-    part, is_date = _PART_NAMED.get(fold(name)), bool(_DATE_WORDS & {*words(str(name))})
-    serials = is_date or part in ("month", "week", "day")
-    return dates.dates_from_numbers(numbers, years=is_date or part == "year", serials=serials)
+    """Under `t`, 2024 is a step and not a year. 45,000 is a date only under a name that says so."""
+    said = {*words(str(name))}
+    is_date = bool(_DATE_WORDS & said)
+    serials = is_date or _PART_NAMED.get(fold(name)) in ("month", "week", "day")
+    return dates.dates_from_numbers(numbers, years=is_date or not _TIME_WORDS & said, serials=serials)
 
 
 def _holds_dates(column: pd.Series) -> bool:
     numbers = _numbers(column.iloc[:: len(column) // 500 + 1])
     return numbers is not None and _from_numbers(numbers, column.name) is not None
+
+
+def _counts_dates(column: pd.Series) -> bool:
+    """Whether a column that has no telling name holds evenly spaced years, Unix times or 20240131s."""
+    numbers = _numbers(column.iloc[:500])
+    ticks = None if numbers is None else _from_numbers(numbers, column.name)
+    if ticks is None or len(ticks) < 6:
+        return False
+    gaps = np.diff(ticks)
+    in_order = (gaps > 0).all() or (gaps < 0).all()
+    return bool(in_order and len(set(gaps)) <= max(4, len(gaps) / 10) and regularity(Stamps(ticks)) > 0.9)
 
 
 def _find_step_column(frame: pd.DataFrame, named: list[str], cyclic: Collection[str]) -> list[str]:
@@ -142,9 +158,14 @@ def _find_step_column(frame: pd.DataFrame, named: list[str], cyclic: Collection[
         repeats_evenly = name not in cyclic and (known.diff() == known.diff().median()).mean() > 0.7
         is_axis = known.nunique() > 1 and (ordered or known.is_unique or repeats_evenly)
         least = 0.5 if ordered else 0.9
-        if is_axis and regularity(Stamps(np.round(numbers * SECOND), dated=False)) > least:
+        if is_axis and regularity(_as_steps(numbers)) > least:
             return [name]
     return []
+
+
+def _as_steps(numbers: np.ndarray) -> Stamps:
+    """Past 9e9, ticks are no longer exact."""
+    return Stamps(np.round(np.where(np.abs(numbers) < 9e9, numbers, np.nan) * SECOND), dated=False)
 
 
 def _read_column(column: pd.Series) -> dict[Order, Stamps]:
@@ -152,8 +173,6 @@ def _read_column(column: pd.Series) -> dict[Order, Stamps]:
         column = column.dt.to_timestamp()
     if column.dtype.kind == "M":
         return {None: dates.stamps_of(pd.DatetimeIndex(column))}
-    if column.dtype.kind == "m":
-        column = column.dt.total_seconds()
     codes, distinct = pd.factorize(column)
     if not len(distinct):
         return {None: Stamps(np.full(len(column), np.nan))}
@@ -161,9 +180,7 @@ def _read_column(column: pd.Series) -> dict[Order, Stamps]:
     if (numbers := _numbers(pd.Series(distinct))) is None:
         readings = dates.read_dates(list(map(str, distinct.to_numpy(object))))
     elif (ticks := _from_numbers(numbers, column.name)) is None:
-        readings = {
-            None: Stamps(np.where(np.abs(numbers) < 9e9, np.round(numbers * SECOND), np.nan), dated=False)
-        }
+        readings = {None: _as_steps(numbers)}
     else:
         readings = {None: Stamps(ticks)}
     readings = {order: stamps.take(codes) for order, stamps in readings.items()}
@@ -174,7 +191,7 @@ def _read_column(column: pd.Series) -> dict[Order, Stamps]:
 
 def _read_time_of_day(column: pd.Series, part: str) -> np.ndarray:
     codes, distinct = pd.factorize(column)
-    numbers = _numbers(pd.Series(distinct))
+    numbers = None if column.dtype.kind == "m" else _numbers(pd.Series(distinct))
     if numbers is None:
         ticks = np.array([dates.read_clock(str(text).removeprefix("0 days ")) for text in distinct], float)
     elif part in ("minute", "second") or np.nanmax(numbers) <= 24:

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from gatework.data.dates import looks_like_date
+from gatework.data.dates import MONTHS, looks_like_date
 from gatework.data.grid import Rows
 from gatework.data.keys import is_key_name, series_names
 from gatework.data.limits import check_size
@@ -20,10 +20,22 @@ VALUE, TIME, SERIES = "value", "time", "series"  # the columns of a wide table, 
 MOST_TARGETS = 64  # with more targets than this, each is taken as a series
 
 
-def has_series_in_rows(frame: pd.DataFrame) -> bool:
-    """Whether the header counts time and no column does."""
-    steps = _step_columns(frame)
-    return bool(steps) and not find_time_columns(frame.drop(columns=steps))
+def has_series_in_rows(frame: pd.DataFrame, options: SeriesOptions) -> bool:
+    """Whether the header counts time, no column does, and no option says otherwise."""
+    steps = [] if options.time or options.future or options.past else _step_columns(frame)
+    if not steps or any(says(options.target, fold(name)) for name in steps):
+        return False
+    return not find_time_columns(frame.drop(columns=steps))
+
+
+def stack_months(frame: pd.DataFrame) -> pd.DataFrame:
+    """A long table from one with a row for each year and a column for each month. Any other is unchanged."""
+    months = [name for name in frame.columns[:20] if fold(name) in MONTHS]
+    if len(months) != 12 or fold(frame.columns[0]) != "year":
+        return frame
+    return frame.melt([frame.columns[0]], months, "month", VALUE, ignore_index=False).sort_index(
+        kind="stable"
+    )
 
 
 def stack_rows(frame: pd.DataFrame, options: SeriesOptions) -> pd.DataFrame:
@@ -32,6 +44,8 @@ def stack_rows(frame: pd.DataFrame, options: SeriesOptions) -> pd.DataFrame:
     keys = find_columns(options.series, frame.columns, f"Check {option('series')}.")
     steps = _step_columns(frame) or frame.columns.drop(_label_columns(frame)).tolist()
     steps = [name for name in steps if name not in keys]
+    if not steps:
+        raise InputError(f"The rows hold no numbers. Check the file and {option('layout')}.")
     labels = frame.columns.drop(steps).tolist()
     keys = keys or next(([name] for name in labels if frame[name].is_unique), labels)
     series, names = series_names(frame if keys else pd.DataFrame({"": frame.index}), keys or [""])
@@ -80,11 +94,12 @@ def _step_columns(frame: pd.DataFrame) -> list[str]:
     prefix, last = numbered[next(reversed(numbered))]
     labels = _label_columns(frame)
     steps = [name for name in numbered if numbered[name][0] == prefix and name not in labels]
-    if [numbered[name][1] for name in steps] != list(range(last - len(steps) + 1, last + 1)):
-        return []
-    if not prefix and 1700 < last < 2200:
+    numbers = [numbered[name][1] for name in steps]
+    if not prefix and all(1700 < number < 2200 for number in numbers):
         return steps
-    named = bool(labels) and not frame[labels].dropna(how="all").duplicated().any()
+    if numbers != list(range(last - len(steps) + 1, last + 1)):
+        return []
+    named = len(frame) == 1 or (labels and not frame[labels].dropna(how="all").duplicated().any())
     dates_beside = any(looks_like_date(fold(frame[name].iloc[0])) for name in labels)
     return steps if len(steps) >= 6 and named and not dates_beside else []
 

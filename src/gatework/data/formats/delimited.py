@@ -5,7 +5,6 @@ import io
 import re
 from itertools import islice
 
-import clevercsv
 import pandas as pd
 
 from gatework.data.formats.header import TOP_ROWS, Header, column_names, find_header
@@ -27,7 +26,7 @@ def read_delimited(
     assert directives  # every part is optional
     if directives[0]:  # blanked, not cut, so that line numbers hold
         text = "\n" * directives[0].count("\n") + text[directives.end() :].removesuffix("```")
-    top = _top(text, 2**20)
+    top = _top(text)
     separator = directives[1] or _find_separator(top)
     quoting = _find_quoting(text, separator, name)
     check_size(name, top.partition("\n")[0].count(separator), "columns")
@@ -60,7 +59,7 @@ def read_delimited(
     return frame, found.notes, "." if points else None
 
 
-def _top(text: str, size: int) -> str:
+def _top(text: str, size: int = 2**20) -> str:
     """The first lines: whole ones, unless a single line is longer than `size`."""
     lines = text[:size].split("\n", TOP_ROWS)
     cut = len(lines) > TOP_ROWS or (len(text) > size and len(lines) > 1)
@@ -68,12 +67,22 @@ def _top(text: str, size: int) -> str:
 
 
 def _find_separator(top: str) -> str:
-    lines = [line.strip() for line in top.split("\n") if line.strip()]
-    if len(lines) > 1 and all(map(looks_like_number, lines[1:])) and not re.search(r"[\d,]\s*\d|,", lines[0]):
+    """The separator that runs unbroken through most lines. So one that the header lacks cannot win.
+
+    CleverCSV's sniffer takes decimal commas for the separator in some tab-separated files.
+    """
+    lines = [line for line in re.sub(r'"[^"]*"', '""', top).split("\n") if line.strip()]
+    words = {len(line.split(" ")) for line in lines}
+    in_columns = len(words) == 1 and words != {1}
+    if len(lines) > 1 and "," not in lines[0] and all(map(looks_like_number, lines[1:])) and not in_columns:
         return _NO_SEPARATOR  # under a lone name, 1,5 is one number
-    dialect = clevercsv.Detector().detect(_top(top.strip("\n"), 2**13), delimiters=[",", ";", "\t", "|"])
-    if dialect and dialect.delimiter:
-        return dialect.delimiter
+    runs = {}
+    for separator in "\t;|,":  # on a tie, the one that is rarest inside a value
+        found = "".join("x" if separator in line else " " for line in lines)
+        if found.count("x", len(found) // 2) > len(found) / 4:
+            runs[separator] = max(map(len, found.split()))
+    if runs:
+        return max(runs, key=runs.__getitem__)
     fields = [line.split() for line in lines[len(lines) // 2 :]]
     if fields and all(len(row) > 1 and looks_like_number(row[-1]) for row in fields):
         return _SPACES
@@ -127,7 +136,6 @@ def _parse(
             sep=r"\s+" if separator == _SPACES else separator,
             quoting=quoting,
             names=range(width),
-            index_col=False,
             dtype=dtype,
             keep_default_na=False,  # NA may be Namibia, and None a label
             na_values=[""],
@@ -138,6 +146,8 @@ def _parse(
     except pd.errors.ParserError as error:
         line = re.search(r"in line (\d+)", str(error))
         raise _too_many_cells(int(line[1]) + skipped if line else "?", name) from error
+    if not frame.index.equals(pd.RangeIndex(len(frame))):  # pandas made an index of the surplus
+        raise _too_many_cells(skipped + 1, name)
     frame.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(frame))
     if len(frame) != body.count("\n") + 1:
         filled = [number for number, line in enumerate(body.split("\n"), skipped + 1) if line.strip(" ")]

@@ -112,9 +112,11 @@ def _locate(rows: list[_Row], present: bool) -> tuple[int | None, int]:
         )
 
     header = max((row for row in above if row.labels), key=likeness, default=top)
-    below = [row for row in above if row.position == header.position + 1]
-    units = any(not row.fitting and (row.misfits > 1 or row.has_units) for row in below)
-    return header.position, header.position + 1 + units
+    start = header.position + 1
+    for row in above:  # rows of units and the like hold no value at all
+        more_labels = row.misfits > 1 or row.has_units or (row.width == 1 < header.width and row.labels)
+        start += row.position == start and not row.fitting and more_labels
+    return header.position, start
 
 
 def _kind(cell: str) -> str:
@@ -145,6 +147,8 @@ def _is_numbered(row: _Row, below: list[_Row]) -> bool:
 def _counts_up(row: list[str]) -> bool:
     """Whether a row is like `0, 1, 2` or `Country, 1990, 1991, 1992`: names, although they are numbers."""
     numbers = [int(cell) for cell in row if re.fullmatch(r"[0-9]{1,4}", cell)]
+    if numbers and numbers[-1] > 1700:  # years, which may have the newest first
+        numbers.sort()
     if not numbers or numbers != list(range(numbers[0], numbers[0] + len(numbers))):
         return False
     if numbers[0] == 0 and len(row) > 1 and len(numbers) == len(row) - (row[0] == ""):
