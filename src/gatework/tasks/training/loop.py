@@ -174,7 +174,7 @@ class _Training:
     def _not_finite(self, what: str) -> NonFiniteLoss:
         return NonFiniteLoss(
             f"{what} is not finite at step {self.at.step}, so training stopped and no model was written. "
-            "Look for extreme values in the data; --missing names a code for missing ones."
+            "Look for extreme values in the data, such as a code that stands for a missing one."
         )
 
     def _state(self) -> dict[str, dict[str, Tensor]]:

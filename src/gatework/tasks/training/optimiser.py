@@ -11,7 +11,7 @@ class Optimiser:
     def __init__(self, model: nn.Module, weight_decay: float, clip: float, average_over: int) -> None:
         self.weights: list[Tensor] = [p for p in model.parameters() if p.requires_grad]
         self.weight_decay, self.clip, self.average_over = weight_decay, clip, average_over
-        self.average = [p.detach().clone() for p in self.weights]
+        self.average = [p.detach().clone() for p in self.weights if average_over > 1]
         self.means = [torch.zeros_like(p) for p in self.weights]
         self.squares = [torch.zeros_like(p) for p in self.weights]
         self.steps = [torch.zeros((), device=p.device) for p in self.weights]
@@ -45,14 +45,14 @@ class Optimiser:
                 eps=1e-8,
                 maximize=False,
             )
-            # Early on the average is short, so that it forgets the initial weights.
-            torch._foreach_lerp_(self.average, self.weights, max(1 / self.average_over, 5 / (step + 5)))
+            if self.average:  # early on it is short, so that it forgets the initial weights
+                torch._foreach_lerp_(self.average, self.weights, max(1 / self.average_over, 5 / (step + 5)))
         return True
 
     @torch.no_grad()
     def swap(self) -> None:
         """Exchange the model's weights with their running average."""
-        for weight, average in zip(self.weights, self.average, strict=True):
+        for weight, average in zip(self.weights, self.average, strict=False):
             held = weight.clone()
             weight.copy_(average)
             average.copy_(held)
