@@ -34,7 +34,8 @@ def report(what, loss, start):
 
 
 def main(records):
-    signal = torch.cat([torch.from_numpy(wfdb.rdsamp(record)[0]).float() for record in records])[: STEPS + 1]
+    parts = [wfdb.read_record(record, layout="uniform", resolution=32).signals for record in records]
+    signal = torch.cat([torch.tensor(part.values) for part in parts])[: STEPS + 1]
     x, target = signal[:-1], signal[1:]
     model, error = Predictor(signal.shape[1]), nn.functional.mse_loss
     optimizer = torch.optim.Adam(model.parameters(), lr=2e-3)

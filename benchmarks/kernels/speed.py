@@ -7,7 +7,14 @@ from benchmarks.kernels.peak import peak
 from benchmarks.kernels.table import duration, heading, row
 from benchmarks.kernels.turns import Entry, arena, at_each_thread_count
 
-SHAPES = [(100, 1, 32, 64), (96, 32, 8, 64), (1000, 16, 2, 32), (200, 64, 16, 128), (100, 32, 128, 256), (100, 64, 128, 512)]  # fmt: skip
+SHAPES = [
+    (100, 1, 32, 64),
+    (96, 32, 8, 64),
+    (1000, 16, 2, 32),
+    (200, 64, 16, 128),
+    (100, 32, 128, 256),
+    (100, 64, 128, 512),
+]
 BETWEEN = [(100, 10, 20, 50), (60, 5, 100, 300)]  # shapes that fill no tile evenly
 TORCH = ["torch", "torch, tuned malloc"]
 RUNTIMES = ["onnxruntime", "openvino"]

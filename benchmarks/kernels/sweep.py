@@ -12,7 +12,12 @@ from benchmarks.kernels.turns import Entry, arena
 
 # A draw beyond either is drawn again, so that the sweep takes minutes and not days.
 MOST_OPERATIONS, MOST_LAYER_STEPS = 1e10, 6000
-AVX2 = {"GATEWORK_ISA": "avx2", "ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}  # fmt: skip
+AVX2 = {
+    "GATEWORK_ISA": "avx2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+}
 
 
 def draw(random):

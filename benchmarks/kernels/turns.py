@@ -74,7 +74,7 @@ class Arena:
         return self._processes[process][1]
 
     def race(self, entries, rounds=3, budget=0.08):
-        """Each entry's seconds a call: the median over rounds. A peer far behind the best sits later rounds out."""
+        """Seconds a call: the median over rounds. A peer far behind the best sits later rounds out."""
         times = [[] for _ in entries]
         for _ in range(rounds):
             peers = [

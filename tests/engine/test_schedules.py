@@ -30,7 +30,7 @@ AVX512 = describe("avx512", "x86_64-unknown-linux-gnu")
 @contextmanager
 def forced(schedule):
     forget_shapes()
-    with thread_count(2 * schedule.threads), mock.patch.object(Shaped, "schedule", lambda *_: schedule):
+    with thread_count(2 * schedule.threads), mock.patch.object(Shaped, "schedule", return_value=schedule):
         yield
     forget_shapes()
 
@@ -63,12 +63,12 @@ def test_groups_whose_rows_are_all_empty():
 def test_any_number_of_threads(count):
     layer, x = randomized(gatework.LSTM(8, 300, init="torch")), torch.randn(8, 70, 8)
     state = random_state(layer, 70)
-    with mock.patch.object(threads, "available", lambda: count):
+    with mock.patch.object(threads, "available", return_value=count):
         assert_matches_torch(layer, x, state)
 
 
 def test_without_openmp_kernels_run_on_python_threads():
-    with mock.patch.object(threads, "can_use_openmp", lambda: False), forced(Schedule(2, 2)):
+    with mock.patch.object(threads, "can_use_openmp", return_value=False), forced(Schedule(2, 2)):
         check_features("lstm", (4, 40, 1), {}, set(), steps=9, batch=5)
 
 

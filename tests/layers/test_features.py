@@ -68,8 +68,15 @@ def test_a_reset_at_a_masked_step_still_counts(backend):
 
 @pytest.mark.parametrize(
     "options",
-    [{"lengths": [1]}, {"lengths": [1, 5]}, {"lengths": [-1, 2]}, {"lengths": [1.5, 2]}, {"mask": torch.ones(2, 4)}, {"reset": torch.ones(4, 2)}],
-)  # fmt: skip
+    [
+        {"lengths": [1]},
+        {"lengths": [1, 5]},
+        {"lengths": [-1, 2]},
+        {"lengths": [1.5, 2]},
+        {"mask": torch.ones(2, 4)},
+        {"reset": torch.ones(4, 2)},
+    ],
+)
 def test_bad_lengths_masks_and_resets_are_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         gatework.GRU(3, 5, bidirectional=True)(torch.zeros(4, 2, 3), **options)

@@ -130,7 +130,14 @@ def test_strided_inputs_states_weights_and_gradients():
     layer = randomized(gatework.LSTM(6, 20, bidirectional=True))
     layer.weight_hh_l0.data = layer.weight_hh_l0.data.t().contiguous().t()
     base = torch.randn(7, 7, 40)
-    views = [base, base.transpose(0, 1), base[:1].expand(7, 7, 40), base[:, :1].expand(7, 7, 40), base[0, 0, 0].expand(7, 7, 40), torch.randn(14, 7, 80)[::2, :, ::2]]  # fmt: skip
+    views = [
+        base,
+        base.transpose(0, 1),
+        base[:1].expand(7, 7, 40),
+        base[:, :1].expand(7, 7, 40),
+        base[0, 0, 0].expand(7, 7, 40),
+        torch.randn(14, 7, 80)[::2, :, ::2],
+    ]
     for view in views:
         found = []
         for each in (view, view.contiguous()):

@@ -83,7 +83,20 @@ def test_torch_options(drawn, steps, batch, form, with_state, threads):
         assert_matches_torch(layer, x, hx if with_state else None)
 
 
-FEATURES = ["lengths", "mask", "reset", "trace", "layer_norm", "peephole", "recurrent_dropout", "zoneout", "recompute", "dropout", "eval", "packed"]  # fmt: skip
+FEATURES = [
+    "lengths",
+    "mask",
+    "reset",
+    "trace",
+    "layer_norm",
+    "peephole",
+    "recurrent_dropout",
+    "zoneout",
+    "recompute",
+    "dropout",
+    "eval",
+    "packed",
+]
 
 
 def check_features(kind, sizes, options, features, steps, batch):

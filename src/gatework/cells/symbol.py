@@ -7,7 +7,7 @@ vocabulary that a cell may use is written here in terms of them.
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterable
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 from weakref import WeakValueDictionary
 
 
@@ -18,7 +18,7 @@ class UnsupportedOperation(TypeError):
 class Symbol:
     """A node of the expression graph. Equal expressions are the same object."""
 
-    _known: WeakValueDictionary[tuple[Any, ...], Symbol] = WeakValueDictionary()
+    _known: ClassVar[WeakValueDictionary[tuple[Any, ...], Symbol]] = WeakValueDictionary()
     shape = ("rows", "units")  # lets `layer_norm(x, x.shape[-1:])` run on both kinds of value
     op: str
     operands: tuple[Symbol, ...]

@@ -73,7 +73,7 @@ _has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
 def run(
     route: Route, setup: Setup, extras: Extras, tensors: Tensors, shortcut: Hashable = None
 ) -> Sequence[Tensor]:
-    """With a `shortcut` key, which must determine the setup and x's shape, `run_again` can repeat the call."""
+    """A `shortcut` key, which must determine the setup and x's shape, lets `run_again` repeat the call."""
     if route.path == "cpu":
         call, alive = calls.begin(setup, extras, tensors[0]), list[Any]()
         if shortcut is not None and extras is NO_EXTRAS:

@@ -42,7 +42,7 @@ def layer(*args: Any) -> list[Tensor]:
     setup, extras, tensors, training = _parse(*args)
     call = calls.begin(setup, extras, tensors[0])
     tape, alive = call.shaped.new_tape() if training else tensors[0].new_empty(0), list[Any]()
-    # Parts stay unwritten. Nothing reads them but `opcheck`, so only a tape that is cheap to clear is cleared.
+    # Parts stay unwritten. Nothing reads them but `opcheck`, so only a small tape is cleared.
     if tape.numel() < 1 << 18:
         tape.zero_()
     return [
@@ -63,8 +63,8 @@ def _(*args: Any) -> list[Tensor]:
 @torch.library.custom_op(
     "gatework::layer_backward",
     mutates_args=(),
-    schema=f"({_SETUP}, {_EXTRAS}, Tensor[] tensors, Tensor output, Tensor tape, Tensor?[] gradients, bool[] needed)"
-    " -> Tensor[]",
+    schema=f"({_SETUP}, {_EXTRAS}, Tensor[] tensors, Tensor output, Tensor tape, "
+    "Tensor?[] gradients, bool[] needed) -> Tensor[]",
 )
 def layer_backward(*args: Any) -> list[Tensor]:
     setup, extras, tensors, output, tape, gradients, needed = _parse(*args)

@@ -180,6 +180,7 @@ def check_like(what: str, tensor: Tensor, weight: Tensor) -> Tensor:
         (tensor.is_cpu and weight.is_cpu) or tensor.device == weight.device
     ):
         raise RuntimeError(
-            f"{what} is {tensor.dtype} on {tensor.device}, but the weights are {weight.dtype} on {weight.device}"
+            f"{what} is {tensor.dtype} on {tensor.device}, "
+            f"but the weights are {weight.dtype} on {weight.device}"
         )
     return tensor

@@ -14,15 +14,15 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 # Existing code tests `isinstance(module, nn.LSTM)`, so a converted module stays one.
-class AcceleratedLSTM(standard.LSTM, nn.LSTM):  # type: ignore[misc]
+class AcceleratedLSTM(standard.LSTM, nn.LSTM):
     pass
 
 
-class AcceleratedGRU(standard.GRU, nn.GRU):  # type: ignore[misc]
+class AcceleratedGRU(standard.GRU, nn.GRU):
     pass
 
 
-class AcceleratedRNN(standard.RNN, nn.RNN):  # type: ignore[misc]
+class AcceleratedRNN(standard.RNN, nn.RNN):
     pass
 
 
@@ -47,7 +47,7 @@ def accelerate(model: Model) -> Model:
     for name, module in model.named_modules():
         if type(module) in _OURS:
             module.__class__ = _OURS[type(module)]
-            module._adopt({"init": "torch"})  # type: ignore[operator]
+            module._adopt({"init": "torch"})
         elif isinstance(module, nn.RNNBase | nn.RNNCellBase) and not isinstance(module, Fused):
             _left_alone("accelerate", name, module, "it is not exactly one of torch's classes")
     return model

@@ -41,7 +41,7 @@ class Options(NamedTuple):
                 raise ValueError(f"{name} should be a probability in [0, 1], got {value!r}")
         if self.forget_bias is not None and not (bias and "forget" in cell.gates and self.init != "chrono"):
             raise ValueError(
-                "forget_bias needs bias=True, a cell with a gate named 'forget', and an init other than 'chrono'"
+                "forget_bias needs bias=True, a gate named 'forget', and an init other than 'chrono'"
             )
         if self.init != "chrono":
             if self.max_lag is not None:

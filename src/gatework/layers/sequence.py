@@ -178,7 +178,7 @@ class SequenceLayer(Fused):
             return results[0], results[1 : 1 + count], [results]
         upper = self._setup(directions * setup.width, directions, layout, traced, self.training)
         setups = [setup] + [upper] * (self.num_layers - 1)
-        tensors = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
+        tensors: list[Any] = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
         noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
         layers: Any = None
         if route.path == "cpu" and directions == 1 and extras is NO_EXTRAS and not noisy:

@@ -79,7 +79,8 @@ class StepLayer(Fused, nn.RNNCellBase):
             )
         if state.shape[-1] != self.hidden_size:
             raise RuntimeError(
-                f"hidden{index} has inconsistent hidden_size: got {state.shape[-1]}, expected {self.hidden_size}"
+                f"hidden{index} has inconsistent hidden_size: "
+                f"got {state.shape[-1]}, expected {self.hidden_size}"
             )
         if state.dim() == 2 and len(state) != batch:
             raise RuntimeError(

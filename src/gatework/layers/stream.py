@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.engine import Layout
+from gatework.engine import Layout, Setup
 from gatework.engine.cpu.streaming import Floats, PackedStack, Runner
 from gatework.engine.cpu.target import required_host
 from gatework.layers.base import Fused
@@ -67,8 +67,8 @@ class Stream:
         return out  # type: ignore[return-value]
 
     def run(self, block: Array) -> Array:
-        """(T, B, I) to (T, B, H), or (T, I) to (T, H) for one row. Time comes first, whatever `batch_first` was."""
-        x = np.require(_as_floats(block, "block"), requirements="CA") if not _is_ready(block) else block
+        """(T, B, I) to (T, B, H), or (T, I) to (T, H) for one row. Time always comes first."""
+        x: Any = block if _is_ready(block) else np.require(_as_floats(block, "block"), None, ["C", "A"])
         if x.shape[1:] != self._shape:
             self._rows(x.shape, x.shape[:1] or (0,))
         y = np.empty((*x.shape[:-1], self._y.shape[1]), _FLOAT32)
@@ -87,7 +87,7 @@ class Stream:
 
     @property
     def state(self) -> Any:
-        """A copy of the state as a layer's `hx`: (layers, B, H), or a tuple of them. Assign one to restore it."""
+        """A copy of the state, as a layer's `hx`: (layers, B, H) or a tuple. Assign one to restore it."""
         with self._lock:
             states = tuple(torch.from_numpy(state.copy()) for state in self._runner.states)
         return states[0] if len(states) == 1 else states
@@ -115,7 +115,7 @@ class Stream:
                 state[:, picked] = 0
 
     def fork(self, rows: Any = None) -> "Stream":
-        """A stream with the same weights and a copy of the state, or of the listed `rows`, which may repeat."""
+        """A stream with the same weights and a copy of the state, or of some `rows`, which may repeat."""
         with self._lock:
             picked = slice(None) if rows is None else np.atleast_1d(np.asarray(rows))
             states = [state[:, picked].copy() for state in self._runner.states]
@@ -145,7 +145,8 @@ class Stream:
 
 def _pack(layer: Fused, precision: str) -> PackedStack:
     layer._refresh_weights()
-    setups, weights = [], []
+    setups: list[Setup] = []
+    weights = []
     for index in range(len(layer._names)):
         inputs = setups[0].width if index else layer.input_size
         setups.append(layer._setup(inputs, 1, Layout.TIME_MAJOR, False, False)._replace(precision=precision))

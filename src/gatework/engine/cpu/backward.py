@@ -85,7 +85,7 @@ class _Backward(Worker):
         self.team.wait(begin > 0)
 
     def gather_previous(self, slots: Value) -> Rows:
-        """The hidden state that went into each slot. It is read from the output, so the tape needs no copy."""
+        """The hidden state that went into each slot. It is in the output, so the tape needs no copy."""
         previous, output, (first, size) = self.buffer("previous"), self.frame.sequence("output"), self.outputs
         initial = self.frame.listed("initial").pointer_at(0)
         with loop(0, slots) as index:
@@ -102,7 +102,7 @@ class _Backward(Worker):
         memory, previous, slot = self.buffer("replayed"), self.buffer("previous"), Variable(0)
         with loop(begin, end) as step:
             count, first = band.running(step), slot.get()
-            with when(step % CHECKPOINT_STEPS == 0), loop(0, count) as number:  # noqa: SIM117
+            with when(step % CHECKPOINT_STEPS == 0), loop(0, count) as number:
                 with self.states(number, previous, memory, first=1) as state:
                     kept = band.checkpoint(number, step).row(state.index - 1) + state.span.first
                     rows.fetch(state.scratch, kept, state.span.size)

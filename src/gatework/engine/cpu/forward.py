@@ -51,7 +51,7 @@ class _Forward(Worker):
         job, plan, memory = self.job, self.plan, self.buffer("memory")
         old, new = self.hidden_before(step), self.hidden_before(step + 1)
         self.apply_resets(slot, count, old, memory)
-        with when((plan.recompute != 0) & (step % CHECKPOINT_STEPS == 0)), loop(0, count) as number:  # noqa: SIM117
+        with when((plan.recompute != 0) & (step % CHECKPOINT_STEPS == 0)), loop(0, count) as number:
             with self.states(number, old, memory, first=1) as state:
                 kept = band.checkpoint(number, step).row(state.index - 1) + state.span.first
                 rows.fetch(kept, state.scratch, state.span.size)

@@ -122,7 +122,7 @@ def unpack_transposed(
 
 
 def register_rows(gates: Index, units: Value) -> Value:
-    """How many rows a matrix has in register order. With one gate, padding would come last, so none is kept."""
+    """A matrix's rows in register order. With one gate, padding would come last, so none is kept."""
     lanes = ir.target().lanes
     return ir.select(ir.constant(gates) == 1, units, ir.ceil_div(units, lanes) * lanes * gates)
 

@@ -135,8 +135,8 @@ class _Step:
 @routine
 def step(
     program: Program, keeps_tape: bool, replaying: bool, /, job: Pointer, team: Pointer, own: Pointer,
-    packed: Pointer, first_slot: Value, first_row: Value, last_row: Value, first_unit: Value, last_unit: Value,
-    hidden_sums: Pointer, old: Pointer, new: Pointer, memory: Pointer, tape: Pointer,
+    packed: Pointer, first_slot: Value, first_row: Value, last_row: Value, first_unit: Value,
+    last_unit: Value, hidden_sums: Pointer, old: Pointer, new: Pointer, memory: Pointer, tape: Pointer,
 ) -> None:  # fmt: skip
     """When `replaying` for the backward pass, only the tape and the other states are written."""
     frame = Frame(job, team, own, packed)

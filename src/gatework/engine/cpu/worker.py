@@ -74,7 +74,7 @@ class Worker:
             rows.clear(state.scratch, state.span.size)
 
     def apply_resets(self, slot: Value, count: Value, hidden: Rows, memory: Rows, first: int = 0) -> None:
-        with when(self.job.resets.given), loop(0, count) as number:  # noqa: SIM117
+        with when(self.job.resets.given), loop(0, count) as number:
             with when(self.frame.slot(slot + number).before == FROM_RESET):
                 self.clear_states(number, hidden, memory, first)
 
