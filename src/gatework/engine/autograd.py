@@ -55,7 +55,7 @@ def _is_batched(gradient: Tensor | None) -> bool:
 
 
 # `Function.apply` first looks for torch.func's wrappers, which the dispatcher has ruled out.
-_apply = super(torch.autograd.Function, FusedLayer).apply  # type: ignore[misc]
+_apply = super(torch.autograd.Function, FusedLayer).apply
 
 
 def needs_gradients(tensors: Tensors) -> bool:

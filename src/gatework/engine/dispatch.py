@@ -30,8 +30,9 @@ _shortcuts: dict[Hashable, calls.Call] = {}
 def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
     """`torch_has_it` if torch's own operator could take the call."""
     compiling = torch.compiler.is_compiling()
-    forced = os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend()
-    if forced and (forced := os.fsdecode(forced).lower()) != "cpu":
+    setting = os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend()
+    forced = os.fsdecode(setting).lower() if setting else ""
+    if forced and forced != "cpu":
         if forced != "reference":
             raise RuntimeError(
                 f"GATEWORK_BACKEND={forced} is not available; the choices are cpu and reference"

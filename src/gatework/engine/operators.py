@@ -28,7 +28,7 @@ def arguments(setup: Setup, extras: Extras) -> tuple[Any, ...]:
 def _parse(
     cell: str, variant: list[Any], numbers: list[Any], precision: str, zoneout: float, *rest: Any
 ) -> Any:
-    setup = Setup(cell, Variant(*variant), *numbers, precision, zoneout)  # type: ignore[call-arg, arg-type]
+    setup = Setup(cell, Variant(*variant), *numbers, precision, zoneout)  # type: ignore[call-arg]
     return setup, Extras(*rest[: len(Extras._fields)]), *rest[len(Extras._fields) :]
 
 

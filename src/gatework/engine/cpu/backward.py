@@ -104,7 +104,7 @@ class _Backward(Worker):
             count, first = band.running(step), slot.get()
             with when(step % CHECKPOINT_STEPS == 0), loop(0, count) as number:
                 with self.states(number, previous, memory, first=1) as state:
-                    kept = band.checkpoint(number, step).row(state.index - 1) + state.span.first
+                    kept = band.checkpoint(number, step).row(state.number - 1) + state.span.first
                     rows.fetch(state.scratch, kept, state.span.size)
             self.apply_resets(first, count, previous, memory, first=1)
             operands = (

@@ -10,7 +10,7 @@ from gatework.engine.cpu import ir
 from gatework.engine.cpu.compiler import routine
 from gatework.engine.cpu.frame import Frame
 from gatework.engine.cpu.ir import I8, I64, Index, Pointer, Value, Variable, loop, select, when
-from gatework.engine.cpu.layout import CHECKPOINT_STEPS, FROM_INITIAL, FROM_RESET, Slot, tape_slots
+from gatework.engine.cpu.layout import CHECKPOINT_STEPS, FROM_INITIAL, FROM_RESET, tape_slots
 from gatework.engine.cpu.rows import Rows, fetch
 
 
@@ -89,10 +89,9 @@ def _locate(
             with when(step > 0):
                 before.set(band.time(number, step - 1))
             source = select(band.is_reset(time, row), FROM_RESET, before.get())
+            entry = time, row, tape_slots(band.steps_above(number)) + step, source  # a `Slot`
             table = frame.slot(filled.get()).table
-            for field, value in enumerate(
-                Slot(time, row, tape_slots(band.steps_above(number)) + step, source)
-            ):  # type: ignore[arg-type]
+            for field, value in enumerate(entry):
                 table[field] = value
             filled.add(1)
     return filled.get()

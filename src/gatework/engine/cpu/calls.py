@@ -99,7 +99,7 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
     results: list[Any] = [
         new() if need else None for new, need in zip(shaped.new_gradients, needed, strict=True)
     ]
-    second = shaped.new_gradients[0]() if needed[0] and shaped.setup.directions == 2 else None
+    second: Any = shaped.new_gradients[0]() if needed[0] and shaped.setup.directions == 2 else None
     if shaped.padded and needed[0]:
         for x_gradient in (results[0], second)[: shaped.setup.directions]:
             x_gradient.zero_()
@@ -132,7 +132,7 @@ def forward_as_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors])
     layers = (first, *[upper] * (len(setups) - 1))
     if (ready := _wavefront(layers, threads.available())) is None:
         return None
-    results, values, alive = [], [], list[Any]()  # type: ignore[var-annotated]
+    results, values, alive = [], [], list[Any]()
     for shaped, own in zip(layers, tensors, strict=True):
         results.append([new() for new in shaped.new_results])
         values += [*_NO_FEATURES, *addresses(shaped, (x, *own), alive), 0, *map(Tensor.data_ptr, results[-1])]

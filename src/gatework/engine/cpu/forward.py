@@ -53,7 +53,7 @@ class _Forward(Worker):
         self.apply_resets(slot, count, old, memory)
         with when((plan.recompute != 0) & (step % CHECKPOINT_STEPS == 0)), loop(0, count) as number:
             with self.states(number, old, memory, first=1) as state:
-                kept = band.checkpoint(number, step).row(state.index - 1) + state.span.first
+                kept = band.checkpoint(number, step).row(state.number - 1) + state.span.first
                 rows.fetch(kept, state.scratch, state.span.size)
         self.team.wait()
         sums = self.buffer("hidden_sums").moved(select(plan.split != 0, 0, slot))

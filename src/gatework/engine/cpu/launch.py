@@ -8,7 +8,7 @@ from array import array
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from struct import Struct
 from typing import Any, NamedTuple
 
@@ -39,12 +39,12 @@ class Launch:
         self._template = array("q", [len(words), *(number for pair in pairs for number in pair)])
         self._address, self._target, self.threads = self._template.buffer_info()[0], target, thread_count
         self.pack = Struct(f"{late_values}q").pack
-        self.alone = _function(_alone, target), self._address
+        self.alone = partial(_function(_alone, target), self._address)
 
     def run(self, values: bytes) -> bool:
         """False, with nothing done, if OpenMP grants too few threads."""
         if self.threads == 1:
-            self.alone[0](self._address, values)
+            self.alone(values)
         elif threads.can_use_openmp():
             # Always the whole pool: libgomp ends the threads that a smaller region leaves out.
             pool, body = max(self.threads, threads.available()), _address(_in_openmp, self._target)

@@ -18,10 +18,10 @@ class Block(NamedTuple):
     """The units in one register."""
 
     unit: Value
-    count: Value | None  # how many of them exist; None if all do
+    present: Value | None  # how many of them exist; None if all do
 
     def zero_padding(self, value: Value) -> Value:
-        return value if self.count is None else ir.select(ir.first_lanes(self.count), value, 0.0)
+        return value if self.present is None else ir.select(ir.first_lanes(self.present), value, 0.0)
 
 
 Reader = Callable[[Block], Value]

@@ -44,12 +44,12 @@ class _Place(NamedTuple):
 
     def read(self, block: Block) -> Value:
         self._prefetch(block)
-        return (self.start + block.unit * self.ways).load(block.count if self.exact else None)
+        return (self.start + block.unit * self.ways).load(block.present if self.exact else None)
 
     def write(self, block: Block, value: Value) -> None:
         self._prefetch(block)
         if self.exact:
-            (self.start + block.unit).store(value, block.count)
+            (self.start + block.unit).store(value, block.present)
         else:  # a later product reads the padding too
             (self.start + block.unit * self.ways).store(block.zero_padding(value))
 

@@ -126,7 +126,7 @@ class Shaped:
             job, initial, parameters = self._job(direction, shared, output)
             matrices, parameter_gradients = self._weights(made, direction)
             incoming = (from_output.plus(direction * self.setup.width), time_stride, row_stride)
-            fields = (*incoming, made[-1] if direction else made[0], *matrices)
+            fields: tuple[Any, ...] = (*incoming, made[-1] if direction else made[0], *matrices)
             job = job._replace(
                 **dict(zip(Job._fields[Job._fields.index("output_gradient") :], fields, strict=True))
             )

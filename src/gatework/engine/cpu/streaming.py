@@ -90,7 +90,7 @@ class Runner:
         values = launch.pack(1, self.x.ctypes.data, self.y.ctypes.data)
         # From `self.x` to `self.y`, if possible with no Python frame on the way.
         self.step = (
-            partial(*launch.alone, values)
+            partial(launch.alone, values)
             if launch.threads == 1 and not others
             else partial(_run, self._launches[1], values)
         )

@@ -17,7 +17,7 @@ from gatework.engine.cpu.weights import Weights
 class State(NamedTuple):
     """The part of one state of one row that a thread owns."""
 
-    index: Value
+    number: Value
     scratch: Pointer
     span: Span
     width: Value
@@ -58,14 +58,14 @@ class Worker:
 
     def load_states(self, band: Band, tensors: str, hidden: Rows) -> None:
         with loop(0, band.rows) as number, self.states(number, hidden, self.buffer("memory")) as state:
-            tensor = self.frame.listed(tensors).pointer_at(state.index)
+            tensor = self.frame.listed(tensors).pointer_at(state.number)
             rows.fetch_or_clear(
                 state.scratch, state.within(tensor, band.row(number)), state.span.size, tensor.given
             )
 
     def store_states(self, band: Band, number: Value, tensors: str, hidden: Rows) -> None:
         with self.states(number, hidden, self.buffer("memory")) as state:
-            tensor = self.frame.listed(tensors).pointer_at(state.index)
+            tensor = self.frame.listed(tensors).pointer_at(state.number)
             with when(tensor.given):
                 rows.put(state.within(tensor, band.row(number)), state.scratch, state.span.size)
 
