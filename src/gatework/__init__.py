@@ -21,7 +21,7 @@ if TYPE_CHECKING:
         restore,
         truncated,
     )
-    from gatework.tasks import Forecaster, load
+    from gatework.tasks import Forecaster, LanguageModel, Translator, load
 
 __all__ = [
     "GRU",
@@ -31,11 +31,13 @@ __all__ = [
     "GRUCell",
     "InputError",
     "LSTMCell",
+    "LanguageModel",
     "RNNCell",
     "Recurrent",
     "Step",
     "Stream",
     "Trace",
+    "Translator",
     "UnsupportedOperation",
     "accelerate",
     "cell",
@@ -46,7 +48,8 @@ __all__ = [
 ]
 
 # Names load on first use, so that `gatework --help` never waits for torch.
-_HOMES = {"InputError": "errors", "Forecaster": "tasks", "load": "tasks"}
+_HOMES = {"InputError": "errors"}
+_HOMES |= dict.fromkeys(["Forecaster", "LanguageModel", "Translator", "load"], "tasks")
 _HOMES |= dict.fromkeys(["Step", "UnsupportedOperation", "cell"], "cells")
 
 
