@@ -124,7 +124,8 @@ class _Training:
                     saved = Clock(CHECKPOINT_SECONDS)
                 if interrupted.is_set():
                     raise KeyboardInterrupt
-                self._report(self.at.done)
+                if not self.history.ended_by:
+                    self._report(self.at.done)
         self._report(1.0)
         self.model.load_state_dict(self.best)
         self.model.eval()

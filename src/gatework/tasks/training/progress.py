@@ -1,11 +1,19 @@
 """What training tells its caller while it runs."""
 
+import logging
+import warnings
+
 
 class Progress:
-    """Silent. The command line overrides these methods to draw a bar."""
+    """For Python callers: notes go to the `gatework` logger. The command line overrides all three methods."""
 
     def note(self, text: str) -> None:
-        """Something that the user should read once."""
+        """What was understood or done."""
+        logging.getLogger("gatework").info("%s", text)
+
+    def warn(self, text: str) -> None:
+        """What the user must know before trusting the result."""
+        warnings.warn(text, stacklevel=4)
 
     def advance(self, stage: str, done: float, detail: str = "") -> None:
         """`done` runs from 0 to 1 over a stage, and reaches 1 however the stage ends."""

@@ -1,0 +1,55 @@
+"""The list of commands, and how the program ends."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+from gatework.cli import forecasting, models
+from gatework.cli.options import flattened
+from gatework.errors import InputError
+
+app = typer.Typer(
+    help="Train and use LSTMs straight from a data file.\n\nStart with: gatework forecast FILE --horizon 14",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,  # plain help needs no import of Rich
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+train = typer.Typer(help="Train a model and save it.", no_args_is_help=True)
+app.add_typer(train, name="train")
+
+app.command("forecast")(flattened(forecasting.forecast))
+train.command("forecast")(flattened(forecasting.train))
+app.command("predict")(flattened(models.predict))
+app.command("evaluate")(flattened(models.evaluate))
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"gatework {version('gatework')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Holds the options that come before a command."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: with status 2 after a user's mistake, and 130 after Ctrl-C."""
+    try:
+        app(arguments, prog_name="gatework")
+    except InputError as error:
+        from gatework.cli.terminal import say
+
+        say(f"Error: {error}", "red")
+        sys.exit(2)

@@ -1,0 +1,113 @@
+"""The forecast's page: history and forecast, the backtest, and the learning curve."""
+
+import itertools
+import os
+
+import numpy as np
+import pandas as pd
+
+from gatework.data.series import Series
+from gatework.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, Figure, band, figure, line
+from gatework.reports.page import write_page
+from gatework.tasks import Forecaster
+from gatework.tasks.forecast.bands import as_share
+from gatework.tasks.forecast.scores import Backtest
+from gatework.tasks.forecast.sources import Data, paths
+from gatework.tasks.overwriting import refuse_overwriting
+from gatework.tasks.training.loop import History
+
+MOST_VIEWS, MOST_POINTS = 40, 2_000  # bound the page's size
+COLOURS = {"model": BLUE, "linear": GREEN, "last_value": GREY, "seasonal_naive": PURPLE}
+ENDINGS = {
+    "steps": "ran its full schedule",
+    "time": "was fitted to the time limit",
+    "patience": "stopped early",
+}
+
+
+def write_forecast_report(
+    model: Forecaster, data: Data, path: str | os.PathLike[str], title: str = ""
+) -> None:
+    """One page for the forecast after the end of `data`. A model that was loaded has no backtest to draw."""
+    refuse_overwriting([path], paths(data))
+    dataset = model.read(data)
+    forecast, backtest, targets = model.predict(dataset), model.backtest_, dataset.schema.targets
+    label = f"{as_share(model.level):.0%} band"
+    views = []
+    for series, (column, target) in itertools.product(dataset.series[:MOST_VIEWS], enumerate(targets)):
+        if len(views) < MOST_VIEWS and len(ahead := _rows(forecast, series, target)):
+            tested = None if model.backtest_table_ is None else _rows(model.backtest_table_, series, target)
+            views.append(
+                {
+                    "name": " · ".join(filter(None, [series.name, target])),
+                    "forecast": _forecast_chart(series, column, ahead, label),
+                    "backtest": None
+                    if tested is None or tested.empty
+                    else _backtest_chart(tested, label, model.horizon),
+                }
+            )
+    write_page(
+        "forecast.html",
+        path,
+        title=title,
+        horizon=model.horizon,
+        frequency=str(dataset.schema.frequency),
+        views=views,
+        all_views=len(forecast) // model.horizon,
+        backtest=backtest,
+        error_chart=_error_chart(backtest),
+        history=model.history_,
+        ending=ENDINGS.get(model.history_.ended_by, "ended"),
+        trust=float(model.model_.trust),
+        learning_chart=_learning_chart(model.history_),
+        notes=model.notes_,
+    )
+
+
+def _rows(table: pd.DataFrame, series: Series, target: str) -> pd.DataFrame:
+    return table[(table["target"] == target) & (table.get("series", series.name) == series.name)]
+
+
+def _forecast_chart(series: Series, column: int, ahead: pd.DataFrame, label: str) -> Figure:
+    """It opens on the last few horizons. A double click shows more of the history."""
+    kept = max(MOST_POINTS, 2 * len(ahead))
+    history = line("History", series.times[-kept:], series.values[-kept:, column], INK, 1.3)
+    forecast = line("Forecast", ahead["time"], ahead["forecast"], BLUE, 2.4)
+    shown = min(max(6 * len(ahead), 90), len(history["x"]))
+    values = np.concatenate([series.values[-shown:, column], ahead["lower"], ahead["upper"]])
+    low, high = np.nanmin(values), np.nanmax(values)
+    room = 0.06 * (high - low) or 1.0
+    traces = [history, *band(label, ahead["time"], ahead["lower"], ahead["upper"], BLUE), forecast]
+    x = {"range": [history["x"][-shown], forecast["x"][-1]]} if len(ahead) > 1 else {}
+    return figure(traces, x, {"range": [float(low - room), float(high + room)]})
+
+
+def _backtest_chart(rows: pd.DataFrame, label: str, horizon: int) -> Figure:
+    rows = rows.tail(min(max(12 * horizon, 300), max(MOST_POINTS, horizon)))
+    actual = line("Actual", rows["time"], rows["actual"], INK, 1.2)
+    forecast = line("Forecast", rows["time"], rows["forecast"], ORANGE)
+    return figure([actual, *band(label, rows["time"], rows["lower"], rows["upper"], ORANGE), forecast])
+
+
+def _error_chart(backtest: Backtest) -> Figure:
+    traces = [
+        line(backtest.label(method), np.arange(1, len(errors) + 1), errors, COLOURS[method], *style)
+        for method, errors in backtest.error_by_step.items()
+        for style in [(2.6, "solid") if method == "model" else (1.6, "dot")]
+    ]
+    return figure(traces, {"title": {"text": "Steps ahead"}}, {"rangemode": "tozero"})
+
+
+def _learning_chart(history: History) -> Figure:
+    curves = [("Training", history.training, GREY), ("Validation", history.validation, BLUE)]
+    traces = [line(name, history.steps, np.array(losses, float), colour) for name, losses, colour in curves]
+    best = {
+        "type": "line",
+        "x0": history.best_step,
+        "x1": history.best_step,
+        "y0": 0,
+        "y1": 1,
+        "yref": "paper",
+    }
+    marker = best | {"line": {"color": ORANGE, "width": 1.5, "dash": "dot"}}
+    return figure(traces, {"title": {"text": "Training steps"}}, shapes=[marker])

@@ -1,0 +1,21 @@
+"""Renders a template into one file that needs no network."""
+
+import os
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from gatework.data.output import atomic_write
+
+
+def write_page(template: str, path: str | os.PathLike[str], **values: Any) -> None:
+    """Templates extend `page.html`. Every value is escaped."""
+    environment = Environment(
+        loader=PackageLoader("gatework.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    plotly = Markup((files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"))
+    html = environment.get_template(template).render(plotly=plotly, **values)
+    with atomic_write(path) as file:
+        file.write(html.encode("utf-8", "replace"))

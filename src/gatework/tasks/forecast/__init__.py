@@ -1,0 +1,1 @@
+"""Forecasting: a linear path on the lags, and a recurrent network that corrects it."""

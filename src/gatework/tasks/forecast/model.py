@@ -1,0 +1,110 @@
+"""A trained forecaster: the linear path, the network and the bands, on arrays."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatework.data.schema import Schema
+from gatework.tasks.forecast import bands
+from gatework.tasks.forecast.linear import LinearPath, Recipe
+from gatework.tasks.forecast.network import Network, Shape
+from gatework.tasks.forecast.panel import Framing, Origins, Panel
+from gatework.tasks.forecast.seasons import LONGEST_LOOKBACK
+from gatework.tasks.forecast.windows import Windows
+
+LONGEST_HORIZON = 2_000
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """Every setting that a forecast depends on, other than the weights."""
+
+    framing: Framing
+    recipe: Recipe
+    shape: Shape
+    floored: tuple[bool, ...]  # for each target, whether it stops at zero, as rain and sales do
+
+    def __post_init__(self) -> None:
+        """A model file is not trusted. Sizes that its tensors do not pin down are checked here."""
+        view, framing = self.recipe.view, self.framing
+        sound = [
+            1 <= framing.horizon <= LONGEST_HORIZON,
+            2 <= view.lookback <= LONGEST_LOOKBACK,
+            1 <= self.shape.patch <= view.lookback,
+            1 <= view.recent <= LONGEST_LOOKBACK,
+            0 <= self.recipe.anchor < view.drafts,
+            0 <= self.recipe.past_lags <= view.lookback,
+            0 <= self.recipe.harmonics <= 16,
+            1 <= framing.short_gap <= LONGEST_LOOKBACK,
+            all(2 <= period <= LONGEST_LOOKBACK for period in framing.periods),
+            all(2 <= season <= view.lookback for season in view.seasons),
+            all(scale > 0 for scale in view.past_scales + view.future_scales),
+            len(self.floored) == len(view.knees),
+            np.shape(view.effects) in ((0,), (len(view.knees), len(view.future_scales))),
+        ]
+        if not all(sound):
+            raise ValueError("its sizes are out of range")
+
+    def check_against(self, schema: Schema) -> None:
+        view = self.recipe.view
+        sound = [
+            len(view.knees) == len(schema.targets),
+            len(view.past_scales) in (0, len(schema.past)),
+            len(view.future_scales) == len(schema.future),
+            all(0 <= cycle < schema.frequency.calendar_size // 2 for cycle in view.cycles),
+        ]
+        if not all(sound):
+            raise ValueError("its sizes do not match its columns")
+
+
+class Forecasts(NamedTuple):
+    """Each is (origins, horizon), in the data's units."""
+
+    forecast: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    linear: np.ndarray  # what the linear path alone gives
+    errors: np.ndarray  # in spreads, for calibration; NaN where the outcome is not known
+
+
+class Model(nn.Module):
+    trust: Tensor  # the share of the network's correction that is applied, from 0 to 1
+    widths: Tensor  # see `bands.calibrate`
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__()
+        self.blueprint, horizon = blueprint, blueprint.framing.horizon
+        self.linear = LinearPath(blueprint.recipe, horizon)
+        self.network = Network(blueprint.shape, blueprint.recipe.view, horizon)
+        self.register_buffer("trust", torch.zeros(()))
+        self.register_buffer("widths", torch.zeros(len(blueprint.floored), len(bands.LEVELS)))
+
+    @torch.no_grad()
+    def forward(
+        self, panel: Panel, origins: Origins, share: float, stops: np.ndarray | None = None
+    ) -> Forecasts:
+        """Forecasts with a band for this `share` of outcomes. Errors count only on rows before `stops`."""
+        windows, width = Windows(panel, self.blueprint.recipe.view), bands.half_width(self.widths, share)
+        floors = np.where(self.blueprint.floored, 0.0, -np.inf)
+        parts = []
+        for chosen in origins.batches(windows.batch_size):
+            batch = windows.gather(chosen)
+            linear = self.linear(batch)
+            correction, doubt = (
+                t.cpu() * self.trust for t in self.network(self.network.inputs(batch, linear))
+            )
+            middle = linear + correction * batch.roughness
+            spread = self.linear.error[batch.target] * batch.roughness * doubt.exp()
+            reach = spread * width[batch.target, None]
+            paths = (middle, middle - reach, middle + reach, linear)
+            outcomes = batch.scaling.scaled(panel.outcomes(chosen, panel.lengths if stops is None else stops))
+            restored = [
+                np.maximum(batch.scaling.restored(path), floors[chosen.target, None]) for path in paths
+            ]
+            # An outcome of zero is inside any band that the floor has raised to zero, and needs no more.
+            errors = outcomes - middle.maximum(batch.scaling.scaled(floors[chosen.target, None]))
+            parts.append([*restored, (errors / spread).numpy()])
+        return Forecasts._make(np.concatenate(columns) for columns in zip(*parts, strict=True))

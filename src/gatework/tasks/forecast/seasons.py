@@ -1,0 +1,53 @@
+"""Which seasons a data set has."""
+
+import itertools
+
+import numpy as np
+
+from gatework.data.series import Dataset
+
+LONGEST_LOOKBACK = 1500
+MOST_SERIES = 200  # enough to find a season that the series share
+LEAST_CORRELATION = 0.2
+
+
+def find_periods(data: Dataset, stops: np.ndarray) -> tuple[int, ...]:
+    """Seasonal periods in steps, shortest first: the calendar's, or else those in the rows before `stops`."""
+    usual = np.median(np.repeat(stops, stops)) if stops.any() else 0  # the length of the usual row's series
+    longest = min(int(usual) // 2, LONGEST_LOOKBACK)
+    if periods := tuple(p for p in data.schema.frequency.periods if 1 < p <= longest):
+        return periods
+    chosen = np.unique(np.linspace(0, len(stops) - 1, MOST_SERIES).astype(int))
+    targets = len(data.schema.targets)
+    columns = [c for i in chosen if stops[i] > 2 for c in data.series[i].values[: stops[i], :targets].T]
+    # Changes over a few steps, so that neither a trend nor one-step noise hides a season.
+    curve, noise = _autocorrelation(columns[:MOST_SERIES], (1, 4), longest + 2)
+    least, inner = np.clip(4 * noise, LEAST_CORRELATION, 0.5), curve[1:-1]
+    is_peak = (inner > curve[:-2]) & (inner >= curve[2:]) & (inner > np.minimum.accumulate(inner) + least)
+    lags = np.flatnonzero(is_peak & (inner > least)) + 1
+    if not len(lags):
+        return ()
+    # The first peak that is nearly the highest is the season; later ones are its multiples.
+    short = int(lags[curve[lags] >= 0.8 * curve[lags].max()][0])
+    # With that season taken out, a longer one, such as a week of days, stands alone.
+    curve, noise = _autocorrelation(columns[:MOST_SERIES], (short,), longest + 1)
+    multiples = curve[2 * short :: short]
+    if len(multiples) and multiples.max() > max(LEAST_CORRELATION / 2, 4 * noise * np.sqrt(short)):
+        return short, short * (int(np.argmax(multiples >= 0.8 * multiples.max())) + 2)
+    return (short,)
+
+
+def _autocorrelation(
+    columns: list[np.ndarray], spans: tuple[int, ...], lags: int
+) -> tuple[np.ndarray, float]:
+    """The mean over columns, for changes over each span; and its standard error on white noise."""
+    curves, values = [], 0
+    for column, span in itertools.product(columns, spans):
+        changes = column[span:] - column[:-span]
+        known = changes[~np.isnan(changes)]
+        if len(known) > 3 and known.std() > 1e-6 * np.abs(known).max():
+            size = len(changes) + lags
+            spectrum = np.fft.rfft(np.nan_to_num((changes - known.mean()) / known.std()), size)
+            curves.append(np.fft.irfft(np.abs(spectrum) ** 2, size)[:lags] / len(known))
+            values += len(known)
+    return (np.mean(curves, axis=0), np.sqrt(len(spans) / values)) if curves else (np.zeros(lags), 1.0)

@@ -1,0 +1,194 @@
+"""Gathers and scales a batch of windows. Shapes: B windows, L steps back, H steps ahead."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatework.tasks.forecast.panel import Origins, Panel
+
+BATCH_VALUES = 2**20  # about how many values one batch gathers, outside training
+
+
+@dataclass(frozen=True)
+class View:
+    """How windows are cut and scaled. A model file keeps it."""
+
+    lookback: int
+    seasons: tuple[int, ...]  # the periods that fit in a window
+    # For each target, 0 for a linear scale. Otherwise values become asinh(value / knee), which acts as
+    # a logarithm on growth and on multiplicative seasons, yet is defined at zero and below.
+    knees: tuple[float, ...]
+    cycles: tuple[int, ...] = ()  # the calendar's cycles in use
+    past_scales: tuple[float, ...] = ()  # of the past covariates; empty when they are not in use
+    future_scales: tuple[float, ...] = ()  # of the known-future covariates
+    # (targets, known-future covariates): what one unit of each adds to each target. It is taken out of
+    # the history, and put back into the forecast.
+    effects: tuple[tuple[float, ...], ...] = ()
+    recent: int = 48  # so many last steps count for half of a window's roughness
+    covariate_limit: float = 6.0  # in standard deviations, so that one wild reading cannot throw a forecast
+
+    @property
+    def drafts(self) -> int:
+        return 1 + 2 * len(self.seasons)
+
+    @property
+    def change_lag(self) -> int:
+        """Changes are measured against the last season, or without one against the last step."""
+        return next((season for season in self.seasons if 2 * season <= self.lookback), 1)
+
+
+def compress(values: Tensor, knee: Tensor) -> Tensor:
+    return torch.where(knee > 0, (values / knee).asinh(), values) if knee.any() else values
+
+
+@dataclass(frozen=True, eq=False)
+class Scaling:
+    """Between the data's units and each window's own. It is float64, so 1e9 + 1 keeps its 1."""
+
+    centre: Tensor  # (B, H) or (B, 1)
+    scale: Tensor  # (B, 1)
+    knee: Tensor  # (B, 1)
+
+    def scaled(self, values: np.ndarray) -> Tensor:
+        """(B, H). The bound keeps a jump after a flat window finite."""
+        scaled = (compress(torch.from_numpy(values), self.knee) - self.centre) / self.scale
+        return scaled.clamp(-1e4, 1e4).float()
+
+    def restored(self, scaled: Tensor) -> np.ndarray:
+        values = scaled.cpu().double() * self.scale + self.centre
+        if self.knee.any():
+            values = torch.where(self.knee > 0, self.knee * values.clamp(-300, 300).sinh(), values)
+        return values.numpy()
+
+
+class Windows:
+    """A panel seen through a view. Windows are gathered for each batch and never all copied."""
+
+    def __init__(self, panel: Panel, view: View) -> None:
+        self.panel, self.view = panel, view
+        self.knees = torch.tensor(view.knees, dtype=torch.float64)[:, None]
+        self.values = compress(torch.from_numpy(panel.filled), self.knees)  # (targets, rows)
+        self.effects: Tensor | None = None
+        if view.effects:
+            self.effects = torch.from_numpy(np.array(view.effects) @ np.nan_to_num(panel.future).T)
+            self.values = self.values - self.effects
+
+    @property
+    def batch_size(self) -> int:
+        width = (self.view.lookback + self.panel.horizon) * (1 + len(self.view.future_scales))
+        return max(BATCH_VALUES // (width + 64 * len(self.view.past_scales)), 16)
+
+    @cached_property
+    def past_totals(self) -> tuple[Tensor, Tensor]:
+        """Running sums and counts, each (rows + 1, past covariates): a span's mean is two look-ups."""
+        past = self.panel.past
+        known = ~np.isnan(past)
+        shifted = (past - past[known.argmax(0), np.arange(past.shape[1])]) / self.view.past_scales
+        sums, counts = (np.pad(a.cumsum(0), ((1, 0), (0, 0))) for a in (np.nan_to_num(shifted), known))
+        return torch.from_numpy(sums), torch.from_numpy(counts)
+
+    def gather(self, origins: Origins) -> "Batch":
+        """Every origin needs at least one value before it."""
+        return Batch(self, origins)
+
+
+class Batch:
+    """Windows that are each centred and scaled by their own history."""
+
+    def __init__(self, windows: Windows, origins: Origins) -> None:
+        panel, view = windows.panel, windows.view
+        self.windows, self.view, self.origins = windows, view, origins
+        self.target = torch.from_numpy(origins.target)  # (B,)
+        self._start = torch.from_numpy(panel.starts[origins.series])[:, None]
+        self._ahead = torch.from_numpy(panel.rows_ahead(origins))  # (B, H)
+        self._origin = self._ahead[:, :1]
+        self._length = (
+            self._origin - torch.from_numpy(panel.first_values[origins.target, origins.series])[:, None]
+        )
+        self._back = self._origin + _steps_back(view, self._length)  # (B, L)
+        offset = self.target[:, None] * windows.values.shape[1]
+        history = windows.values.take(self._back + offset)
+        centre = history.mean(1, keepdim=True)
+        history -= centre
+        # A flat window has no scale of its own. The floor keeps its forecast flat and finite.
+        scale = history.norm(dim=1, keepdim=True) / view.lookback**0.5
+        scale = scale.maximum(centre.abs() * 1e-13).clamp_min(1e-100)
+        if windows.effects is not None:
+            centre = centre + windows.effects.take(self._ahead + offset)
+        self.history = (history / scale).float()  # (B, L)
+        self.scaling = Scaling(centre, scale, windows.knees[self.target])
+
+    @cached_property
+    def changes(self) -> Tensor:
+        """(B, L); zero where the window holds nothing to compare with."""
+        lag = self.view.change_lag
+        return torch.nn.functional.pad(self.history[:, lag:] - self.history[:, :-lag], (lag, 0))
+
+    @cached_property
+    def roughness(self) -> Tensor:
+        """(B, 1): the usual size of a change, which is the yardstick for errors."""
+        sizes, recent = self.changes.abs(), self.view.recent
+        real = torch.arange(-self.view.lookback, 0) >= self.view.change_lag - self._length.clamp_max(
+            self.view.lookback
+        )
+        # A history too short to fill the window has few changes, so its whole spread counts as one more.
+        short = self._length < self.view.lookback
+        means = [
+            ((sizes * real)[:, n:].sum(1, True) + short) / (real[:, n:].sum(1, True) + short)
+            for n in (0, -recent)
+        ]
+        return (means[0] + means[1]) / 2 + 1e-3
+
+    @cached_property
+    def drafts(self) -> Tensor:
+        """Simple forecasts (B, drafts, H): the last value; for each season, the last one and the mean one."""
+        horizon = self._ahead.shape[1]
+        drafts = [self.history[:, -1:].expand(-1, horizon)]
+        for period in self.view.seasons:
+            cycles = self.history[:, self.view.lookback % period :].unflatten(1, (-1, period))
+            usual = cycles.mean(1)
+            usual = usual + (cycles[:, -1] - usual).mean(1, keepdim=True)  # at the last season's level
+            phase = torch.arange(horizon) % period
+            drafts += [cycles[:, -1, phase], usual[:, phase]]
+        return torch.stack(drafts, 1)
+
+    def angles(self, steps: Tensor) -> Tensor:
+        """The place in each calendar cycle at these steps from the origin: (B, steps, cycles)."""
+        sines, cosines = torch.from_numpy(self.windows.panel.calendar).tensor_split(2, dim=1)
+        rows, cycles = (self._origin + steps).maximum(self._start), list(self.view.cycles)
+        return torch.atan2(sines[rows][..., cycles], cosines[rows][..., cycles])
+
+    def past(self, begins: Tensor, ends: Tensor) -> Tensor:
+        """Past covariates' means over spans of steps, less their window's: (B, spans, covariates)."""
+        if not self.view.past_scales:
+            return torch.empty(len(self.origins), len(begins), 0)
+        sums, counts = self.windows.past_totals
+        first = (self._origin + torch.cat([begins, torch.tensor([-self.view.lookback])])).maximum(self._start)
+        last = (self._origin + torch.cat([ends, torch.tensor([0])])).maximum(self._start)
+        means = (sums[last] - sums[first]) / (counts[last] - counts[first])
+        return self._bounded(means[:, :-1] - means[:, -1:])
+
+    def future(self) -> Tensor:
+        """Known-future covariates less their mean over the history: (B, L + H, covariates)."""
+        if not self.view.future_scales:
+            return torch.empty(len(self.origins), self.view.lookback + self._ahead.shape[1], 0)
+        values = torch.from_numpy(self.windows.panel.future)[torch.cat([self._back, self._ahead], 1)]
+        values -= values[:, : self.view.lookback].nanmean(1, keepdim=True)
+        return self._bounded(values / torch.tensor(self.view.future_scales, dtype=torch.float64))
+
+    def _bounded(self, values: Tensor) -> Tensor:
+        return values.float().nan_to_num().clamp(-self.view.covariate_limit, self.view.covariate_limit)
+
+
+def _steps_back(view: View, length: Tensor) -> Tensor:
+    """-L to -1. A history whose `length` (B, 1) is below L is extended backwards by its first season."""
+    steps = torch.arange(-view.lookback, 0)
+    if length.min() >= view.lookback:
+        return steps
+    cycle = length
+    for period in view.seasons:
+        cycle = torch.where(length >= period, period, cycle)
+    return torch.where(steps < -length, (steps + length) % cycle - length, steps)

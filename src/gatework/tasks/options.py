@@ -1,0 +1,45 @@
+"""The options that every task takes."""
+
+import math
+import numbers
+from typing import Any
+
+import torch
+
+from gatework.data.wording import listing, option, quote
+from gatework.errors import InputError
+from gatework.tasks.cells import LAYERS
+from gatework.tasks.training.clock import Clock
+
+
+def whole_number(name: str, value: Any, least: int, most: int) -> int:
+    if not isinstance(value, numbers.Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        raise InputError(
+            f"{option(name)} cannot be {quote(value)}. Give a whole number from {least:,} to {most:,}."
+        )
+    return int(value)
+
+
+def check_cell(cell: str) -> None:
+    if cell not in LAYERS:
+        raise InputError(f"{option('cell')} cannot be {quote(cell)}. Choose from {listing(LAYERS)}.")
+
+
+def start_clock(max_time: float | None) -> Clock:
+    if max_time is not None and not (isinstance(max_time, numbers.Real) and max_time > 0):
+        raise InputError(f"--max-time / max_time= cannot be {quote(max_time)}. Give seconds, above zero.")
+    return Clock(math.inf if max_time is None else float(max_time))
+
+
+def find_device(name: str | torch.device) -> torch.device:
+    """ "auto" is a CUDA GPU where there is one, and otherwise the CPU."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    try:
+        device = torch.device(name)
+        torch.zeros(1, device=device).item()
+    except Exception as error:  # torch raises a different type for each back end that it lacks
+        raise InputError(
+            f"The device {quote(name)} is not available here. Use {option('device', 'cpu')}."
+        ) from error
+    return device
