@@ -1,5 +1,6 @@
 """Roles of columns, layouts of many series, and reading a second file like the first."""
 
+import io
 import json
 from decimal import Decimal
 
@@ -155,6 +156,9 @@ def test_one_in_each_row(read, panel):
     )
     numbered = panel.T.set_axis([f"V{i}" for i in range(2, 42)], axis=1).rename_axis("V1").to_csv()
     assert_panel(read(numbered), panel, dated=False)
+    assert_panel(
+        read(pd.read_csv(io.StringIO(numbered), keep_default_na=False).iloc[:, ::-1]), panel, dated=False
+    )
     assert_panel(read(numbered, target="eu"), panel[["EU"]], dated=False)
 
 

@@ -1,6 +1,7 @@
 """Tables with one series in each row or in each column."""
 
 import re
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -91,13 +92,14 @@ def _step_columns(frame: pd.DataFrame) -> list[str]:
     numbered = {name: (match[1], int(match[2])) for name, match in parts.items() if match}
     if len(numbered) < max(3, len(names) / 2):
         return []
-    prefix, last = numbered[next(reversed(numbered))]
-    labels = _label_columns(frame)
+    labels = _label_columns(frame) or _label_columns(frame.iloc[:, ::-1])
+    prefix = Counter(prefix for prefix, _ in numbered.values()).most_common(1)[0][0]
     steps = [name for name in numbered if numbered[name][0] == prefix and name not in labels]
+    steps.sort(key=numbered.__getitem__)
     numbers = [numbered[name][1] for name in steps]
     if not prefix and all(1700 < number < 2200 for number in numbers):
         return steps
-    if numbers != list(range(last - len(steps) + 1, last + 1)):
+    if np.any(np.diff(numbers) != 1):
         return []
     named = len(frame) == 1 or (labels and not frame[labels].dropna(how="all").duplicated().any())
     dates_beside = any(looks_like_date(fold(frame[name].iloc[0])) for name in labels)

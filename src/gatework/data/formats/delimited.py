@@ -33,12 +33,13 @@ def read_delimited(
     rows, line_starts = _split(top, separator, quoting)
     found = find_header(rows, header)
     body = rows[found.data_start :]
+    width = max(map(len, [found.names or (), *body]))
+    line_count = text.count("\n") + 1
+    check_size(name, width * line_count, "cells")  # before any pass over the lines
     if found.names is None:  # rows may be ragged, as with one series in each
         width = max(line.count(separator) for line in text.split("\n")) + 1
-    else:
-        width = max(map(len, [found.names, *body]))
     check_size(name, width, "columns")
-    check_size(name, width * text.count("\n"), "cells")
+    check_size(name, width * line_count, "cells")
 
     # The parser's own conversion is many times faster than ours, but takes 1.234 for a fraction.
     commas = any("," in cell and looks_like_number(cell) for row in body for cell in row[:100])

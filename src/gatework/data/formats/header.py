@@ -37,6 +37,10 @@ class _Row:
         return sum(map(bool, self.cells))
 
     @property
+    def is_remark(self) -> bool:
+        return self.cells[0].startswith("#") or ":" in self.cells[0]
+
+    @property
     def has_units(self) -> bool:
         return any(map(_UNIT.fullmatch, self.cells))
 
@@ -103,13 +107,11 @@ def _locate(rows: list[_Row], present: bool) -> tuple[int | None, int]:
     def likeness(row: _Row) -> tuple[int, int, bool, int]:
         # Of equals the last wins, since details of the export come first. But one word in a column of
         # numbers, just below another, may be a bad value. It must be reported, not taken for a name.
-        follows = row.misfits == 1 and any(other.position == row.position - 1 for other in above)
-        return (
-            row.misfits + row.width,
-            len(set(row.cells)),
-            not row.has_units,
-            -1 if follows else row.position,
+        follows = row.misfits == 1 and any(
+            other.position == row.position - 1 and not other.is_remark for other in above
         )
+        plain = not row.has_units and not row.is_remark
+        return row.misfits + row.width, len(set(row.cells)), plain, -1 if follows else row.position
 
     header = max((row for row in above if row.labels), key=likeness, default=top)
     start = header.position + 1
