@@ -1,0 +1,1 @@
+"""Parts that the tasks' networks share, built so that they take less time than the recurrent layers."""

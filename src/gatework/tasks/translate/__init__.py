@@ -1,0 +1,1 @@
+"""Translation with a bidirectional encoder and an attention decoder."""
