@@ -1,0 +1,41 @@
+"""NumPy's `.npy` and `.npz` files. Pickled objects in them are refused, since loading one runs code."""
+
+import os
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from gatework.data.limits import check_size
+from gatework.data.wording import listing
+from gatework.errors import InputError
+
+_VALUES, _LABELS = ("x", "data", "signals", "signal", "arr_0"), ("y", "labels", "label", "arr_1")
+
+
+def is_arrays(path: str | os.PathLike[str]) -> bool:
+    return Path(path).suffix.lower() in (".npy", ".npz")
+
+
+def read_arrays(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values and any labels. A `.npy` file is mapped, so only the part in use takes memory."""
+    try:
+        loaded = np.load(os.path.expanduser(path), mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return loaded, None
+        with loaded:
+            check_size(f"{path}, once unpacked,", sum(m.file_size for m in loaded.zip.infolist()), "bytes")
+            names = {name.lower(): name for name in loaded.files}
+            values = [names[name] for name in _VALUES if name in names]
+            labels = [names[name] for name in _LABELS if name in names]
+            if values or len(names) == 1:
+                return loaded[(values or loaded.files)[0]], loaded[labels[0]] if values and labels else None
+    except FileNotFoundError:
+        raise InputError(f"There is no file {path}. Check the path.") from None
+    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(
+            f"{path} is damaged, or holds Python objects. Save plain arrays with "
+            "numpy.savez(path, X=X, y=y), and pad short signals with NaN."
+        ) from error
+    raise InputError(f"{path} holds {listing(names.values())}. Call the signals X and the labels y.")

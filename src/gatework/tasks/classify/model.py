@@ -1,0 +1,116 @@
+"""A trained classifier: how its input is prepared, its networks, and for text its n-gram weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatework.data.signals import check_channels
+from gatework.tasks.classify.networks import Shape, build_network
+from gatework.tasks.classify.ngrams import NGrams
+from gatework.tasks.classify.scaling import Scaling
+from gatework.tasks.classify.sequences import Sequences, logits_of
+from gatework.tasks.classify.vocabulary import Vocabulary
+from gatework.tasks.model_file import prefixed, rebuild, section
+
+MOST_TOKENS_READ = 400  # by the networks: the first and the last half of so many. N-grams cover all the text.
+MOST_MEMBERS = 32
+_AT_ONCE = 2**21  # characters or values that are prepared together
+
+
+class Blueprint(msgspec.Struct, frozen=True):
+    """All that makes a model, but for its weights."""
+
+    shape: Shape
+    members: Annotated[int, msgspec.Meta(ge=1, le=MOST_MEMBERS)]
+    tokens: tuple[str, ...]
+    scaling: Scaling | None
+
+    def __post_init__(self) -> None:
+        expected = (0, self.scaling.roughness) if self.scaling else (len(self.tokens) + 1, ())
+        if (self.shape.tokens, self.shape.roughness) != expected:
+            raise ValueError("the network does not match its input")
+
+
+class Ensemble(nn.Module):
+    """The mean of the members' logits, times a gain that was fitted on validation data."""
+
+    gain: Tensor
+
+    def __init__(self, shape: Shape, members: int) -> None:
+        super().__init__()
+        self.shape = shape
+        self.members = nn.ModuleList(build_network(shape) for _ in range(members))
+        self.register_buffer("gain", torch.ones(()))
+
+    def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+        return self.gain * torch.stack([member(x, lengths) for member in self.members]).mean(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    encoder: Vocabulary | Scaling
+    network: Ensemble
+    ngrams: NGrams | None = None
+
+    def probabilities(self, items: Sequence[Any]) -> np.ndarray:
+        """(items, classes)"""
+        if isinstance(self.encoder, Scaling):
+            check_channels(items, len(self.encoder.centre), "Signal")
+        parts, sizes = [], np.cumsum([getattr(item, "size", len(item)) + 1 for item in items])
+        bounds = [0, *np.flatnonzero(np.diff(sizes // _AT_ONCE)) + 1, len(items)]
+        for start, stop in pairwise(bounds):
+            sequences = encode(self.encoder, items[start:stop])
+            read = sequences.ends(MOST_TOKENS_READ) if self.ngrams else sequences
+            logits = logits_of(self.network, read, np.arange(stop - start))
+            parts.append(logits + self.ngrams.logits(sequences) if self.ngrams else logits)
+        return torch.from_numpy(np.concatenate(parts)).softmax(1).numpy()
+
+    @property
+    def blueprint(self) -> Blueprint:
+        tokens = self.encoder.tokens if isinstance(self.encoder, Vocabulary) else ()
+        scaling = self.encoder if isinstance(self.encoder, Scaling) else None
+        return Blueprint(self.network.shape, len(self.network.members), tokens, scaling)
+
+    def tensors(self) -> dict[str, Tensor]:
+        arrays = vars(self.ngrams) if self.ngrams else {}
+        ngrams = prefixed({name: torch.from_numpy(array) for name, array in arrays.items()}, "ngrams")
+        return prefixed(self.network.state_dict(), "network") | ngrams
+
+    @classmethod
+    def rebuild(cls, blueprint: Blueprint, tensors: Mapping[str, Tensor]) -> "Model":
+        network = rebuild(lambda: Ensemble(blueprint.shape, blueprint.members), section(tensors, "network"))
+        if blueprint.scaling:
+            return cls(blueprint.scaling, network)
+        keys, weight = tensors["ngrams/keys"].long(), tensors["ngrams/weight"].float()
+        if weight.shape != (len(keys) + 1, blueprint.shape.classes) or not weight.isfinite().all():
+            raise ValueError("the n-grams do not match their weights")
+        if keys.dim() != 1 or (keys.diff() <= 0).any():
+            raise ValueError("the n-grams are out of order")
+        return cls(Vocabulary(blueprint.tokens), network, NGrams(keys.numpy(), weight.numpy()))
+
+
+def encode(encoder: Vocabulary | Scaling, items: Sequence[Any]) -> Sequences:
+    if isinstance(encoder, Vocabulary):
+        return encoder.encode(items)
+    scaled = Sequences.of(encoder(np.concatenate(items)), [*map(len, items)])
+    if not np.isnan(scaled.values).any():
+        return scaled
+    filled = [*map(_without_gaps, scaled)]
+    return Sequences.of(np.concatenate(filled), [*map(len, filled)])
+
+
+def _without_gaps(signal: np.ndarray) -> np.ndarray:
+    """Gaps at the end are padding, and are cut. Others are bridged, and an empty channel takes the mean."""
+    known = ~np.isnan(signal)
+    steps = np.arange(np.flatnonzero(known.any(axis=1)).max(initial=0) + 1)
+    signal, known = signal[steps], known[steps]
+    for channel in np.flatnonzero(~known.all(axis=0)):
+        have = known[:, channel]
+        signal[:, channel] = np.interp(steps, steps[have], signal[have, channel]) if have.any() else 0
+    return signal

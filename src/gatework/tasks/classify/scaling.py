@@ -1,0 +1,64 @@
+"""Bringing each channel of a signal to a common scale."""
+
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from gatework.errors import InputError
+
+_MOST_STEPS = 500_000  # that the scale is measured on
+_WIDEST = 100.0  # in spreads; further values are clipped
+_OUTLIER = 0.001  # the share at each end that has no say in the scale
+
+
+class Scaling(msgspec.Struct, frozen=True):
+    """For each channel: its mean, its spread, and the spread of its steps once it is scaled."""
+
+    centre: tuple[float, ...]
+    spread: tuple[float, ...]
+    roughness: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if not len(self.centre) == len(self.spread) == len(self.roughness) or min(self.spread) <= 0:
+            raise ValueError("each channel needs a centre, a positive spread and a roughness")
+
+    @classmethod
+    def of(cls, signals: Sequence[np.ndarray]) -> "Scaling":
+        stride = sum(signal.size for signal in signals) // (8 * _MOST_STEPS) + 1
+        pairs = [(signal[::stride], signal[1::stride]) for signal in signals]
+        values = np.concatenate([now for now, _ in pairs], dtype=np.float64)
+        with np.errstate(invalid="ignore", over="ignore"):
+            rises = np.concatenate(
+                [np.subtract(after, now[: len(after)], dtype=float) for now, after in pairs]
+            )
+        if not np.isfinite(values).any():
+            raise InputError("The signals hold no numbers, only gaps. Check the data.")
+        centre, spread = np.transpose([_moments(column) for column in values.T])
+        roughness = [_moments(column)[1] for column in (rises / spread).T]
+        return cls(tuple(centre.tolist()), tuple(spread.tolist()), tuple(roughness))
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        """(steps, channels) float32, with NaN where a value is not finite."""
+        with np.errstate(over="ignore"):
+            scaled = ((values - np.array(self.centre)) / np.array(self.spread)).clip(-_WIDEST, _WIDEST)
+        return np.where(np.isfinite(values), scaled, np.nan).astype(np.float32)
+
+
+def with_rises(x: Tensor, roughness: Tensor) -> Tensor:
+    """(B, T, C) to (B, 2C, T): each value, and how far it has moved since the step before."""
+    before = torch.cat([x[:, :1], x[:, :-1]], 1)
+    return torch.cat([x, (x - before) / roughness], 2).transpose(1, 2)
+
+
+def _moments(column: np.ndarray) -> tuple[float, float]:
+    known = column[np.isfinite(column)]
+    if not len(known):
+        return 0.0, 1.0
+    # One wild reading must not flatten the rest. Rare spikes on a flat line are the signal, though.
+    low, high = np.quantile(known, [_OUTLIER, 1 - _OUTLIER], method="nearest")
+    tamed = known.clip(2 * low - high, 2 * high - low) if low < high else known
+    tamed = tamed.clip(-1e150, 1e150)
+    return float(tamed.mean()), float(tamed.std()) if np.ptp(tamed) > 1e-150 else 1.0

@@ -1,0 +1,1 @@
+"""A label for each step, or events, in long recordings."""
