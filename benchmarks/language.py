@@ -46,7 +46,7 @@ def quality(name, text, keep):
 
 
 def torch_sampler(network):
-    """The same weights in torch's modules. Of its layer and its cell, the faster counts."""
+    """The same weights in torch's modules. Each runs on whichever thread count suits it."""
     layer = gatework.restore(copy.deepcopy(network.recurrent))
     cell = torch.nn.LSTMCell(layer.input_size, layer.hidden_size)
     cell.load_state_dict({name.removesuffix("_l0"): weight for name, weight in layer.state_dict().items()})
@@ -87,9 +87,8 @@ def sampling(name, text):
     return {
         "Alphabet": f"{name}, {len(alphabet.characters):,}",
         "Characters/s": f"{ours:,.0f}",
-        "torch `nn.LSTM`": f"{layer:,.0f}",
-        "torch `nn.LSTMCell`": f"{cell:,.0f}",
-        "Ratio to the faster": f"{ours / max(layer, cell):.1f}",
+        "torch `nn.LSTM`": f"{layer:,.0f} ({ours / layer:.1f}x)",
+        "torch `nn.LSTMCell`": f"{cell:,.0f} ({ours / cell:.1f}x)",
     }
 
 

@@ -23,7 +23,7 @@ _LANGUAGES = """arabic chinese dutch english french german hindi italian japanes
 portuguese russian spanish turkish deutsch englisch français anglais español inglés
 中文 英文 汉语 英语 日语 日文 德语 法语 ar cmn cn de deu en eng es fr fra it ja jpn ko nl pt ru spa zh zho"""
 _HEADER_WORDS = {*_SOURCE, *_TARGET, *_LANGUAGES.split(), "sentence", "sentences", "text", "id", "句子"}
-_SPACES = re.compile(r"[\x00-\x20\x85\u2028\u2029\ufeff]+")
+_SPACES = re.compile(r"[\x00-\x20\x85\xa0\u2028\u2029\ufeff]+")
 _HOW = (
     "Give a file with a tab between each sentence and its translation, or two files that match line by line."
 )

@@ -103,4 +103,4 @@ def _is_file(item: object) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    return msgspec.to_builtins(value, enc_hook=lambda scalar: scalar.item())  # NumPy's scalars
+    return msgspec.to_builtins(value, enc_hook=lambda array: array.tolist())  # NumPy's and pandas' values

@@ -46,3 +46,14 @@ def test_sampled_loss_is_near_the_full_one(size, tolerance):
     targets = torch.multinomial(counts.float(), 200, replacement=True)
     full = nn.functional.cross_entropy(x @ weight.T + bias, targets)
     assert sampled_loss(x, weight, bias, targets, counts) == pytest.approx(full.item(), abs=tolerance)
+
+
+@pytest.mark.parametrize("smoothing", [0, 0.1])
+def test_the_loss_has_torchs_gradient(smoothing):
+    x, weight, bias = leaves = [
+        torch.randn(shape, requires_grad=True) for shape in ((300, 64), (301, 64), 301)
+    ]
+    targets = torch.randint(301, (300,))
+    ours = sampled_loss(x, weight, bias, targets, torch.ones(301), smoothing)
+    theirs = nn.functional.cross_entropy(x @ weight.T + bias, targets, label_smoothing=smoothing)
+    torch.testing.assert_close(*(torch.autograd.grad(3 * loss, leaves) for loss in (ours, theirs)))

@@ -130,6 +130,13 @@ def test_target_subwords_spell_the_sentences_exactly(sentences):
     assert list(map(subwords.decode, subwords.encode(sentences))) == sentences
 
 
+def test_source_subwords_ignore_how_a_sentence_is_typed():
+    subwords = Subwords.learn(['I\'m "Tom"!'], fold=True)
+    typed, plain = subwords.encode(["i’m “ＴＯＭ”！", 'I\'m "Tom"!'])
+    assert typed == plain
+    assert UNKNOWN not in plain
+
+
 @pytest.mark.parametrize(
     ("sentence", "tokenizer"), [("a cat sat down.", "13a"), ("我们试试看", "zh"), ("これは猫です", "char")]
 )

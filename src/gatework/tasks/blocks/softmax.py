@@ -1,7 +1,9 @@
 """The training loss for a large vocabulary, where the output layer would cost more than all the rest."""
 
+from typing import Any
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gatework.tasks.blocks.dense import linear
 
@@ -15,6 +17,7 @@ def sampled_loss(
     """The mean cross-entropy of `linear(features, weight, bias)`, scored on a sample of the vocabulary.
 
     features: (N, D). weight: (V, D). targets: (N,). counts: (V,), how often each token is a target.
+    Label `smoothing` enters the gradient only, so that the value stays a plain cross-entropy.
     """
     present = targets.unique()
     size = max(_FEWEST_CANDIDATES, -(-2 * len(present) // _ROUNDING) * _ROUNDING)
@@ -22,7 +25,24 @@ def sampled_loss(
         chosen, chance = draw_candidates(counts, present, size)
         weight, bias = weight.index_select(0, chosen), bias[chosen] - chance.log()
         targets = torch.searchsorted(chosen, targets)
-    return nn.functional.cross_entropy(linear(features, weight, bias), targets, label_smoothing=smoothing)
+    return _CrossEntropy.apply(linear(features, weight, bias).float(), targets, smoothing)
+
+
+class _CrossEntropy(torch.autograd.Function):
+    """Turns the logits into their own gradient. torch's version fills three more arrays of their size."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+        chances = torch.softmax(logits, 1, out=logits.detach())
+        right = chances.gather(1, targets[:, None])
+        chances.scatter_(1, targets[:, None], right - (1 - smoothing))
+        ctx.save_for_backward(chances.sub_(smoothing / logits.shape[1]) if smoothing else chances)
+        return -right.clamp_min(1e-30).log().mean()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        [errors] = ctx.saved_tensors
+        return errors.mul_(grad / len(errors)), None, None
 
 
 def draw_candidates(counts: Tensor, present: Tensor, size: int) -> tuple[Tensor, Tensor]:

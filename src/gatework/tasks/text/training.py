@@ -36,7 +36,7 @@ class _Rows(nn.Module):
         self.once = (counts == 1).cpu().numpy()
         self.offsets = np.arange(CHUNK + 1)[:, None] + np.arange(rows) * len(tokens) // rows
         shape = network.shape
-        states = len(network.recurrent.cell.states)
+        states = 2 if shape.cell == "lstm" else 1
         self.register_buffer("position", torch.tensor(0))
         self.register_buffer("state", torch.zeros(states, shape.layers, rows, shape.hidden))
 

@@ -12,22 +12,23 @@ _LONGEST_SUBWORD = 16
 _MOST_CHARACTERS = 10_000
 _MOST_MERGES = 12_000
 _MOST_SENTENCES = 200_000  # that the merges are learned from
+_PLAIN_QUOTES = str.maketrans("‘’‚“”„«»", "'''" + '"""""')
 
 
 class Subwords:
-    """A SentencePiece vocabulary. `data` is its serialised form."""
+    """A SentencePiece vocabulary. `data` is its serialised form.
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    `fold` drops differences of case, width and quotation marks. That suits what is read, not what is written.
+    """
+
+    def __init__(self, data: bytes, *, fold: bool) -> None:
+        self.data, self._fold = data, fold
         self._processor = import_extra("sentencepiece", "translate").SentencePieceProcessor(model_proto=data)
 
     @classmethod
     def learn(cls, sentences: Sequence[str], *, fold: bool) -> "Subwords":
-        """Byte-pair encoding, with more merges for more text.
-
-        `fold` drops differences of case and width. That suits what is read, but not what is written.
-        """
-        sample = [each[:1000] for each in sentences[:: -(-len(sentences) // _MOST_SENTENCES)]]
+        """Byte-pair encoding, with more merges for more text."""
+        sample = _prepared(sentences[:: -(-len(sentences) // _MOST_SENTENCES)], 1000, fold)
         characters = Counter("".join(sample))
         merges = min(int(3 * characters.total() ** 0.5), _MOST_MERGES)
         kept = sum(number for _, number in characters.most_common(_MOST_CHARACTERS))
@@ -48,14 +49,14 @@ class Subwords:
             num_threads=1,
             minloglevel=2,
         )
-        return cls(model.getvalue())
+        return cls(model.getvalue(), fold=fold)
 
     def __len__(self) -> int:
         return len(self._processor)
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """Each sentence's tokens, and then END. One that is far too long is cut, but stays too long."""
-        cut = [sentence[: 2 * LONGEST_SENTENCE * _LONGEST_SUBWORD] for sentence in sentences]
+        cut = _prepared(sentences, 2 * LONGEST_SENTENCE * _LONGEST_SUBWORD, self._fold)
         return self._processor.encode(cut, add_eos=True, num_threads=1)
 
     def decode(self, tokens: Sequence[int]) -> str:
@@ -64,3 +65,7 @@ class Subwords:
     def pieces(self, tokens: Sequence[int]) -> list[str]:
         """Each token as text, in which ▁ stands for a space."""
         return self._processor.id_to_piece(list(tokens))
+
+
+def _prepared(sentences: Sequence[str], longest: int, fold: bool) -> list[str]:
+    return [each[:longest].translate(_PLAIN_QUOTES) if fold else each[:longest] for each in sentences]

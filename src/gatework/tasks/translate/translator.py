@@ -162,7 +162,8 @@ class Translator(Estimator):
         """Use `gatework.load`, which turns any fault in the file into a clear error."""
         record = msgspec.convert(file.settings, _Record)
         source, target = (
-            Subwords(file.tensors[f"subwords/{side}"].numpy().tobytes()) for side in ("source", "target")
+            Subwords(file.tensors[f"subwords/{side}"].numpy().tobytes(), fold=side == "source")
+            for side in ("source", "target")
         )
         if (len(source), len(target)) != (record.shape.source_tokens, record.shape.target_tokens):
             raise ValueError("its subwords do not fit its network")

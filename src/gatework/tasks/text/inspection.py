@@ -1,0 +1,30 @@
+"""Stretches of text through a language model, as `inspect` and `compare` see them."""
+
+from collections.abc import Iterable
+
+import torch
+
+from gatework.data.running_text import Text, gather_text
+from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.tasks.passages import MOST_EXAMPLES, Quality, best_validation, spread_over
+from gatework.tasks.text.language_model import LanguageModel
+
+_STRETCH = 400  # characters
+
+
+def passages(model: LanguageModel, data: Text | Iterable[Text]) -> list[Passage]:
+    """The prediction is the likeliest character after each stretch."""
+    text, network, found = gather_text(data), model.network_, []
+    for number in spread_over(max(len(text) // _STRETCH, len(text) > 0), MOST_EXAMPLES):
+        stretch = text[number * _STRETCH :][:_STRETCH]
+        tokens = torch.from_numpy(model.alphabet_.encode(stretch)).long().to(network.bias.device)
+        with watching(network) as calls:
+            score = network(tokens[:, None])[0][-1, 0].log_softmax(0).max()
+        ((layer, x),) = calls
+        title, influence = f"From character {number * _STRETCH + 1:,}", influence_of(score, layer, x)
+        found.append(Passage(title, layer, only_row(layer, x), "", influence, True, list(stretch)))
+    return found
+
+
+def quality(model: LanguageModel) -> Quality:
+    return best_validation(model, "Validation loss, nats per character")

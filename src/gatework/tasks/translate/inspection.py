@@ -1,0 +1,51 @@
+"""Sentences through a translator, as `inspect` and `compare` see them."""
+
+from typing import Any
+
+import torch
+
+from gatework.data.pairs import Columns, read_sentences
+from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.tasks.passages import Quality, best_validation, spread_over
+from gatework.tasks.translate.subwords import END, START
+from gatework.tasks.translate.translator import Translator
+
+
+def passages(model: Translator, data: Any) -> list[Passage]:
+    """For each sentence, the decoder's layers over the translation, and the encoder's over the source."""
+    lines = data.split("\n") if isinstance(data, str) else data
+    sentences = [
+        line for line in read_sentences(lines, Columns(model.source, model.target, model._columns)) if line
+    ]
+    sentences = [sentences[index] for index in spread_over(len(sentences))]
+    network, layers, found = model.network_, model.network_.shape.layers, []
+    for sentence, target in zip(sentences, model._search(sentences, 5, 64), strict=True):
+        (source,) = model.source_subwords_.encode([sentence])
+        rows = (source, [START, *target], [*target, END])
+        read, previous, written = (torch.tensor([row], device=network.bias.device) for row in rows)
+        with watching(network) as calls:
+            logits, attention = network(read, previous)
+            score = -torch.nn.functional.cross_entropy(logits[0], written[0])
+        sources = _shown(model.source_subwords_.pieces(source))
+        targets = _shown(model.target_subwords_.pieces(rows[2]))
+        title = sentence if len(sentence) <= 40 else f"{sentence[:39]}…"
+        for number, (layer, x) in reversed(list(enumerate(calls[layers:]))):
+            weights, part = attention[0, number].mean(0).numpy(force=True), f"Decoder layer {number + 1}"
+            found.append(
+                Passage(
+                    title, layer, only_row(layer, x), part, tokens=targets, attention=weights, source=sources
+                )
+            )
+        for number, (layer, x) in enumerate(calls[:layers]):
+            influence = None if number else influence_of(score, layer, x)
+            part = f"Encoder layer {number + 1}"
+            found.append(Passage(title, layer, only_row(layer, x), part, influence, tokens=sources))
+    return found
+
+
+def _shown(pieces: list[str]) -> list[str]:
+    return [piece.replace("▁", " ") for piece in pieces[:-1]] + [" ∎"]
+
+
+def quality(model: Translator) -> Quality:
+    return best_validation(model, "Validation probability of a wrong subword")
