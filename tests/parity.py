@@ -44,7 +44,7 @@ def randomized(layer):
 
 
 def random_state(layer, batch):
-    shapes = [(batch, layer.hidden_size)] * len(layer.cell.states)
+    shapes = [(batch, layer.hidden_size)] * len(layer._cell.states)
     if hasattr(layer, "num_layers"):
         shapes = layer._state_shapes(batch)
     states = tuple(torch.randn(shape) for shape in shapes)

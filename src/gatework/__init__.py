@@ -18,15 +18,18 @@ if TYPE_CHECKING:
         Trace,
         accelerate,
         explain,
+        gradient_flow,
         restore,
         truncated,
     )
-    from gatework.tasks import Forecaster, LanguageModel, Translator, load
+    from gatework.reports.inspection import inspect
+    from gatework.tasks import Classifier, Forecaster, LanguageModel, Tagger, Translator, load
 
 __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "Classifier",
     "Forecaster",
     "GRUCell",
     "InputError",
@@ -36,20 +39,25 @@ __all__ = [
     "Recurrent",
     "Step",
     "Stream",
+    "Tagger",
     "Trace",
     "Translator",
     "UnsupportedOperation",
     "accelerate",
     "cell",
     "explain",
+    "gradient_flow",
+    "inspect",
     "load",
     "restore",
     "truncated",
 ]
 
 # Names load on first use, so that `gatework --help` never waits for torch.
-_HOMES = {"InputError": "errors"}
-_HOMES |= dict.fromkeys(["Forecaster", "LanguageModel", "Translator", "load"], "tasks")
+_HOMES = {"InputError": "errors", "inspect": "reports.inspection"}
+_HOMES |= dict.fromkeys(
+    ["Classifier", "Forecaster", "LanguageModel", "Tagger", "Translator", "load"], "tasks"
+)
 _HOMES |= dict.fromkeys(["Step", "UnsupportedOperation", "cell"], "cells")
 
 

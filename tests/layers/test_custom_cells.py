@@ -1,4 +1,5 @@
 import copy
+import operator
 import pickle
 
 import pytest
@@ -67,7 +68,8 @@ EXPRESSIONS = {
     "hardtanh hardsigmoid silu softsign": lambda a, b: (
         F.hardtanh(a) * F.hardsigmoid(4 * b) + F.silu(a) + F.softsign(b)
     ),
-    "softplus logsigmoid": lambda a, b: F.softplus(9 * a) + F.logsigmoid(9 * b),
+    "float type_as": lambda a, b: a * ((a > 0) + (b > 0)).float() + b * ((a > 0).type_as(a) + (b > 0)),
+    "softplus logsigmoid": lambda a, b: F.softplus(9 * a, beta=2) + F.logsigmoid(9 * b),
     "lerp zeros_like ones_like": lambda a, b: (
         torch.lerp(a, b, a.sigmoid()) + torch.zeros_like(a) - torch.ones_like(a)
     ),
@@ -116,6 +118,8 @@ def test_functions_are_accurate_in_relative_terms(function):
         (lambda a: a @ a, "matmul"),
         (lambda a: a[:, :2], "indexing"),
         (lambda a: a % 2, "%"),
+        (lambda a: operator.iadd(a, 1), "in-place"),
+        (lambda a: a / a.shape[-1] ** 0.5, "shape"),
         (lambda a: a if a > 0 else -a, "torch.where"),
         (lambda a: a * torch.ones(5), "step.parameter"),
         (lambda a: torch.ones(5) * a, "step.parameter"),

@@ -57,7 +57,9 @@ def test_variants_stream_as_in_eval_mode():
 @pytest.mark.parametrize("module", [gatework.GRUCell(3, 5), nn.LSTMCell(3, 5), nn.RNN(3, 5)], ids=repr)
 def test_cell_modules_and_torchs_modules_stream(module):
     x, kind = torch.randn(1, 3), type(module)
-    assert_close(gatework.Stream(module).step(x), floats(module(x))[0])
+    stream, expected = gatework.Stream(module), module(x[None] if kind is nn.RNN else x)
+    assert_close(stream.step(x), floats(expected)[0].view(1, 5))
+    assert_close(stream.state, expected[1] if kind is nn.RNN else expected)
     assert type(module) is kind
 
 

@@ -223,3 +223,25 @@ def test_packed_output_keeps_its_indices():
     output, _ = gatework.GRU(3, 5)(packed)
     assert isinstance(output, PackedSequence)
     assert torch.equal(output.unsorted_indices, packed.unsorted_indices)
+
+
+@pytest.mark.parametrize("batch_first", [False, True])
+def test_a_seed_gives_torchs_dropout_mask(batch_first):
+    theirs, x, outputs = nn.GRU(3, 4, 2, dropout=0.5, batch_first=batch_first), torch.randn(5, 2, 3), []
+    for layer in (theirs, gatework.accelerate(copy.deepcopy(theirs))):
+        torch.manual_seed(0)
+        outputs.append(layer(x))
+    assert_close(*outputs)
+
+
+def test_a_subclass_written_for_torch():
+    class Doubling(gatework.LSTM):
+        def forward(self, x, hx):
+            self.cell = "a name that the subclass is free to use"
+            self.check_forward_args(x, hx, None)
+            return super().forward(2 * x, hx)
+
+    layer, x = Doubling(3, 5), torch.randn(4, 2, 3)
+    assert_close(layer(x, (H, H)), gatework.LSTM.forward(layer, 2 * x))
+    with pytest.raises(TypeError, match="own forward"):
+        gatework.Stream(layer)

@@ -182,3 +182,16 @@ distributed.destroy_process_group()
         patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
         ranks = [subprocess.Popen([sys.executable, "-c", program, rank, tmp_path / "store"]) for rank in "01"]
     assert [rank.wait(1200) for rank in ranks] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [
+        (lambda: gatework.LSTM(3, 4), (3, 2, 3)),
+        (lambda: gatework.GRU(3, 4, layer_norm=True), (3, 2, 3)),
+        (lambda: gatework.GRUCell(3, 4), (2, 3)),
+    ],
+)
+def test_compile_where_the_kernels_do_not_run(build, shape):
+    layer, x = build().double(), torch.randn(shape, dtype=torch.float64)
+    assert_close(torch.compile(layer, fullgraph=True, backend="eager")(x), layer(x), 1e-12)

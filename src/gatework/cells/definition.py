@@ -29,6 +29,11 @@ class Cell:
 
     @staticmethod
     def find(key: str) -> "Cell":
+        if key not in _CELLS:
+            raise RuntimeError(
+                f"the cell {key.partition('-')[0]!r} was defined in another process; a program exported with "
+                "a user's cell cannot be loaded elsewhere, so save the layer's state_dict instead"
+            )
         return _CELLS[key]
 
     def __reduce__(self) -> str:

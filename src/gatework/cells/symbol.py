@@ -11,15 +11,25 @@ from typing import Any, ClassVar, NoReturn
 from weakref import WeakValueDictionary
 
 
+_CONDITIONS = ("gt", "ge", "eq")
+
+
 class UnsupportedOperation(TypeError):
     """A cell used something that cannot be fused."""
+
+
+class _Size:
+    def _unknown(self, *_: Any) -> NoReturn:
+        _refuse("a value's shape, except in layer_norm(x, x.shape[-1:])")
+
+    __index__ = __float__ = __pow__ = __add__ = __radd__ = __mul__ = __rmul__ = __rtruediv__ = _unknown
 
 
 class Symbol:
     """A node of the expression graph. Equal expressions are the same object."""
 
     _known: ClassVar[WeakValueDictionary[tuple[Any, ...], Symbol]] = WeakValueDictionary()
-    shape = ("rows", "units")  # lets `layer_norm(x, x.shape[-1:])` run on both kinds of value
+    shape = (_Size(), _Size())  # lets `layer_norm(x, x.shape[-1:])` run on both kinds of value
     op: str
     operands: tuple[Symbol, ...]
     label: Any  # a constant's value, or a leaf's (kind, index)
@@ -36,6 +46,8 @@ class Symbol:
         return self
 
     def __add__(self, other: Any) -> Symbol:
+        if self.op in _CONDITIONS and lift(other).op in _CONDITIONS:
+            return self | other  # as with torch's booleans
         if lift(other) is ZERO:
             return self
         return lift(other) if self is ZERO else Symbol("add", self, other)
@@ -92,13 +104,13 @@ class Symbol:
         return ~(self == other)
 
     def __and__(self, other: Any) -> Symbol:
-        return where(self, other, 0)
+        return where(self, other, 0) > 0
 
     def __or__(self, other: Any) -> Symbol:
-        return where(self, 1, other)
+        return where(self, 1, other) > 0
 
     def __invert__(self) -> Symbol:
-        return where(self, 0, 1)
+        return self == 0
 
     __hash__ = object.__hash__
 
@@ -109,6 +121,11 @@ class Symbol:
         _refuse("matmul (the layer computes the products; read them from step.gates)")
 
     __rmatmul__ = __matmul__
+
+    def __iadd__(self, other: Any) -> NoReturn:
+        _refuse("in-place operators such as += (write a = a + b)")
+
+    __isub__ = __imul__ = __itruediv__ = __ipow__ = __iand__ = __ior__ = __iadd__
 
     def __mod__(self, other: Any) -> NoReturn:
         _refuse("% or //")
@@ -191,13 +208,18 @@ def _layer_norm(x: Symbol, shape: Any, weight: None = None, bias: None = None, e
     return Symbol("standardize", x, Symbol("mean", x), 1 / (Symbol("mean", centered**2) + eps).sqrt())
 
 
+def _as_number(x: Symbol) -> Symbol:
+    return where(x, 1, 0) if x.op in _CONDITIONS else x
+
+
 def _primitive(op: str) -> Callable[..., Symbol]:
     return lambda *operands: Symbol(op, *operands)
 
 
-_PRIMITIVES = "sigmoid tanh exp log log1p sqrt abs neg maximum minimum add sub mul div gt ge eq detach"
+_PRIMITIVES = "sigmoid tanh exp log log1p sqrt abs neg maximum minimum sub mul div gt ge eq detach"
 _OPERATIONS: dict[str, Callable[..., Symbol]] = {
     **{op: _primitive(op) for op in _PRIMITIVES.split()},
+    "add": lambda x, y: lift(x) + y,
     "where": where,
     "lt": lambda x, y: lift(x) < y,
     "le": lambda x, y: lift(x) <= y,
@@ -217,7 +239,9 @@ _OPERATIONS: dict[str, Callable[..., Symbol]] = {
     "hardsigmoid": lambda x: _hardtanh(x, -3, 3) / 6 + 0.5,
     "silu": lambda x: x * x.sigmoid(),
     "softsign": lambda x: x / (1 + abs(x)),
-    "softplus": lambda x: Symbol("softplus", x),
+    "softplus": lambda x, beta=1: Symbol("softplus", x * beta) / beta,
+    "float": _as_number,
+    "type_as": lambda x, other: _as_number(x),
     "logsigmoid": lambda x: -Symbol("softplus", -x),
     "zeros_like": lambda x: ZERO,
     "ones_like": lambda x: lift(1),

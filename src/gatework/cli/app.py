@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gatework.cli import forecasting, models
+from gatework.cli import forecasting, insight, labelling, language, models
 from gatework.cli.options import flattened
 from gatework.errors import InputError
 
@@ -23,8 +23,17 @@ app.add_typer(train, name="train")
 
 app.command("forecast")(flattened(forecasting.forecast))
 train.command("forecast")(flattened(forecasting.train))
+train.command("classify")(flattened(labelling.train_classify))
+train.command("tag")(flattened(labelling.train_tag))
+train.command("text")(flattened(language.train_text))
+train.command("translate")(flattened(language.train_translate))
 app.command("predict")(flattened(models.predict))
 app.command("evaluate")(flattened(models.evaluate))
+app.command("generate")(language.generate)
+app.command("suggest")(language.suggest)
+app.command("inspect")(flattened(insight.inspect))
+app.command("compare")(flattened(insight.compare))
+app.command("gradients")(insight.gradients)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,15 +1,21 @@
 """Shows forecasts and their scores."""
 
+import json
 import sys
+from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from rich.console import Console
 
+from gatework.cli.options import Reading, refuse_foreign
 from gatework.cli.terminal import errors, say, show_table
 from gatework.data.output import write_csv
+from gatework.data.series import Dataset
 from gatework.data.wording import count
+from gatework.tasks.forecast.forecaster import Forecaster
 from gatework.tasks.forecast.scores import Backtest
 
 MOST_TARGETS = 12
@@ -27,7 +33,8 @@ def show_backtest(backtest: Backtest, console: Console = errors) -> None:
 
 def write_forecast(table: pd.DataFrame, out: Path | None) -> None:
     """As CSV. Digits below a millionth of the band's width say nothing, and are left out."""
-    width = np.maximum(table["upper"] - table["lower"], 1e-8 * table["upper"].abs()).to_numpy()
+    lower, upper = table["lower"].to_numpy(), table["upper"].to_numpy()
+    width = np.maximum(upper - lower, 1e-8 * np.abs(upper))
     decimals = np.clip(6 - np.floor(np.log10(np.maximum(width, 1e-200))), 0, None).astype(int).tolist()
     rounded = {
         name: list(map(round, table[name].tolist(), decimals)) for name in ("forecast", "lower", "upper")
@@ -35,3 +42,25 @@ def write_forecast(table: pd.DataFrame, out: Path | None) -> None:
     write_csv(table.assign(**rounded), sys.stdout if out is None else out)
     if out is not None:
         say(f"Wrote {count(len(table), 'row')} to {out}.")
+
+
+def predict(model: Forecaster, data: Path, out: Path | None, options: dict[str, Any]) -> None:
+    dataset, level = _read(model, data, options)
+    write_forecast(model.predict(dataset, level=level), out)
+
+
+def evaluate(model: Forecaster, data: list[Path], as_json: bool, options: dict[str, Any]) -> None:
+    dataset, level = _read(model, data, options)
+    backtest = model.evaluate(dataset, level=level)
+    if as_json:
+        print(json.dumps(backtest.to_dict(), indent=2))
+    else:
+        show_backtest(backtest, Console())
+
+
+def _read(
+    model: Forecaster, data: Path | list[Path], options: dict[str, Any]
+) -> tuple[Dataset, float | None]:
+    reading = {name: value for name, value in options.items() if name != "level"}
+    refuse_foreign(reading, [field.name for field in fields(Reading)], model.task)
+    return model.read(data, **reading), options.get("level")

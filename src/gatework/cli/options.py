@@ -1,13 +1,15 @@
 """Groups of options that several commands take."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
+
+from gatework.errors import InputError
 
 
 def _columns(help: str) -> Any:
@@ -103,3 +105,8 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
+
+
+def refuse_foreign(options: Iterable[str], known: Iterable[str], task: str) -> None:
+    if foreign := sorted(set(options) - set(known)):
+        raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to the task {task}. Leave it out.")

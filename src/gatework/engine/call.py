@@ -11,8 +11,8 @@ Its results are: the output; the final states; and the records, if traced.
 A single step has x of (B, I) and states of (B, ·), and its results are the new states alone.
 """
 
-from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, Final, NamedTuple, TypeVar
 
 from torch import Tensor
 
@@ -20,11 +20,36 @@ from gatework.cells import Variant
 from gatework.cells.program import Program, program_for
 
 
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
 class Layout:
     TIME_MAJOR: Final = 0
     BATCH_MAJOR: Final = 1
     PACKED: Final = 2
     SINGLE_STEP: Final = 3
+
+
+class Outline(NamedTuple):
+    """A program's sizes and names. torch.compile can follow code that uses these, but not a `Program`."""
+
+    gates: int
+    states: int
+    parameters: tuple[tuple[str, int], ...]  # (name, blocks)
+    records: tuple[str, ...]
+
+
+def constant_to_compiler(function: Function) -> Function:
+    """What `torch.compiler.assume_constant_result` does, without its second of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+@constant_to_compiler
+def _outline(cell: str, traced: bool, *variant: Any) -> tuple[Any, ...]:
+    program = program_for(cell, Variant(*variant), traced)
+    parameters = tuple((name, blocks) for name, blocks, _ in program.parameters)
+    return len(program.cell.gates), len(program.states), parameters, program.record_names
 
 
 class Setup(NamedTuple):
@@ -44,19 +69,20 @@ class Setup(NamedTuple):
     def program(self) -> Program:
         return program_for(self.cell, self.variant, self.traced)
 
+    @property
+    def outline(self) -> Outline:
+        return Outline(*_outline(self.cell, self.traced, *self.variant))
+
     def weight_shapes(self) -> list[tuple[int, ...]]:
         """For one direction."""
-        rows = len(self.program.cell.gates) * self.hidden
-        matrices = [
-            (rows, self.inputs),
-            (rows, self.width),
-            *[(self.width, self.hidden)] * self.variant.projected,
-        ]
-        return [*matrices, *((parameter.blocks * self.hidden,) for parameter in self.program.parameters)]
+        rows = self.outline.gates * self.hidden
+        matrices = [(rows, self.inputs), (rows, self.width), (self.width, self.hidden)]
+        vectors = [(blocks * self.hidden,) for _, blocks in self.outline.parameters]
+        return [*matrices[: 2 + self.variant.projected], *vectors]
 
     def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
         leading = (batch,) if self.layout == Layout.SINGLE_STEP else (self.directions, batch)
-        return [(*leading, self.hidden if index else self.width) for index in range(len(self.program.states))]
+        return [(*leading, self.hidden if index else self.width) for index in range(self.outline.states)]
 
     def result_shapes(self, leading: Sequence[int], batch: int) -> list[tuple[int, ...]]:
         """`leading` is x's shape without its features."""

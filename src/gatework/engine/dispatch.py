@@ -10,7 +10,7 @@ from torch.autograd import forward_ad
 
 from gatework.engine import autograd, operators, reference
 from gatework.engine.autograd import needs_gradients
-from gatework.engine.call import NO_EXTRAS, Extras, Setup, Tensors
+from gatework.engine.call import NO_EXTRAS, Extras, Setup, Tensors, constant_to_compiler
 from gatework.engine.cpu import calls, pointers, threads
 from gatework.engine.cpu.target import host
 from gatework.engine.environment import forced_backend, forced_isa
@@ -41,7 +41,7 @@ def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         route = Route("reference", "torch.func and forward-mode derivatives need torch's own operations")
     elif obstacle := _obstacle(x, compiling):
-        route = Route("torch" if torch_has_it and not compiling else "reference", obstacle)
+        route = Route("torch" if torch_has_it else "reference", obstacle)
     elif compiling or torch._C._len_torch_dispatch_stack() or not _PLAIN.issuperset(map(type, (x, *others))):
         return TRACED
     else:
@@ -63,12 +63,9 @@ def _obstacle(x: Tensor, compiling: bool) -> str:
     return "" if _has_kernels() else "there are no fused kernels for this processor"
 
 
+@constant_to_compiler
 def _has_kernels() -> bool:
     return host() is not None
-
-
-# What `torch.compiler.assume_constant_result` does, without its second of importing the compiler.
-_has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def run(

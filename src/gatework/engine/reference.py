@@ -1,12 +1,12 @@
 """A cell's function run on torch tensors, step by step: any device, dtype and order of derivative."""
 
-from typing import Any
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from gatework.cells import Step, noise
+from gatework.cells import Cell, Step, noise
 from gatework.cells.step import Initial, Values
 from gatework.engine.call import Extras, Layout, Setup, Tensors
 
@@ -15,7 +15,7 @@ class _TensorStep(Step):
     def __init__(
         self, setup: Setup, parameters: dict[str, Values], products: Values, key: Tensor | None
     ) -> None:
-        super().__init__(setup.program.cell, setup.variant)
+        super().__init__(Cell.find(setup.cell), setup.variant)
         self._setup, self._values, self._key = setup, parameters, key
         self._sides = dict(zip(("input", "hidden"), products, strict=True))
 
@@ -37,27 +37,18 @@ class _TensorStep(Step):
 
 
 def run(setup: Setup, extras: Extras, tensors: Tensors) -> tuple[Tensor, ...]:
-    x, count = tensors[0], len(setup.program.states)
+    x, count = tensors[0], setup.outline.states
     single, packed = setup.layout == Layout.SINGLE_STEP, setup.layout == Layout.PACKED
-    x, present, positions = _as_padded(setup, extras, x)
+    x, present, _ = padded = _as_padded(setup, extras, x)
     shapes = setup._replace(layout=Layout.TIME_MAJOR).state_shapes(x.shape[1])
     initial = [
         x.new_zeros(shape) if state is None else state.reshape(shape)
         for state, shape in zip(tensors[1 : 1 + count], shapes, strict=True)
     ]
     weights, each = tensors[1 + count :], len(setup.weight_shapes())
+    steppers = [Stepper(setup, weights[d * each : (d + 1) * each]) for d in range(setup.directions)]
     sweeps = [
-        _sweep(
-            setup,
-            extras,
-            d,
-            x,
-            present,
-            positions,
-            [s[d] for s in initial],
-            weights[d * each : (d + 1) * each],
-        )
-        for d in range(setup.directions)
+        _sweep(one, extras, d, padded, [state[d] for state in initial]) for d, one in enumerate(steppers)
     ]
     outputs, *others = zip(*sweeps, strict=True)
     output, finals, records = torch.cat(outputs, -1), others[:count], others[count:]
@@ -74,8 +65,13 @@ def run(setup: Setup, extras: Extras, tensors: Tensors) -> tuple[Tensor, ...]:
     return output.contiguous(), *map(torch.stack, finals), *stacked
 
 
-def _as_padded(setup: Setup, extras: Extras, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-    """x as (T, B, I), which steps are real, and their positions in the flattened input."""
+class _Padded(NamedTuple):
+    x: Tensor  # (T, B, I), zero where a step is not real
+    present: Tensor | None  # (T, B): the real steps, unless all are
+    positions: Tensor  # (T, B): indices into the flattened input
+
+
+def _as_padded(setup: Setup, extras: Extras, x: Tensor) -> _Padded:
     present = extras.mask
     if (sizes := extras.batch_sizes) is not None:
         rows = torch.arange(int(sizes[0]))
@@ -89,51 +85,55 @@ def _as_padded(setup: Setup, extras: Extras, x: Tensor) -> tuple[Tensor, Tensor 
     if extras.lengths is not None:
         within = torch.arange(len(x), device=x.device)[:, None] < extras.lengths.to(x.device)
         present = within if present is None else present & within
-    return x if present is None else torch.where(present[..., None], x, 0), present, positions
+    return _Padded(x if present is None else torch.where(present[..., None], x, 0), present, positions)
+
+
+class Stepper:
+    """One direction of one layer, a step at a time."""
+
+    def __init__(self, setup: Setup, weights: Tensors) -> None:
+        self.setup, self._weights, self._dtype = setup, weights, weights[0].dtype
+        own = zip(setup.outline.parameters, weights[2 + setup.variant.projected :], strict=True)
+        self._parameters = {name: values.chunk(blocks) for (name, blocks), values in own}
+        self._state_names, self._record_names = Cell.find(setup.cell).states, setup.outline.records
+
+    def from_input(self, x: Tensor) -> Tensor:
+        return linear(x, self._weights[0]).to(self._dtype)  # under autocast, only products are narrow
+
+    def __call__(
+        self, from_input: Tensor, states: Values, keep: Tensor | None = None, key: Tensor | None = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The new states, and the records if the setup is traced."""
+        fed = states[0] if keep is None else states[0] * keep
+        products = from_input, linear(fed, self._weights[1]).to(self._dtype)
+        step = _TensorStep(self.setup, self._parameters, products, key)
+        new = list(step.advance(states))
+        if self.setup.variant.projected:
+            new[0] = linear(new[0], self._weights[2]).to(self._dtype)
+        records = step.records | dict(zip(self._state_names, new, strict=True))
+        return new, [records[name].to(self._dtype) for name in self._record_names]
 
 
 def _sweep(
-    setup: Setup,
-    extras: Extras,
-    direction: int,
-    x: Tensor,
-    present: Tensor | None,
-    positions: Tensor,
-    states: list[Tensor],
-    weights: Tensors,
+    stepper: Stepper, extras: Extras, direction: int, padded: _Padded, states: list[Tensor]
 ) -> tuple[Tensor, ...]:
     """One direction's output, final states and records."""
-    program, projected = setup.program, setup.variant.projected
-    parameters = {
-        parameter.name: values.chunk(parameter.blocks)
-        for parameter, values in zip(program.parameters, weights[2 + projected :], strict=True)
-    }
-    keys: Any = (
-        [None] * len(x) if extras.seeds is None else noise.row_key(extras.seeds[direction], positions.int())
-    )
-    dtype, shown = weights[0].dtype, []
-    from_input = linear(x, weights[0]).to(dtype).unbind()
-    for time in range(len(x))[:: -1 if direction else 1]:
+    (x, present, positions), order = padded, -1 if direction else 1
+    keep = None if extras.keep is None else extras.keep[direction]
+    keys = None if extras.seeds is None else noise.row_key(extras.seeds[direction], positions.int())
+    from_input, shown = stepper.from_input(x).unbind(), []
+    for time in range(len(x))[::order]:
         if extras.reset is not None:
             states = [torch.where(extras.reset[time, :, None], 0, state) for state in states]
         real = None if present is None else present[time, :, None]
         # A masked row computes on zeros, so that a NaN in its state cannot reach the weights' gradients.
         old = tuple(states if real is None else (torch.where(real, state, 0) for state in states))
-        fed = old[0] if extras.keep is None else old[0] * extras.keep[direction]
-        step = _TensorStep(
-            setup, parameters, (from_input[time], linear(fed, weights[1]).to(dtype)), keys[time]
-        )
-        new = list(step.advance(old))
-        if projected:
-            new[0] = linear(new[0], weights[2]).to(dtype)
-        records = step.records | dict(zip(program.cell.states, new, strict=True))
-        values = [new[0], *(records[name].to(dtype) for name in program.record_names)]
+        new, records = stepper(from_input[time], old, keep, None if keys is None else keys[time])
+        values = [new[0], *records]
         if real is not None:
             values = [torch.where(real, value, 0) for value in values]
             new = [torch.where(real, *pair) for pair in zip(new, states, strict=True)]
         states = new
         shown.append(values)
-    output, *recorded = (
-        torch.stack(values[:: -1 if direction else 1]) for values in zip(*shown, strict=True)
-    )
+    output, *recorded = (torch.stack(values[::order]) for values in zip(*shown, strict=True))
     return output, *states, *recorded

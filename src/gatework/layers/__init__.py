@@ -3,6 +3,7 @@
 from gatework.layers.conversion import accelerate, restore
 from gatework.layers.custom import Recurrent
 from gatework.layers.explanation import explain
+from gatework.layers.flow import gradient_flow
 from gatework.layers.single_step import GRUCell, LSTMCell, RNNCell
 from gatework.layers.standard import GRU, LSTM, RNN
 from gatework.layers.stream import Stream
@@ -21,6 +22,7 @@ __all__ = [
     "Trace",
     "accelerate",
     "explain",
+    "gradient_flow",
     "restore",
     "truncated",
 ]

@@ -1,6 +1,6 @@
 """What sequence layers and single-step cells share: options, parameters and the engine's setup."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from operator import itemgetter
 from typing import Any
 
@@ -25,7 +25,7 @@ _SETTINGS = itemgetter("_names", "layer_norm", "recompute", "zoneout", "recurren
 
 
 class Fused(nn.Module):
-    """A module whose recurrence is `cell`. Subclasses also derive from torch's base class, if it has one."""
+    """A module whose recurrence is `_cell`. Subclasses also derive from torch's base class, if it has one."""
 
     input_size: int
     hidden_size: int
@@ -41,7 +41,7 @@ class Fused(nn.Module):
     _names: tuple[tuple[str, ...], ...]  # each layer's weights, in the engine's order
 
     @property
-    def cell(self) -> Cell:
+    def _cell(self) -> Cell:
         raise NotImplementedError
 
     def _suffixes(self) -> list[list[str]]:
@@ -53,12 +53,14 @@ class Fused(nn.Module):
 
     def _adopt(self, keywords: Keywords) -> None:
         """Take our options, and add the parameters that they call for. torch's must exist already."""
+        if unknown := keywords.keys() - set(Options._fields):
+            raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {min(unknown)!r}")
         options = Options(**keywords)
-        options.check(self.cell, self.bias)
+        options.check(self._cell, self.bias)
         self.__dict__.update(options._asdict())
         program = self._program()
         if self.peephole and not any(each.name.startswith("peephole_") for each in program.parameters):
-            raise ValueError(f"peephole=True needs a cell with peepholes, and {self.cell.name} has none")
+            raise ValueError(f"peephole=True needs a cell with peepholes, and {self._cell.name} has none")
         suffixes = self._suffixes()
         like = getattr(self, f"weight_ih{suffixes[0][0]}")
         for suffix in (suffix for layer in suffixes for suffix in layer):
@@ -76,7 +78,7 @@ class Fused(nn.Module):
         return Options(*(getattr(self, name) for name in Options._fields))
 
     def _program(self) -> Program:
-        return program_for(self.cell.key, self._variant(Zoneout.OFF), False)
+        return program_for(self._cell.key, self._variant(Zoneout.OFF), False)
 
     def _variant(self, zoneout: int) -> Variant:
         return Variant(bool(self.bias), self.layer_norm, self.peephole, self._projection() > 0, zoneout)
@@ -96,11 +98,32 @@ class Fused(nn.Module):
         found: Any = self._parameters
         return [found[name] if name in found else getattr(self, name) for name in self._names[layer]]
 
+    def _weight_hooks(self) -> list[Any]:
+        """The hooks with which pruning and the older weight norms make weights before a call."""
+        makers = (BasePruningMethod, WeightNorm, SpectralNorm)
+        return [hook for hook in self._forward_pre_hooks.values() if isinstance(hook, makers)]
+
     def _refresh_weights(self) -> None:
-        """Run the hooks with which pruning and the older weight norms make weights before a call."""
-        for hook in self._forward_pre_hooks.values():
-            if isinstance(hook, BasePruningMethod | WeightNorm | SpectralNorm):
-                hook(self, ())
+        for hook in self._weight_hooks():
+            hook(self, ())
+
+    def _frozen(self, layout: int, dtype: torch.dtype) -> Iterator[tuple[Setup, list[list[Tensor]]]]:
+        """For each layer, one direction's setup in eval mode, and a CPU copy of each direction's weights."""
+        self._refresh_weights()
+        inputs = self.input_size
+        for layer, suffixes in enumerate(self._suffixes()):
+            setup = self._setup(inputs, 1, layout, False, False)
+            weights = [
+                weight.detach().to("cpu", dtype, copy=True).contiguous() for weight in self._weights(layer)
+            ]
+            shapes = setup.weight_shapes()
+            if (found := [tuple(weight.shape) for weight in weights]) != shapes * len(suffixes):
+                raise RuntimeError(f"expected weights with shapes {shapes}, got {found}")
+            yield (
+                setup,
+                [weights[start : start + len(shapes)] for start in range(0, len(weights), len(shapes))],
+            )
+            inputs = setup.width * len(suffixes)
 
     def _is_plain(self) -> bool:
         """Whether torch's own layer computes the same."""
@@ -110,7 +133,7 @@ class Fused(nn.Module):
         zoneout = Zoneout.OFF if not self.zoneout else Zoneout.SAMPLED if training else Zoneout.AVERAGED
         narrow = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
         return Setup(
-            self.cell.key,
+            self._cell.key,
             self._variant(zoneout),
             inputs,
             self.hidden_size,
@@ -127,7 +150,7 @@ class Fused(nn.Module):
         """The key under which the engine may remember this call, and the results if it does already."""
         if type(input) is not Tensor or not engine.is_ordinary():
             return None, None
-        cell = self.cell
+        cell = self._cell
         key = cell, _SETTINGS(self.__dict__), batch_first, input.shape
         states = (None,) * len(cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
         return key, engine.run_again(key, (input, *states, *self._weights(0)))
@@ -146,7 +169,7 @@ class Fused(nn.Module):
         return Extras(extras.batch_sizes, extras.lengths, extras.mask, extras.reset, keep, seeds)
 
     def _states_from(self, hx: State) -> tuple[Tensor, ...]:
-        names = self.cell.states
+        names = self._cell.states
         states = tuple(hx) if isinstance(hx, tuple | list) else (hx,)
         if len(states) != len(names):
             raise RuntimeError(
@@ -168,7 +191,9 @@ class Fused(nn.Module):
 
 def under_autocast(tensor: Tensor, weight: Tensor) -> Tensor:
     """Autocast hands over 16-bit tensors. Only products are narrow here; inputs and states are not."""
-    if tensor.dtype in (torch.bfloat16, torch.float16) and torch.is_autocast_enabled(tensor.device.type):
+    if tensor.dtype in (torch.bfloat16, torch.float16, torch.float32) and torch.is_autocast_enabled(
+        tensor.device.type
+    ):
         return tensor.to(weight.dtype)
     return tensor
 

@@ -9,6 +9,7 @@ from torch import nn
 from gatework.layers import single_step, standard
 from gatework.layers.base import Fused
 from gatework.layers.options import Options
+from gatework.layers.sequence import SequenceLayer
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -77,6 +78,12 @@ def as_ours(layer: nn.Module) -> Fused:
     if type(layer) not in _OURS:
         raise TypeError(f"expected a recurrent layer or cell module, got {type(layer).__name__}")
     return cast(Fused, accelerate(copy(layer)))
+
+
+def as_sequence_layer(layer: nn.Module) -> SequenceLayer:
+    if not isinstance(ours := as_ours(layer), SequenceLayer):
+        raise TypeError(f"expected a layer that takes a whole sequence, got {type(layer).__name__}")
+    return ours
 
 
 def _left_alone(action: str, name: str, module: nn.Module, reason: str) -> None:

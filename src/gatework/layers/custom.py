@@ -38,7 +38,7 @@ class Recurrent(SequenceLayer):
         arguments = (input_size, hidden_size, num_layers, bias, batch_first, dropout, bidirectional)
         model = nn.RNNBase("RNN_TANH", *arguments, device="meta")
         self.__dict__.update({name: getattr(model, name) for name in model.__constants__ if name != "mode"})
-        self._cell, self._arguments = cell, model.extra_repr()
+        self.cell, self._arguments = cell, model.extra_repr()
         for name, weight in model.named_parameters():
             shape = (len(cell.gates) * hidden_size, *weight.shape[1:])
             self.register_parameter(name, nn.Parameter(torch.empty(shape, device=device, dtype=dtype)))
@@ -46,8 +46,8 @@ class Recurrent(SequenceLayer):
         self.reset_parameters()
 
     @property
-    def cell(self) -> Cell:
-        return self._cell
+    def _cell(self) -> Cell:
+        return self.cell
 
     def _is_plain(self) -> bool:
         return False

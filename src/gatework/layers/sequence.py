@@ -131,9 +131,21 @@ class SequenceLayer(Fused):
             )
         return check_like("The input", x, like)
 
+    def _time_major(self, x: Tensor) -> Tensor:
+        """A padded input as (T, B, I)."""
+        if (
+            not isinstance(x, Tensor)
+            or x.dim() not in (2, 3)
+            or x.shape[-1] != self.input_size
+            or not x.numel()
+        ):
+            found = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
+            raise ValueError(f"expected a tensor of steps with {self.input_size} features each, got {found}")
+        return x[:, None] if x.dim() == 2 else x.transpose(0, 1) if self.batch_first else x
+
     def _state_shapes(self, batch: int) -> list[tuple[int, int, int]]:
         count = self.num_layers * (2 if self.bidirectional else 1)
-        widths = [self.proj_size or self.hidden_size] + [self.hidden_size] * (len(self.cell.states) - 1)
+        widths = [self.proj_size or self.hidden_size] + [self.hidden_size] * (len(self._cell.states) - 1)
         return [(count, batch, width) for width in widths]
 
     def _checked_states(self, hx: State, batched: bool, batch: int, like: Tensor) -> tuple[Tensor, ...]:
@@ -161,7 +173,7 @@ class SequenceLayer(Fused):
     ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
         """The output, the final states, and each layer's own results."""
         x, states, weights, extras, layout, batch, route = request
-        directions, count = 2 if self.bidirectional else 1, len(self.cell.states)
+        directions, count = 2 if self.bidirectional else 1, len(self._cell.states)
         states = self._explicit_states(request) if route.path == "operator" else states
         initial: Any = [states or (None,) * count] * self.num_layers
         if states and self.num_layers > 1:
@@ -187,13 +199,19 @@ class SequenceLayer(Fused):
             layers = []
             for setup, own in zip(setups, tensors, strict=True):
                 if layers:
-                    x = nn.functional.dropout(layers[-1][0], self.dropout, self.training)
+                    x = self._between_layers(layers[-1][0], layout)
                     layers[-1][0] = layers[-1][0] if traced else None  # frees it, unless autograd needs it
                 layers.append(
                     list(engine.run(route, setup, self._with_noise(extras, setup, batch, x), (x, *own)))
                 )
         finals = [torch.cat([results[1 + index] for results in layers]) for index in range(count)]
         return layers[-1][0], finals, layers
+
+    def _between_layers(self, x: Tensor, layout: int) -> Tensor:
+        if layout != Layout.BATCH_MAJOR or not (self.training and self.dropout):
+            return nn.functional.dropout(x, self.dropout, self.training)
+        # torch draws its mask with time first, and a seed should give the same one here.
+        return x * nn.functional.dropout(x.new_ones(x.transpose(0, 1).shape), self.dropout).transpose(0, 1)
 
     def _as_given(self, input: Any, output: Any, finals: Sequence[Tensor]) -> tuple[Any, State]:
         """Results in the form of the input: packed, or without a batch dimension."""

@@ -19,7 +19,7 @@ class StepLayer(Fused, nn.RNNCellBase):
             raise ValueError(
                 "recurrent_dropout keeps one mask for all steps, so it needs a layer, not a cell module"
             )
-        nn.RNNCellBase.__init__(self, input_size, hidden_size, bias, len(self.cell.gates), **factory)
+        nn.RNNCellBase.__init__(self, input_size, hidden_size, bias, len(self._cell.gates), **factory)
         self._adopt(keywords)
         self.reset_parameters()
 
@@ -33,9 +33,9 @@ class StepLayer(Fused, nn.RNNCellBase):
             return results[0] if len(results) == 1 else tuple(results)
         route, tensors = self._request(input, hx)
         if route.path == "torch":
-            x, *states = tensors[: 1 + len(self.cell.states)]
+            x, *states = tensors[: 1 + len(self._cell.states)]
             weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
-            new = getattr(torch, f"{self.cell.name}_cell")(
+            new = getattr(torch, f"{self._cell.name}_cell")(
                 x, states if len(states) > 1 else states[0], *weights
             )
             results = new if len(states) > 1 else (new,)
@@ -60,7 +60,7 @@ class StepLayer(Fused, nn.RNNCellBase):
                 f"input has inconsistent input_size: got {features} expected {self.input_size}"
             )
         shape = (batch, self.hidden_size)
-        states: list[Any] = [None] * len(self.cell.states) if hx is None else list(self._states_from(hx))
+        states: list[Any] = [None] * len(self._cell.states) if hx is None else list(self._states_from(hx))
         for index, state in enumerate(states if hx is not None else ()):
             state = state if dimensions == 2 else state.unsqueeze(0)
             if state.shape != shape:
@@ -73,7 +73,7 @@ class StepLayer(Fused, nn.RNNCellBase):
 
     def _refuse_state(self, index: int, state: Tensor, batch: int) -> None:
         if state.dim() not in (1, 2):
-            name = "hidden" if len(self.cell.states) == 1 else f"hx[{index}]"
+            name = "hidden" if len(self._cell.states) == 1 else f"hx[{index}]"
             raise ValueError(
                 f"{type(self).__name__}: Expected {name} to be 1D or 2D, got {state.dim()}D instead"
             )
@@ -105,13 +105,13 @@ class _Gated(StepLayer):
 class LSTMCell(_Gated, nn.LSTMCell):
     """`torch.nn.LSTMCell` on fused kernels, with the keyword arguments of `LSTM`."""
 
-    cell = cells.lstm
+    _cell = cells.lstm
 
 
 class GRUCell(_Gated, nn.GRUCell):
     """`torch.nn.GRUCell` on fused kernels, with the keyword arguments of `LSTM`."""
 
-    cell = cells.gru
+    _cell = cells.gru
 
 
 class RNNCell(StepLayer, nn.RNNCell):
@@ -131,7 +131,7 @@ class RNNCell(StepLayer, nn.RNNCell):
         self._build(keywords, input_size, hidden_size, bias, device=device, dtype=dtype)
 
     @property
-    def cell(self) -> cells.Cell:
+    def _cell(self) -> cells.Cell:
         if self.nonlinearity not in ("tanh", "relu"):
             raise RuntimeError(f"Unknown nonlinearity: {self.nonlinearity}")
         return cells.rnn_tanh if self.nonlinearity == "tanh" else cells.rnn_relu

@@ -21,16 +21,20 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
         self.reset_parameters()
 
     @property
-    def cell(self) -> cells.Cell:
+    def _cell(self) -> cells.Cell:
         return _CELLS[self.mode]
 
     def _torch_operator(self, request: Request) -> tuple[Tensor, Sequence[Tensor]]:
-        self._update_flat_weights()
-        states, operator = self._explicit_states(request), getattr(torch, self.cell.name)
+        if torch.compiler.is_compiling():
+            weights: list[Any] = [getattr(self, name) for name in self._flat_weights_names]
+        else:
+            self._update_flat_weights()  # cuDNN wants them in one buffer
+            weights = self._flat_weights
+        states, operator = self._explicit_states(request), getattr(torch, self._cell.name)
         hx = states if len(states) > 1 else states[0]
         rest = (
             hx,
-            self._flat_weights,
+            weights,
             self.bias,
             self.num_layers,
             self.dropout,
@@ -54,6 +58,11 @@ class LSTM(StandardLayer):
         recurrent_dropout, zoneout: probabilities.
         recompute: keep only checkpoints for the backward pass. Gradients stay exact.
     """
+
+    # For subclasses that were written against torch's.
+    check_forward_args: Any = nn.LSTM.check_forward_args
+    get_expected_cell_size: Any = nn.LSTM.get_expected_cell_size
+    permute_hidden: Any = nn.LSTM.permute_hidden
 
     def __init__(
         self,

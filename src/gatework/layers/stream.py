@@ -1,17 +1,20 @@
 """`Stream`: a layer for live data, a step or a block at a time."""
 
 import threading
+import warnings
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.engine import Layout, Setup
+from gatework.engine import Layout
 from gatework.engine.cpu.streaming import Floats, PackedStack, Runner
 from gatework.engine.cpu.target import required_host
 from gatework.layers.base import Fused
 from gatework.layers.conversion import as_ours
+from gatework.layers.sequence import SequenceLayer
+from gatework.layers.single_step import StepLayer
 
 Array = TypeVar("Array", Tensor, np.ndarray)
 _FLOAT32 = np.dtype(np.float32)
@@ -34,7 +37,11 @@ class Stream:
             raise ValueError(f"{layer!r} is bidirectional: it needs later steps, so it cannot stream")
         if precision not in ("fp32", "bf16", "int8"):
             raise ValueError(f"precision must be 'fp32', 'bf16' or 'int8', got {precision!r}")
-        self.precision = precision
+        if type(fused).forward not in (SequenceLayer.forward, StepLayer.forward):
+            raise TypeError(f"{type(layer).__name__} has its own forward, which a stream would not run")
+        if fused._forward_hooks or len(fused._forward_pre_hooks) > len(fused._weight_hooks()):
+            warnings.warn(f"a stream does not run the forward hooks of {type(layer).__name__}", stacklevel=2)
+        self.precision, self._has_layers = precision, isinstance(fused, SequenceLayer)
         self._start(_pack(fused, precision), batch)
 
     def _start(self, stack: PackedStack, batch: int) -> None:
@@ -87,9 +94,10 @@ class Stream:
 
     @property
     def state(self) -> Any:
-        """A copy of the state, as a layer's `hx`: (layers, B, H) or a tuple. Assign one to restore it."""
+        """A copy of the state, shaped as the layer's `hx`. Assign one to restore it."""
         with self._lock:
             states = tuple(torch.from_numpy(state.copy()) for state in self._runner.states)
+        states = states if self._has_layers else tuple(state[0] for state in states)
         return states[0] if len(states) == 1 else states
 
     @state.setter
@@ -109,18 +117,17 @@ class Stream:
 
     def reset(self, rows: Any = None) -> None:
         """Zero the state of all rows, or of those that an index, a list of them or a boolean mask picks."""
-        picked = slice(None) if rows is None else rows.cpu().numpy() if isinstance(rows, Tensor) else rows
         with self._lock:
             for state in self._runner.states:
-                state[:, picked] = 0
+                state[:, _as_index(rows)] = 0
 
     def fork(self, rows: Any = None) -> "Stream":
         """A stream with the same weights and a copy of the state, or of some `rows`, which may repeat."""
         with self._lock:
-            picked = slice(None) if rows is None else np.atleast_1d(np.asarray(rows))
+            picked = np.atleast_1d(np.arange(self.batch)[_as_index(rows)])
             states = [state[:, picked].copy() for state in self._runner.states]
         fork = object.__new__(Stream)
-        fork.precision = self.precision
+        fork.precision, fork._has_layers = self.precision, self._has_layers
         fork._start(self._runner.stack, states[0].shape[1])
         fork.state = states
         return fork
@@ -144,18 +151,17 @@ class Stream:
 
 
 def _pack(layer: Fused, precision: str) -> PackedStack:
-    layer._refresh_weights()
-    setups: list[Setup] = []
-    weights = []
-    for index in range(len(layer._names)):
-        inputs = setups[0].width if index else layer.input_size
-        setups.append(layer._setup(inputs, 1, Layout.TIME_MAJOR, False, False)._replace(precision=precision))
-        weights.append(
-            [np.array(_as_floats(weight, "a weight"), order="C") for weight in layer._weights(index)]
-        )
-        if (shapes := [weight.shape for weight in weights[-1]]) != setups[-1].weight_shapes():
-            raise RuntimeError(f"expected weights with shapes {setups[-1].weight_shapes()}, got {shapes}")
-    return PackedStack(required_host(), setups, weights)
+    layers = list(layer._frozen(Layout.TIME_MAJOR, torch.float32))
+    setups = [setup._replace(precision=precision) for setup, _ in layers]
+    return PackedStack(
+        required_host(), setups, [[each.numpy() for each in weights] for _, (weights,) in layers]
+    )
+
+
+def _as_index(rows: Any) -> Any:
+    if isinstance(rows, Tensor):
+        return rows.numpy(force=True)
+    return slice(None) if rows is None else list(rows) if isinstance(rows, tuple) else rows
 
 
 def _is_ready(block: Any) -> bool:

@@ -41,12 +41,20 @@ def truncated(
         # A 2-D input is one sequence for a bare layer, but a batch of tokens for a model with an embedding.
         unbatched = x.dim() == 1 or (x.dim() == 2 and x.is_floating_point() and model in layers)
         batch_first = not unbatched and bool(layers and layers[0].batch_first)
+    axis = int(batch_first)
     flags = {
         name: torch.as_tensor(each) for name, each in (("mask", mask), ("reset", reset)) if each is not None
     }
-    return _pieces(
-        model, x, steps, hx, int(batch_first), None if lengths is None else torch.as_tensor(lengths), flags
-    )
+    for name, flag in flags.items():
+        if flag.shape != x.shape[: max(flag.dim(), axis + 1)]:
+            raise ValueError(f"{name} has shape {tuple(flag.shape)}, but the input has {tuple(x.shape)}")
+    if lengths is not None:
+        lengths = torch.as_tensor(lengths)
+        if ((lengths < 0) | (lengths > x.shape[axis])).any():
+            raise ValueError(
+                f"lengths must be between 0 and the {x.shape[axis]} steps of the input, got {lengths}"
+            )
+    return _pieces(model, x, steps, hx, axis, lengths, flags)
 
 
 def _pieces(

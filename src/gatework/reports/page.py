@@ -10,12 +10,16 @@ from markupsafe import Markup
 from gatework.data.output import atomic_write
 
 
-def write_page(template: str, path: str | os.PathLike[str], **values: Any) -> None:
+def render_page(template: str, **values: Any) -> str:
     """Templates extend `page.html`. Every value is escaped."""
     environment = Environment(
         loader=PackageLoader("gatework.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
     plotly = Markup((files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8"))
-    html = environment.get_template(template).render(plotly=plotly, **values)
+    return environment.get_template(template).render(plotly=plotly, **values)
+
+
+def write_page(template: str, path: str | os.PathLike[str], **values: Any) -> None:
+    html = render_page(template, **values)
     with atomic_write(path) as file:
         file.write(html.encode("utf-8", "replace"))

@@ -8,7 +8,13 @@ from gatework.errors import InputError
 from gatework.tasks.model_file import FilePath, ModelFile, refusing_damage
 from gatework.tasks.training import checkpoint
 
-TASKS = {"forecast": "Forecaster", "text": "LanguageModel", "translate": "Translator"}
+TASKS = {
+    "forecast": "Forecaster",
+    "classify": "Classifier",
+    "tag": "Tagger",
+    "text": "LanguageModel",
+    "translate": "Translator",
+}
 
 
 def load(path: FilePath) -> Any:

@@ -1,0 +1,160 @@
+"""Measures of what a layer's units do on real input."""
+
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatework.layers.flow import gradient_flow
+from gatework.layers.sequence import SequenceLayer
+
+SATURATED = 0.02  # this close to an end of its range, a gate passes almost no gradient
+DEAD = 1e-3  # a unit whose output has a smaller standard deviation carries no information
+RANGES = dict.fromkeys(["input", "forget", "output", "reset", "update"], (0.0, 1.0)) | {
+    "candidate": (-1.0, 1.0)
+}
+_KEEPING_GATES = ("forget", "update")
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    """One sequence on its way through one layer, with what a reader needs to recognise it.
+
+    An input step is a token or a sample. Recurrent step k covers `stride` of them, from `first + k * stride`.
+    """
+
+    title: str
+    layer: SequenceLayer
+    x: Tensor  # (T, I)
+    part: str = ""  # names the layer, in a model that has several
+    influence: np.ndarray | None = None  # for each input step, its size in the prediction's gradient
+    predicts_at_end: bool = False  # so the influence says how far back the model looks
+    tokens: Sequence[str] | None = None
+    signal: np.ndarray | None = None  # (input steps, channels)
+    channels: Sequence[str] = ()
+    stride: int = 1
+    first: int = 0
+    attention: np.ndarray | None = None  # (tokens, source tokens)
+    source: Sequence[str] = ()
+    remark: str = ""  # what a reader must know to judge the rest
+
+
+@contextmanager
+def watching(network: nn.Module) -> Iterator[list[tuple[SequenceLayer, Tensor]]]:
+    """Collect each call of the network's layers, as (layer, input), with the input ready for a gradient."""
+    calls: list[tuple[SequenceLayer, Tensor]] = []
+
+    def note(layer: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        x = arguments[0] if arguments[0].requires_grad else arguments[0].detach().requires_grad_()
+        calls.append((layer, x))
+        return x, *arguments[1:]
+
+    hooks = [
+        each.register_forward_pre_hook(note) for each in network.modules() if isinstance(each, SequenceLayer)
+    ]
+    try:
+        with torch.enable_grad():
+            yield calls
+    finally:
+        for hook in hooks:
+            hook.remove()
+
+
+def only_row(layer: SequenceLayer, x: Tensor) -> Tensor:
+    """(T, I) from a batch of one."""
+    return layer._time_major(x)[:, 0].detach()
+
+
+def influence_of(score: Tensor, layer: SequenceLayer, x: Tensor) -> np.ndarray:
+    """(T,): the norm of the score's gradient at each step of a layer's input."""
+    (gradient,) = torch.autograd.grad(score, x, retain_graph=True, materialize_grads=True)
+    return only_row(layer, gradient).double().norm(dim=1).numpy(force=True)
+
+
+@contextmanager
+def evaluating(layer: nn.Module) -> Iterator[None]:
+    was_training = layer.training
+    try:
+        layer.eval()
+        yield
+    finally:
+        layer.train(was_training)
+
+
+def traced(passage: Passage) -> dict[str, np.ndarray]:
+    """Each gate and state, as (S, T, H)."""
+    with torch.no_grad(), evaluating(passage.layer):
+        return {
+            name: value.float().numpy(force=True) for name, value in passage.layer.trace(passage.x).items()
+        }
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """Each array is (S, H), or has the projection's width where it concerns the output."""
+
+    half_life: np.ndarray  # in recurrent steps; infinite for a unit that forgets nothing
+    dead: np.ndarray
+    saturated: dict[str, float]  # for each gate, the share of its values
+    keeping_gate: str  # the gate that the half-lives come from; empty if they come from a nudge
+
+
+def measure(passages: Sequence[Passage]) -> Units:
+    """All passages go through the same layer."""
+    traces = [traced(passage) for passage in passages]
+    values = {name: np.concatenate([trace[name] for trace in traces], 1) for name in traces[0]}
+    # A user's cell may give a familiar name to something else, such as an exponential gate.
+    gates = {
+        n: RANGES[n] for n, v in values.items() if n in RANGES and RANGES[n][0] <= v.min() <= v.max() <= 1
+    }
+    saturated = {
+        name: float(np.mean((values[name] < low + SATURATED) | (values[name] > high - SATURATED)))
+        for name, (low, high) in gates.items()
+    }
+    keeping = next((name for name in _KEEPING_GATES if name in gates), "")
+    with np.errstate(divide="ignore"):
+        if keeping:  # what is left after n steps is the product of n gates
+            half_life = math.log(2) / np.abs(np.log(values[keeping].clip(1e-7)).mean(1, dtype=np.float64))
+        else:
+            half_life = _half_life_of_a_nudge(max(passages, key=lambda passage: len(passage.x)))
+    return Units(half_life, values["hidden"].std(1, dtype=np.float64) < DEAD, saturated, keeping)
+
+
+@torch.no_grad()
+def _half_life_of_a_nudge(passage: Passage, trials: int = 16) -> np.ndarray:
+    """Without a gate to read, nudge the state at random and see how fast each unit's deviation fades."""
+    layer, x, generator = passage.layer, passage.x[:512], torch.Generator().manual_seed(0)
+    x = x.unsqueeze(0 if layer.batch_first else 1).repeat_interleave(
+        trials + 1, 0 if layer.batch_first else 1
+    )
+    states = [x.new_zeros(shape) for shape in layer._state_shapes(trials + 1)]
+    states[0][:, 1:] = 0.01 * torch.randn(states[0][:, 1:].shape, generator=generator).sign().to(x)
+    with evaluating(layer):
+        hidden = layer.trace(x, states)["hidden"].double()
+    if layer.bidirectional:
+        hidden[1::2] = hidden[1::2].flip(1)
+    left = ((hidden[:, :, 1:] - hidden[:, :, :1]).square().mean(2).sqrt() / 0.01).numpy(
+        force=True
+    )  # (S, T, H)
+    steps = np.where((left < 0.5).any(1), (left < 0.5).argmax(1), left.shape[1] - 1)
+    remaining = np.take_along_axis(left, steps[:, None], 1)[:, 0]
+    return (steps + 1) * math.log(2) / np.abs(np.log(remaining.clip(1e-7, 1)))
+
+
+def steps_used(passages: Sequence[Passage], share: float = 0.95) -> int:
+    """How many last input steps hold this share of the influence, on average."""
+    total = np.zeros(max(len(p.influence) for p in passages if p.influence is not None))
+    for influence in (p.influence for p in passages if p.influence is not None and p.influence.sum() > 0):
+        total[: len(influence)] += influence[::-1] / influence.sum()
+    return int(np.searchsorted(total.cumsum(), share * total.sum())) + 1 if total.any() else 0
+
+
+def reach(passage: Passage, fraction: float = 0.01) -> int:
+    """How many input steps back the last output's gradient is still this fraction of its peak."""
+    flow = gradient_flow(passage.layer, passage.x, log=True)
+    return (len(flow) - int((flow >= flow.max() + math.log10(fraction)).int().argmax())) * passage.stride

@@ -1,0 +1,71 @@
+"""What an inspection found, in plain words."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gatework.data.wording import count, quote
+from gatework.layers.anatomy import Passage, Units, steps_used
+
+_MANY_DEAD, _MOSTLY_SATURATED = 0.25, 0.5
+_FEWEST_STEPS = 20  # with fewer, any unit may happen to look still
+
+
+def about_influence(passages: Sequence[Passage]) -> list[str]:
+    scored = [passage for passage in passages if passage.influence is not None]
+    if not scored:
+        return []
+    first, influence = scored[0], np.asarray(scored[0].influence)
+    if not (used := steps_used(scored)):
+        return ["No input step changes the prediction: no gradient reaches the input."]
+    if first.predicts_at_end:
+        steps = max(np.size(passage.influence) for passage in scored)  # type: ignore[arg-type]
+        if used > 0.85 * steps:
+            half = steps_used(scored, 0.5)
+            return [
+                f"This model uses nearly all of its {steps:,} steps. The last {half:,} hold half of the influence."
+            ]
+        return [
+            f"This model uses about the last {used:,} of its {steps:,} steps: they hold 95% of the influence."
+        ]
+    order = np.argsort(-influence, kind="stable")
+    if first.tokens is not None:
+        strongest = [quote(first.tokens[step].strip()) for step in order if first.tokens[step].strip()][:3]
+        return [f"In the first example, the prediction rests most on {', '.join(strongest)}."] * bool(
+            strongest
+        )
+    half = int(np.searchsorted(influence[order].cumsum(), influence.sum() / 2)) + 1
+    return [
+        f"In the first example, half of the influence comes from {half:,} of {count(len(order), 'step')}, "
+        f"and most from around step {order[0]:,}."
+    ]
+
+
+def about_units(units: Units, passages: Sequence[Passage]) -> list[str]:
+    stride, steps = passages[0].stride, sum(len(passage.x) for passage in passages)
+    longest_input = max(len(passage.x) for passage in passages) * stride
+    typical, longest = (_steps(stride * f(units.half_life), longest_input) for f in (np.median, np.max))
+    found = [f"The typical unit's memory halves in {typical}, and the longest in {longest}."]
+    if steps >= _FEWEST_STEPS:
+        dead, total = int(units.dead.sum()), units.dead.size
+        advice = " A smaller layer may do as well." * (dead >= _MANY_DEAD * total)
+        words = f"{dead:,} of its {total:,} units {'is' if dead == 1 else 'are'} dead, with an output that never moves."
+        found.append(words + advice if dead else f"None of its {total:,} units is dead.")
+    if units.saturated:
+        name, share = max(units.saturated.items(), key=lambda item: item[1])
+        if share >= _MOSTLY_SATURATED:
+            found.append(
+                f"The {name} gate is saturated {share:.0%} of the time, and learns little while it is."
+            )
+        else:
+            found.append(
+                f"No gate is mostly saturated. The {name} gate comes closest, at {share:.0%} of the time."
+            )
+    part = passages[0].part
+    return [f"{part}: {line[0].lower()}{line[1:]}" for line in found] if part else found
+
+
+def _steps(number: float, longest: int) -> str:
+    if number > 10 * longest:
+        return f"more than {10 * longest:,} steps"
+    return "under a step" if number < 0.95 else count(round(number), "step")

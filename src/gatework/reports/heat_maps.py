@@ -1,0 +1,82 @@
+"""The data behind an inspection page's heat maps: a byte for each value, within a fixed budget."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gatework.layers.anatomy import RANGES, Passage, Units, traced
+
+MOST_STEPS, MOST_UNITS, MOST_CHANNELS, MOST_POINTS = 400, 256, 4, 2_000  # in one view
+MOST_VIEWS, MOST_VALUES, MOST_CHARACTERS = 24, 3_000_000, 40
+
+
+def views(passages: Sequence[Passage], units: Mapping[str, Units]) -> list[dict[str, Any]]:
+    """One for each passage, layer and direction, until the budget is spent."""
+    found: list[dict[str, Any]] = []
+    spent = 0
+    for passage in passages:
+        trace, layer = traced(passage), passage.layer
+        start = max(len(passage.x) - MOST_STEPS, 0)
+        shared = _inputs(passage, start)
+        for index, half_life in enumerate(units[passage.part].half_life):
+            number, reverse = divmod(index, 1 + layer.bidirectional)
+            where = [f"layer {number + 1}"] * (layer.num_layers > 1)
+            where += [("forwards", "backwards")[reverse]] * layer.bidirectional
+            maps = {name: _map(name, values[index, start:], half_life) for name, values in trace.items()}
+            spent += sum(len(each["units"]) for each in maps.values()) * (len(passage.x) - start)
+            if found and (spent > MOST_VALUES or len(found) == MOST_VIEWS):
+                return found
+            name = " · ".join(filter(None, [passage.title, passage.part, *where]))
+            found.append(shared | {"name": name, "maps": list(maps.values())})
+    return found
+
+
+def _map(name: str, values: np.ndarray, half_life: np.ndarray) -> dict[str, Any]:
+    """`values` is (T, H). Units go from the shortest memory to the longest, evenly thinned if there are many."""
+    order = (
+        np.argsort(half_life, kind="stable")
+        if len(half_life) == values.shape[1]
+        else np.arange(values.shape[1])
+    )
+    order = order[np.unique(np.linspace(0, len(order) - 1, MOST_UNITS).round().astype(int))]
+    values = np.nan_to_num(values[:, order].T)
+    low, high = RANGES.get(name, (np.inf, np.inf))
+    full = high  # the size at which a colour is strongest
+    if not low <= values.min() <= values.max() <= high:
+        high = float(np.abs(values).max()) or 1.0
+        low, full = -high, float(np.quantile(np.abs(values), 0.99)) or high
+    levels = ((values - low) / (high - low)).clip(0, 1) * 254
+    data = base64.b64encode(levels.round().astype(np.uint8).tobytes()).decode()
+    return {"name": name, "low": low, "high": high, "full": full, "units": order.tolist(), "data": data}
+
+
+def _inputs(passage: Passage, start: int) -> dict[str, Any]:
+    """The signal or text under recurrent steps from `start`. Positions count input steps."""
+    first = passage.first + start * passage.stride
+    shown = slice(first if start else 0, None)
+    view: dict[str, Any] = {"first": first, "stride": passage.stride, "steps": len(passage.x) - start}
+    view["cut"], view["signals"] = start > 0, []
+    if passage.tokens is not None:
+        view["tokens"] = _labels(passage.tokens[shown])
+    if passage.signal is not None:
+        for channel, values in enumerate(passage.signal.T[:MOST_CHANNELS]):
+            name = passage.channels[channel] if passage.channels else f"Input {channel}"
+            view["signals"].append({"name": name[:MOST_CHARACTERS]} | _series(values, shown))
+    if passage.influence is not None:
+        view["influence"] = _series(passage.influence / (passage.influence.max() or 1), shown)
+    if passage.attention is not None:
+        view["attention"] = passage.attention[shown, :MOST_STEPS].astype(float).round(2).tolist()
+        view["source"] = _labels(passage.source[:MOST_STEPS])
+    return view
+
+
+def _labels(tokens: Sequence[str]) -> list[str]:
+    return [token[:MOST_CHARACTERS] for token in tokens]
+
+
+def _series(values: np.ndarray, shown: slice) -> dict[str, Any]:
+    spacing = -(-len(values[shown]) // MOST_POINTS) or 1
+    points = [float(f"{value:.5g}") if np.isfinite(value) else None for value in values[shown][::spacing]]
+    return {"x0": shown.start, "dx": spacing, "y": points}

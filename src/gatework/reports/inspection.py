@@ -1,0 +1,124 @@
+"""`inspect`: look inside a layer or a trained model."""
+
+import html
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatework.errors import InputError
+from gatework.layers.anatomy import Passage, Units, evaluating, influence_of, measure
+from gatework.layers.conversion import as_sequence_layer
+from gatework.reports import findings, heat_maps
+from gatework.reports.charts import BLUE, Figure, figure
+from gatework.reports.page import render_page, write_page
+
+MOST_ROWS, MOST_STEPS = 16, 4_096  # of a layer's input that are looked at: the first rows, and the last steps
+
+
+class Inspection:
+    """Print it for the findings, `save` it as a page, or leave it as a notebook cell's value to see the page.
+
+    `units` has each unit's half-life and whether it is dead, and each gate's saturation, by part of the model.
+    """
+
+    def __init__(self, passages: Sequence[Passage], title: str, notes: Sequence[str] = ()) -> None:
+        if not all(passage.x.isfinite().all() for passage in passages):
+            raise InputError(
+                "The input holds NaN or infinity, so there is nothing to see. Fill or remove them."
+            )
+        self.passages, self.title, self.notes = passages, title, list(notes)
+        parts = {p.part: [each for each in passages if each.part == p.part] for p in passages}
+        self.units: dict[str, Units] = {part: measure(group) for part, group in parts.items()}
+        self.findings = findings.about_influence(passages)
+        self.findings += filter(None, dict.fromkeys(passage.remark for passage in passages))
+        for part, group in parts.items():
+            self.findings += findings.about_units(self.units[part], group)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML page that opens offline."""
+        write_page("inspection.html", path, **self._page())
+
+    def __repr__(self) -> str:
+        return "\n".join(self.findings)
+
+    def _repr_html_(self) -> str:
+        page = html.escape(render_page("inspection.html", **self._page()))
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" width="100%" height="900" style="border:0"></iframe>'
+
+    def _page(self) -> dict[str, Any]:
+        strides = {passage.part: passage.stride for passage in self.passages}
+        return {
+            "title": self.title,
+            "notes": self.notes,
+            "findings": self.findings,
+            "views": heat_maps.views(self.passages, self.units),
+            "parts": [
+                {
+                    "name": part,
+                    "chart": _half_life_chart(units.half_life * strides[part]),
+                    "keeping_gate": units.keeping_gate,
+                    "rows": [
+                        [f"Saturated: {name} gate", f"{share:.1%}"] for name, share in units.saturated.items()
+                    ]
+                    + [["Dead units", f"{units.dead.mean():.1%}"]],
+                }
+                for part, units in self.units.items()
+            ],
+        }
+
+
+def inspect(subject: Any, data: Any, *, tokens: Sequence[str] | None = None) -> Inspection:
+    """Inspect a trained model on data that it takes, or a recurrent layer, Gatework's or torch's, on its input.
+
+    For a layer, `tokens` may label the steps of the first row.
+    """
+    if isinstance(subject, nn.Module):
+        passages, notes = _through_layer(subject, data, tokens)
+        return Inspection(passages, repr(subject), notes)
+    from gatework.tasks.passages import passages_of
+
+    return Inspection(passages_of(subject, data), f"a {type(subject).__name__}")
+
+
+def _through_layer(
+    module: nn.Module, x: Tensor, tokens: Sequence[str] | None
+) -> tuple[list[Passage], list[str]]:
+    layer = as_sequence_layer(module)
+    x = layer._time_major(x).detach()
+    if tokens is not None and len(tokens) != len(x):
+        raise ValueError(f"there are {len(tokens)} tokens for {len(x)} steps")
+    cut = len(x) > MOST_STEPS or x.shape[1] > MOST_ROWS
+    notes = [f"At most the first {MOST_ROWS} rows and the last {MOST_STEPS:,} steps are looked at."] * cut
+    passages = []
+    for number, row in enumerate(x[-MOST_STEPS:, :MOST_ROWS].unbind(1)):
+        with torch.inference_mode(False), torch.enable_grad(), evaluating(layer):
+            leaf = row.clone().requires_grad_()
+            state = layer(leaf)[1]
+            top = (state[0] if isinstance(state, tuple) else state)[-1 - layer.bidirectional :]
+            # A few random directions stand in for the whole Jacobian. A plain sum could cancel.
+            probes = torch.randn(4, *top.shape, generator=torch.Generator().manual_seed(0)).to(top)
+            influence = np.linalg.norm(
+                [influence_of((top * probe).sum(), layer, leaf) for probe in probes], axis=0
+            )
+        labels = None if tokens is None or number else [str(token) for token in tokens[-MOST_STEPS:]]
+        signal = None if labels else row.float().numpy(force=True)
+        passages.append(
+            Passage(f"Row {number}", layer, row, "", influence, not layer.bidirectional, labels, signal)
+        )
+    return passages, notes
+
+
+def _half_life_chart(half_life: np.ndarray) -> Figure:
+    ordered = np.sort(half_life.ravel().clip(0.05, 1e6))
+    ranks = np.unique(np.linspace(0, len(ordered) - 1, 512).round().astype(int))
+    points = {"x": (ranks + 1).tolist(), "y": [float(f"{value:.3g}") for value in ordered[ranks]]}
+    trace = points | {"mode": "markers", "name": "Half-life", "marker": {"color": BLUE, "size": 5}}
+    x, y = (
+        {"title": {"text": "Units, from the shortest memory"}},
+        {"title": {"text": "Steps"}, "type": "log", "tickformat": "~g"},
+    )
+    return figure([trace], x, y, showlegend=False)
