@@ -15,6 +15,7 @@ from gatework.data.series import Dataset, SeriesOptions
 from gatework.data.wording import count
 from gatework.errors import InputError
 from gatework.tasks.cells import Cell
+from gatework.tasks.estimator import Estimator
 from gatework.tasks.forecast import backtest, bands, fitting, seen, sources, tables
 from gatework.tasks.forecast.model import LONGEST_HORIZON, Blueprint, Model
 from gatework.tasks.forecast.panel import Panel
@@ -23,11 +24,8 @@ from gatework.tasks.forecast.seasons import LONGEST_LOOKBACK
 from gatework.tasks.forecast.sources import Data
 from gatework.tasks.forecast.splits import scoring_origins
 from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section
-from gatework.tasks.options import check_cell, find_device, start_clock, whole_number
-from gatework.tasks.overwriting import refuse_overwriting
-from gatework.tasks.training.checkpoint import Checkpoint
-from gatework.tasks.training.loop import History, Run
-from gatework.tasks.training.progress import Progress
+from gatework.tasks.options import whole_number
+from gatework.tasks.training.loop import History
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class _Record:
     notes: tuple[str, ...]
 
 
-class Forecaster:
+class Forecaster(Estimator):
     """Forecasts `horizon` steps of one or many targets and series, with a band that holds `level` per cent.
 
     Data is a path or a DataFrame, or a list of them. `target`, `time` and `series` name columns where the
@@ -70,56 +68,41 @@ class Forecaster:
         max_time: float | None = None,
         **reading: Any,
     ) -> None:
+        super().__init__(cell, seed, device, max_time)
         self.horizon, self.level, self.lookback = horizon, level, lookback
-        self.cell, self.seed, self.device, self.max_time = cell, seed, device, max_time
-        self.reading = SeriesOptions(target=target, time=time, series=series, **reading)
-        self.progress = Progress()
-        self._inputs: list[FilePath] = []
+        vars(self).update(vars(SeriesOptions(target=target, time=time, series=series, **reading)))
+
+    @property
+    def reading(self) -> SeriesOptions:
+        return SeriesOptions(**{field.name: getattr(self, field.name) for field in fields(SeriesOptions)})
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments."""
-        own = ("horizon", "level", "lookback", "cell", "seed", "device", "max_time")
-        reading = {field.name: getattr(self.reading, field.name) for field in fields(self.reading)}
-        return {name: getattr(self, name) for name in own} | reading
+        params = super().get_params()
+        return vars(params.pop("reading")) | params
 
     def fit(self, data: Data, *, checkpoint: FilePath | None = None, resume: bool = False) -> Self:
-        """Train and backtest. With `checkpoint`, unfinished work is kept there, and `resume` goes on with it."""
-        clock, device, share = (
-            start_clock(self.max_time),
-            find_device(self.device),
-            bands.as_share(self.level),
-        )
-        horizon = whole_number("horizon", self.horizon, 1, LONGEST_HORIZON)
-        lookback = (
-            None if self.lookback is None else whole_number("lookback", self.lookback, 2, LONGEST_LOOKBACK)
-        )
-        seed = whole_number("seed", self.seed, 0, 2**63 - 1)
-        check_cell(self.cell)
-        if resume and checkpoint is None:
-            raise InputError("Resuming needs the first run's --model / checkpoint=.")
+        """Train and backtest. Unfinished work is kept in `checkpoint`, and `resume` goes on with it."""
+        clock, device = self._check_options(checkpoint, resume)
+        share, horizon = self._share(None), whole_number("horizon", self.horizon, 1, LONGEST_HORIZON)
+        lookback = self.lookback
+        if lookback is not None:
+            lookback = whole_number("lookback", lookback, 2, LONGEST_LOOKBACK)
         dataset = sources.read(data, self.reading, None, self.progress)
-        kept = Checkpoint(
-            checkpoint, sources.fingerprint(dataset, (horizon, lookback, self.cell, seed)), resume
-        )
-        if resume:
-            self.progress.note(f"Resuming from {checkpoint}." if kept.resumed else "Found nothing to resume.")
-        run = Run(seed, clock, kept, self.progress)
+        run = self._start_run(clock, sources.content(dataset), checkpoint, resume)
         fitted = fitting.fit(dataset, horizon, lookback, share, self.cell, device, run)
         self.model_, self.backtest_, self.history_ = fitted.model, fitted.backtest, fitted.history
-        self.schema_, self.notes_ = (
-            dataset.schema,
-            (*dataset.notes, fitting.describe(fitted.model.blueprint, dataset)),
-        )
-        # The backtest's forecasts end to end, for the report. They hold the user's data, so no file keeps them.
+        self.schema_ = dataset.schema
+        self.notes_ = (*dataset.notes, fitting.describe(fitted.model.blueprint, dataset))
+        # The backtest's forecasts, for the report. They hold the user's data, so no file keeps them.
         self.backtest_table_: pd.DataFrame | None = fitted.table
         self._marks = seen.mark(dataset)
-        self._inputs = sources.paths(data)
+        self._protect(data)
         if not self.backtest_.against_naive.better:
             self.progress.warn(self.backtest_.verdict)
         return self
 
     def read(self, data: Data, **reading: Any) -> Dataset:
-        """Read data as the training data was read. The other methods take the result, and then read nothing."""
+        """Read data as the training data was read. The other methods take the result too."""
         self._check_fitted()
         options = replace(SeriesOptions(sheet=self.reading.sheet), **reading)
         return sources.read(data, options, self.schema_, self.progress)
@@ -132,16 +115,13 @@ class Forecaster:
         return tables.forecast_table(dataset, panel, origins, self.model_(panel, origins, self._share(level)))
 
     def evaluate(self, data: Data, *, level: float | None = None) -> Backtest:
-        """Score rolling forecasts on the rows that training never saw. If there are none, give `backtest_`."""
+        """Score rolling forecasts on the rows that training never saw; without any, give `backtest_`."""
         dataset, panel = self._panel(data)
-        origins = scoring_origins(
-            panel, self._first_unseen(dataset, panel), panel.lengths, backtest.MOST_VALUES
-        )
+        first = self._first_unseen(dataset, panel)
+        origins = scoring_origins(panel, first, panel.lengths, backtest.MOST_VALUES)
         if not len(origins):
             if not seen.rows_seen(dataset, self._marks).any():
-                raise InputError(
-                    f"There are too few rows to score. The model reads {self.lookback_} before each forecast."
-                )
+                raise InputError(f"Too few rows to score: a forecast reads the {self.lookback_} before it.")
             self.progress.warn(
                 "The model was trained on these rows, so these are the scores of its own backtest."
             )
@@ -157,11 +137,8 @@ class Forecaster:
         dataset, panel = self._panel(data)
         first, last = self._first_unseen(dataset, panel), panel.lengths - panel.horizon
         every = whole_number("every", every, 1, 2**31)
-        check_size(
-            "The result",
-            9 * panel.targets * panel.horizon * int((last - first).clip(0).sum()) // every,
-            "cells",
-        )
+        forecasts = panel.targets * int((last - first).clip(0).sum()) // every
+        check_size("The result", 9 * forecasts * panel.horizon, "cells")
         origins = panel.usable(panel.origins(first, last, every), panel.lengths)
         if not len(origins):
             raise InputError(
@@ -174,19 +151,10 @@ class Forecaster:
         """How many last rows a forecast reads."""
         return self.model_.blueprint.recipe.view.lookback
 
-    def save(self, path: FilePath) -> None:
-        """Write one file that `gatework.load` opens. An existing file is replaced whole or not at all."""
-        self._check_fitted()
-        refuse_overwriting([path], self._inputs)
-        options = self.get_params() | {"device": "auto", "max_time": None}
-        options = {name: np.asarray(value, object).tolist() for name, value in options.items()}
-        record = _Record(
-            options, self.schema_, self.model_.blueprint, self.backtest_, self.history_, self.notes_
-        )
-        settings = msgspec.to_builtins(record, enc_hook=lambda value: value.item())  # NumPy's scalars
-        ModelFile(
-            self.task, settings, prefixed(self.model_.state_dict(), "model") | {"seen": self._marks}
-        ).write(path)
+    def _contents(self) -> tuple[_Record, dict[str, torch.Tensor]]:
+        learned = self.schema_, self.model_.blueprint, self.backtest_, self.history_, self.notes_
+        tensors = prefixed(self.model_.state_dict(), "model") | {"seen": self._marks}
+        return _Record(self._lasting_options(), *learned), tensors
 
     @classmethod
     def from_file(cls, file: ModelFile) -> Self:
@@ -200,10 +168,6 @@ class Forecaster:
         self._marks = file.tensors["seen"].long().view(-1, 2)
         self._share(None)
         return self
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "model_"):
-            raise InputError("This Forecaster is not trained yet. Call fit first.")
 
     def _share(self, level: float | None) -> float:
         return bands.as_share(self.level if level is None else level)

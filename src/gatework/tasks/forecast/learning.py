@@ -26,12 +26,19 @@ DOUBT_WEIGHT = 0.1
 
 def plan(values: int, view: View, horizon: int, cell: Cell) -> tuple[Shape, Stage]:
     """The network's size and its schedule, for so many training values."""
-    hidden, dropout = (32, 0.2) if values < 20_000 else (64, 0.2) if values < 150_000 else (128, 0.1)
-    steps = int(np.clip(values // 40, 400, 6000))
+    scarce = values < 150_000
+    hidden = 32 if values < 20_000 else 64 if scarce else 128
+    steps = int(np.clip(values // 40, 1000, 6000))
     stage = Stage(
-        "Training", steps, 2e-3, weight_decay=0.05, average_over=100, check_every=steps // 20, patience=7
+        "Training",
+        steps,
+        2e-3,
+        weight_decay=0.05,
+        average_over=100,
+        check_every=steps // 40,
+        patience=7 if hidden == 32 else 14,
     )
-    return Shape(cell, hidden, patch_length(view, horizon), dropout), stage
+    return Shape(cell, hidden, patch_length(view, horizon), 0.2 if scarce else 0.1, scarce), stage
 
 
 class _Examples(NamedTuple):

@@ -91,20 +91,18 @@ class Model(nn.Module):
         floors = np.where(self.blueprint.floored, 0.0, -np.inf)
         parts = []
         for chosen in origins.batches(windows.batch_size):
-            batch = windows.gather(chosen)
+            batch, floor = windows.gather(chosen), floors[chosen.target, None]
             linear = self.linear(batch)
             correction, doubt = (
                 t.cpu() * self.trust for t in self.network(self.network.inputs(batch, linear))
             )
-            middle = linear + correction * batch.roughness
+            middle = (linear + correction * batch.roughness).maximum(batch.scaling.scaled(floor))
             spread = self.linear.error[batch.target] * batch.roughness * doubt.exp()
             reach = spread * width[batch.target, None]
             paths = (middle, middle - reach, middle + reach, linear)
             outcomes = batch.scaling.scaled(panel.outcomes(chosen, panel.lengths if stops is None else stops))
-            restored = [
-                np.maximum(batch.scaling.restored(path), floors[chosen.target, None]) for path in paths
-            ]
-            # An outcome of zero is inside any band that the floor has raised to zero, and needs no more.
-            errors = outcomes - middle.maximum(batch.scaling.scaled(floors[chosen.target, None]))
+            restored = [np.maximum(batch.scaling.restored(path), floor) for path in paths]
+            errors = outcomes - middle
+            errors[(batch.history == batch.history[:, :1]).all(1)] = torch.nan  # flat, so it has no spread
             parts.append([*restored, (errors / spread).numpy()])
         return Forecasts._make(np.concatenate(columns) for columns in zip(*parts, strict=True))

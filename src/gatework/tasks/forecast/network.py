@@ -26,6 +26,7 @@ class Shape:
     hidden: int
     patch: int
     dropout: float
+    scarce: bool  # whether data is scarce, so that training needs more noise than dropout gives
 
 
 def patch_length(view: View, horizon: int) -> int:
@@ -85,8 +86,9 @@ class Network(nn.Module):
         """The correction in roughnesses, and the logarithm of a factor on the usual error: each (B, H)."""
         patch, rows = self.shape.patch, len(inputs.target)
         dropout = self.shape.dropout * self.training
-        # Training turns some windows upside down, which slows the learning of single windows by heart.
-        sign = 1 - 2 * (torch.rand(rows, 1, device=inputs.target.device) < self.training / 2).float()
+        noisy = self.training and self.shape.scarce
+        # Turning half of the windows upside down slows the learning of single windows by heart.
+        sign = 1 - 2 * torch.randint(2, (rows, 1), device=inputs.target.device) if noisy else 1
         history = self.read_history(inputs.history * sign)
         if dropout:
             history = history * (torch.rand_like(history[..., :1]) >= dropout)  # whole patches
@@ -95,7 +97,7 @@ class Network(nn.Module):
         )
         context = torch.cat([inputs.calendar, inputs.future * sign], 2)
         steps = torch.cat([history, drafts]) + self.read_context(context) + self.targets[inputs.target]
-        states, _ = self.recurrent(functional.dropout(steps, dropout))
+        states, _ = self.recurrent(functional.dropout(steps, dropout, noisy))
         mixed = functional.gelu(self.mix(torch.cat([states[self.back :], drafts], 2)))
         own, doubt, shares = self.write(functional.dropout(mixed, dropout)).tensor_split(
             [patch, 2 * patch], dim=2

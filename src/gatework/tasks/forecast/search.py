@@ -35,6 +35,11 @@ class Search:
                 f"{option('lookback' if lookback else 'horizon')}."
             )
         self.origins = _sample(panel, self.lookbacks[-1], splits.validation, TRIAL_WINDOWS)
+        # A flat window gives a flat forecast with no band, so sparse data needs a long one.
+        flat = [self._flat_share(length) for length in self.lookbacks]
+        self.lookbacks = [
+            n for n, share in zip(self.lookbacks, flat, strict=True) if share <= flat[-1] + 0.01
+        ]
 
     def best(self, run: Run) -> Trial:
         """Try one kind of change at a time, and keep what helps. When time is up, stop with what there is."""
@@ -87,6 +92,11 @@ class Search:
         ]
         fitting = [length for length in fitting if length >= self._preferred() / 8] or fitting[-2:]
         return fitting or [int(np.clip((stops.max() - horizon) // 3, 2, periods[0]))]
+
+    def _flat_share(self, lookback: int) -> float:
+        origins = self.origins.sample(500)
+        rows = self.panel.rows_ahead(origins)[:, :1] + np.arange(-lookback, 0)
+        return float((np.ptp(self.panel.filled[origins.target[:, None], rows], axis=1) == 0).mean())
 
     def _preferred(self) -> int:
         periods = self.framing.periods or (8,)

@@ -1,8 +1,7 @@
 """Reads one table or several as a data set, and checks that it can be forecast from."""
 
-import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -63,13 +62,12 @@ def _each(data: Data) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) and data else [data]
 
 
-def fingerprint(data: Dataset, options: object) -> str:
-    """Stands for everything that training depends on."""
-    digest = hashlib.sha256(repr((options, data.schema)).encode())
+def content(data: Dataset) -> Iterator[bytes]:
+    """All that training reads, for a checkpoint to recognise."""
+    yield repr(data.schema).encode()
     for series in data.series:
-        digest.update(repr((series.name, str(series.times[0]), series.values.shape)).encode())
-        digest.update(series.values.tobytes())
-    return digest.hexdigest()
+        yield repr((series.name, str(series.times[0]), series.values.shape)).encode()
+        yield series.values.tobytes()
 
 
 def check_future(data: Dataset, horizon: int) -> None:

@@ -1,0 +1,49 @@
+"""Small made-up series, and models that several test files share."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from gatework import Forecaster
+from gatework.tasks.training.progress import Progress
+
+
+class Recorder(Progress):
+    def __init__(self):
+        self.notes, self.warnings = [], []
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def warn(self, text):
+        self.warnings.append(text)
+
+
+def noise(count, seed=0):
+    return np.random.default_rng(seed).normal(size=count)
+
+
+def table(values, frequency="D", start="2020-01-01", **columns):
+    return pd.DataFrame(
+        {"date": pd.date_range(start, periods=len(values), freq=frequency), "y": values, **columns}
+    )
+
+
+def weekly(count, seed=0):
+    """A weekly wave in noise of deviation 1."""
+    return table(20 + 5 * np.sin(2 * np.pi * np.arange(count) / 7) + noise(count, seed))
+
+
+def fit(data, horizon=5, **options):
+    model = Forecaster(horizon, **options)
+    model.progress = Recorder()
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        return model.fit(data)
+
+
+@cache
+def weekly_model():
+    """Trained on the first 600 rows of `weekly`."""
+    return fit(weekly(600), horizon=7)

@@ -1,0 +1,188 @@
+"""The files that people really have."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gatework import Forecaster, InputError
+from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
+
+BAND = ["lower", "forecast", "upper"]
+
+
+def assert_sound(forecast):
+    assert np.isfinite(forecast[BAND]).all(axis=None)
+    assert (np.diff(forecast[BAND]) >= 0).all()
+
+
+@pytest.mark.parametrize(("offset", "slope"), [(0, 1), (1e9, 1), (101, -1)])
+def test_a_ramp_goes_on(offset, slope):
+    frame = pd.DataFrame({"y": offset + slope * np.arange(1.0, 101)})
+    forecast = fit(frame).predict(frame)
+    assert list(forecast) == ["time", "target", "forecast", "lower", "upper"]
+    assert forecast["time"].tolist() == [101, 102, 103, 104, 105]
+    assert (forecast["forecast"] - offset).tolist() == pytest.approx(slope * np.arange(101, 106), abs=0.05)
+
+
+def test_trading_days_newest_first_get_no_weekend():
+    frame = table(50 + noise(200).cumsum(), "B").drop([20, 77, 130])[::-1]
+    times = fit(frame, horizon=7).predict(frame)["time"]
+    assert times.tolist() == pd.bdate_range(frame["date"].max(), periods=8)[1:].tolist()
+
+
+def test_month_ends_with_growth_and_a_season():
+    months = np.arange(126)
+    values = 100 * 1.02**months * (1 + 0.2 * np.sin(2 * np.pi * months / 12))
+    frame = table(values * (1 + 0.005 * noise(126)), "ME")
+    forecast = fit(frame[:120], horizon=6).predict(frame[:120])
+    assert forecast["time"].tolist() == frame["date"][120:].tolist()
+    np.testing.assert_allclose(forecast["forecast"], values[120:], rtol=0.02)
+
+
+@pytest.mark.parametrize("offsets", [True, False])
+def test_hours_across_a_change_of_daylight_saving(offsets):
+    times = pd.date_range("2021-10-25", periods=200, freq="h", tz="Europe/Paris")
+    frame = pd.DataFrame(
+        {"time": (times if offsets else times.tz_localize(None)).astype(str), "y": noise(200)}
+    )
+    model = fit(frame)
+    forecast = model.predict(frame)["time"]
+    assert forecast[0] == pd.Timestamp(frame["time"].iloc[-1]) + pd.Timedelta(hours=1)
+    assert (forecast.diff()[1:] == pd.Timedelta(hours=1)).all()
+    assert "hourly" in model.notes_[0]
+    assert ("repeated" in " ".join(model.notes_)) != offsets
+
+
+def test_blanks_a_constant_and_a_counter(tmp_path):
+    frame = weekly(300).assign(constant=3, row=range(300)).astype({"y": object})
+    for start, blank in enumerate(["", "NA", "None", "?"]):
+        frame.loc[10 + 3 * start : 290 : 25, "y"] = blank
+    frame.to_csv(tmp_path / "blanks.csv", index=False)
+    model = fit(tmp_path / "blanks.csv")
+    forecast = model.predict(tmp_path / "blanks.csv")
+    assert_sound(forecast)
+    assert set(forecast["target"]) == {"y"}
+    assert model.backtest_.targets["y"].methods["model"].mae < 1.1
+    assert all(word in " ".join(model.notes_) for word in ("missing target", "constant", "row"))
+
+
+def test_a_code_for_missing_is_pointed_out_and_can_be_named():
+    frame = weekly(200)
+    frame.loc[15::23, "y"] = -200
+    assert any("--missing -200" in warning for warning in fit(frame).progress.warnings)
+    assert fit(frame, missing=-200).predict(frame)["forecast"].between(12, 28).all()
+
+
+def test_series_of_500_30_and_3_rows_and_an_unseen_one():
+    shops = {"long": weekly(500), "short": weekly(500, 1)[-30:], "tiny": weekly(500, 2)[-3:]}
+    frame = pd.concat([part.assign(shop=name) for name, part in shops.items()])
+    model = fit(frame, series="shop")
+    unseen = weekly(500, 3).assign(shop="unseen", y=lambda part: 100 * part["y"])
+    forecast = model.predict(pd.concat([frame, unseen, weekly(2).assign(shop="new")]))
+    assert_sound(forecast)
+    assert forecast.groupby("series").size().to_dict() == dict.fromkeys([*shops, "unseen"], 5)
+    wave = 20 + 5 * np.sin(2 * np.pi * np.arange(500, 505) / 7)
+    np.testing.assert_allclose(forecast.query("series == 'unseen'")["forecast"], 100 * wave, rtol=0.12)
+    warnings = " ".join(model.progress.warnings)
+    assert "needs 3 values. These have fewer, and get none: 'new y: 2'" in warnings
+    assert "'tiny y: 3'" in warnings
+
+
+def test_doubtful_dates_name_the_option():
+    frame = pd.DataFrame({"date": [f"01/{month:02}/2020" for month in range(1, 13)], "y": noise(12)})
+    with pytest.raises(InputError, match="dayfirst"):
+        fit(frame, horizon=1)
+    assert fit(frame, horizon=1, dayfirst=True).predict(frame)["time"][0] == pd.Timestamp("2021-01-01")
+
+
+def test_a_constant_stays_constant():
+    frame = table(np.full(60, 7.25))
+    assert fit(frame).predict(frame)[BAND].to_numpy() == pytest.approx(7.25)
+
+
+def test_sparse_counts_stay_at_or_above_zero():
+    frame = table(np.random.default_rng(0).poisson(0.3, 300) * (np.arange(300) % 150 > 70))
+    forecast = fit(frame).predict(frame)
+    assert_sound(forecast)
+    assert forecast["lower"].min() == 0
+    assert forecast["upper"].max() < 5
+
+
+def test_a_known_future_column_moves_the_forecast():
+    promotion = (noise(405, 1) > 0.8) * 1.0
+    promotion[400:] = [0, 1, 0, 0, 1]
+    frame = table(50 + 20 * promotion + noise(405), promotion=promotion)
+    frame.loc[400:, "y"] = np.nan
+    model = fit(frame, target="y", future="promotion")
+    np.testing.assert_allclose(model.predict(frame)["forecast"], 50 + 20 * promotion[400:], atol=1.5)
+    with pytest.raises(InputError, match=r"'promotion' is known ahead, but it has 2 rows .* needs 5"):
+        model.predict(frame[:402])
+
+
+def test_a_leading_indicator_is_found():
+    lead = noise(503)
+    frame = table(3 * lead[:-3] + 0.1 * noise(500, 1), lead=lead[3:], junk=noise(500, 2))
+    forecast = fit(frame, horizon=3, target="y").predict(frame)
+    np.testing.assert_allclose(forecast["forecast"], 3 * lead[-3:], atol=1.0)
+
+
+def test_several_targets_in_several_tables():
+    tables = [weekly(150, seed).assign(z=lambda part: 1e6 - 1e3 * part["y"]) for seed in (0, 1)]
+    forecast = fit(tables).predict(tables)
+    assert forecast.groupby(["series", "target"]).size().tolist() == [5] * 4
+    assert forecast.query("target == 'z'")["forecast"].between(0.97e6, 0.99e6).all()
+
+
+@settings(max_examples=25)
+@given(
+    values=st.lists(st.floats(-1e30, 1e30) | st.just(np.nan), max_size=70),
+    last=st.lists(st.floats(-1e30, 1e30), min_size=3, max_size=3),
+)
+def test_any_history_gives_an_ordered_finite_forecast(values, last):
+    assert_sound(weekly_model().predict(table(values + last)))
+
+
+@settings(max_examples=8)
+@given(
+    rows=st.integers(4, 60),
+    horizon=st.integers(1, 12),
+    gaps=st.sampled_from([0, 0.3, 0.7]),
+    seed=st.integers(0, 9),
+)
+def test_any_small_table_is_forecast_or_refused(rows, horizon, gaps, seed):
+    values = noise(rows, seed)
+    values[1:-1][np.random.default_rng(seed).random(rows - 2) < gaps] = np.nan
+    try:
+        forecast = fit(table(values), horizon, max_time=0.1).predict(table(values))
+    except InputError:
+        assert gaps or rows < 2 * horizon + 10
+    else:
+        assert_sound(forecast)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"horizon": 0}, "--horizon"),
+        ({"horizon": 2.5}, "whole number"),
+        ({"horizon": 10**9}, "2,000"),
+        ({"horizon": 40}, "Found 60 rows.* needs 90. Use --horizon 25"),
+        ({"lookback": 55}, "--lookback"),
+        ({"level": 100}, "--level"),
+        ({"cell": "transformer"}, "'gru'"),
+        ({"device": "abacus"}, "--device"),
+        ({"max_time": 0}, "--max-time"),
+        ({"seed": -1}, "--seed"),
+        ({"target": "sales"}, "sales"),
+    ],
+)
+def test_mistakes_are_named(options, words):
+    with pytest.raises(InputError, match=words):
+        Forecaster(**{"horizon": 5} | options).fit(weekly(60))
+
+
+def test_an_untrained_model_says_so():
+    with pytest.raises(InputError, match="Call fit first"):
+        Forecaster(5).predict(weekly(60))

@@ -1,0 +1,121 @@
+"""Nothing leaks into a score, and no skill is claimed that is not there."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from gatework import Forecaster, InputError
+from gatework.data.series import read_series
+from gatework.tasks.forecast.scores import Backtest, Comparison
+from gatework.tasks.forecast.splits import Splits
+from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
+
+BAND = ["forecast", "lower", "upper"]
+
+
+def test_held_out_rows_change_nothing_before_them():
+    frame = weekly(300).assign(other=noise(300, 1))
+    cut = Splits.of(read_series(frame), 5).validation[0]
+    frame.loc[cut - 4 : cut - 1, ["y", "other"]] = np.nan
+    changed = frame.copy()
+    changed.loc[cut:, ["y", "other"]] *= 1000
+    first, second = (fit(data, target="y") for data in (frame, changed))
+    assert first.backtest_table_["time"][0] == frame["date"][cut]
+    assert first.backtest_table_[BAND][:5].equals(second.backtest_table_[BAND][:5])
+    assert first.model_.blueprint == second.model_.blueprint
+    assert first.history_ == second.history_
+
+
+def test_one_date_cuts_every_series():
+    parts = [
+        weekly(300)[start:stop].assign(shop=f"s{start}") for start, stop in ((0, 300), (90, 300), (1, 280))
+    ]
+    data = read_series(pd.concat(parts))
+    cuts = {s.times[stop] for s, stop in zip(data.series, Splits.of(data, 5).validation, strict=True)}
+    assert len(cuts) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_random_walk_gets_no_claim_of_skill(seed):
+    with pytest.warns(UserWarning, match="than repeating the last value"):
+        model = Forecaster(5).fit(table(100 * np.exp(0.01 * noise(900, seed).cumsum()), "B"))
+    assert not model.backtest_.against_naive.better
+    assert abs(model.backtest_.against_naive.gain) < 0.1
+    assert "last_value" in model.backtest_.targets["y"].methods
+
+
+def test_known_noise_is_covered_as_the_level_says():
+    model = weekly_model()
+    assert model.backtest_.against_naive.better
+    assert 0.7 <= model.backtest_.coverage <= 0.9
+    rows = {level: model.roll(weekly(3000), level=level) for level in (50, 80, 95)}
+    for level, part in rows.items():
+        assert part["actual"].between(part["lower"], part["upper"]).mean() == pytest.approx(
+            level / 100, abs=0.06
+        )
+    nested = (
+        [rows[n]["lower"] for n in (95, 80, 50)] + [rows[80]["forecast"]] + [rows[n]["upper"] for n in rows]
+    )
+    assert (np.diff(nested, axis=0) > 0).all()
+
+
+def test_the_network_learns_what_no_linear_model_can():
+    values = [0.3]
+    for _ in range(1500):
+        values.append(3.9 * values[-1] * (1 - values[-1]))  # the logistic map
+    model = fit(table(values), horizon=1, lookback=4)
+    assert model.backtest_.against_linear.gain > 0.3
+    assert "The LSTM helps" in str(model.backtest_)
+
+
+def test_the_final_model_learns_from_the_newest_rows():
+    """Only in the rows that the backtest holds out does the series keep turning round."""
+    values = np.concatenate([noise(350), 5 * (-1.0) ** np.arange(50)])
+    model = fit(table(values), horizon=2, lookback=8)
+    assert model.predict(table(values))["forecast"].tolist() == pytest.approx([5, -5], abs=2.5)
+
+
+def test_rolling_forecasts_equal_forecasts_from_cut_data():
+    frame, model = weekly(640), weekly_model()
+    rolled = model.roll(frame, every=14)
+    cut = pd.concat([model.predict(frame[:stop]) for stop in (600, 614, 628)])
+    assert rolled["time"].tolist() == cut["time"].tolist()
+    np.testing.assert_allclose(rolled[BAND], cut[BAND], rtol=1e-5)
+
+
+def test_scores_are_those_of_the_rolling_forecasts():
+    frame, model = weekly(700), weekly_model()
+    rows, scores = model.roll(frame), model.evaluate(frame).targets["y"].methods
+    assert scores["model"].mae == pytest.approx((rows["forecast"] - rows["actual"]).abs().mean())
+    assert scores["linear"].rmse == pytest.approx(((rows["linear"] - rows["actual"]) ** 2).mean() ** 0.5)
+    for method, lag in (("last_value", rows["step"]), ("seasonal_naive", 7)):
+        earlier = frame.set_index("date")["y"][rows["time"] - pd.to_timedelta(lag, "D")].to_numpy()
+        assert scores[method].mae == pytest.approx((earlier - rows["actual"]).abs().mean())
+
+
+def test_training_rows_are_recognised_by_their_values():
+    model, frame = weekly_model(), weekly(700)
+    assert model.evaluate(frame[:600]) is model.backtest_
+    assert model.evaluate(frame[100:400]) is model.backtest_
+    moved = frame[200:].assign(date=frame["date"] + pd.Timedelta(weeks=500))
+    assert model.evaluate(moved).forecasts == 100 - 6
+    assert model.evaluate(weekly(600, seed=1)).forecasts == 600 - model.lookback_ - 6
+    with pytest.raises(InputError, match="not trained on"):
+        model.roll(frame[:600])
+
+
+@pytest.mark.parametrize(
+    ("gain", "steady", "words"),
+    [
+        (0.2, True, "beats repeating the last value, with 20.0% less error"),
+        (0.2, False, "no better .* may be chance"),
+        (0.2, None, "too few rows"),
+        (0.002, True, "no better"),
+        (-2.0, True, "worse .* 3.0 times the error. Do not rely"),
+    ],
+)
+def test_verdicts(gain, steady, words):
+    versus = Comparison("last_value", gain, steady)
+    assert re.search(words, Backtest("lstm", 9, None, 0.8, 0.8, versus, versus, {}, {}).verdict)
