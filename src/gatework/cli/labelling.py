@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from gatework.cli.options import Training, given
-from gatework.errors import InputError
+from gatework.cli.options import Training, given, refuse_foreign
 
 if TYPE_CHECKING:
     from gatework.tasks.classify.classifier import Classifier
@@ -116,7 +115,7 @@ def predict(task: "Classifier | Tagger", data: Path, out: Path | None, options: 
     from gatework.data.output import write_csv
     from gatework.data.wording import count
 
-    _check(task, options, "tolerance")
+    refuse_foreign(options, _OPTIONS[task.task] - {"tolerance"}, task.task)
     check_outputs([out], with_record_files([data]))
     with TerminalProgress() as task.progress:
         table = getattr(label_results, f"{task.task}_table")(task, data, **options)
@@ -129,15 +128,10 @@ def evaluate(task: "Classifier | Tagger", data: list[Path], as_json: bool, optio
     from gatework.cli.label_results import show_scores
     from gatework.cli.terminal import TerminalProgress
 
-    _check(task, options, "probabilities", "summary")
+    refuse_foreign(options, _OPTIONS[task.task] - {"probabilities", "summary"}, task.task)
     with TerminalProgress() as task.progress:
         scores = task.evaluate(data, **options)
     if as_json:
         print(json.dumps(scores, indent=2))
     else:
         show_scores(scores)
-
-
-def _check(task: "Classifier | Tagger", options: dict[str, Any], *unwanted: str) -> None:
-    if foreign := sorted(options.keys() - (_OPTIONS[task.task] - {*unwanted})):
-        raise InputError(f"--{foreign[0]} does not apply to a model for {task.task}. Leave it out.")

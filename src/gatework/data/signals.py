@@ -116,9 +116,13 @@ def read_steps(
     if label in channels:
         raise InputError(f"The labels are also named with {option('channels')}. Leave them out there.")
     taken = [*series, *channels, *([label] if label else [])]
-    time = find_time_columns(frame, taken) if options.time is None else _named(options.time, frame, "time")
     numbers, names = series_names(frame, series)
     rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
+    longest = max(rows, key=len)
+    if options.time is None:
+        time = find_time_columns(frame.iloc[longest], taken)
+    else:
+        time = _named(options.time, frame, "time")
     if time:
         times = read_times(frame, time, dayfirst=None, usual="month").stamps
         ticks = times.wall if times.offset is None else times.wall - times.offset
@@ -127,8 +131,8 @@ def read_steps(
             notes.append(f"Put the rows in order of {listing(time)}.")
         rows = ordered
     free = [name for name in frame.columns if name not in (*taken, *time)]
-    longest = max(rows, key=len)
-    free = [name for name in free if len(free) == 1 or not is_counter(frame[name].iloc[longest])]
+    in_order = frame.iloc[max(rows, key=len)[:10_000]]
+    free = [name for name in free if len(free) == 1 or not is_counter(in_order[name])]
     values, channels, left_out = numeric_columns(table, channels or free, options, required=bool(channels))
     notes += left_out + suspect_codes(dict(zip(channels, values[:100_000].T, strict=True)))
     return Steps(as_signal(values, "The table"), channels, series, rows, names, notes)

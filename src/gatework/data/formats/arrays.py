@@ -30,7 +30,10 @@ def read_arrays(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | 
             values = [names[name] for name in _VALUES if name in names]
             labels = [names[name] for name in _LABELS if name in names]
             if values or len(names) == 1:
-                return loaded[(values or loaded.files)[0]], loaded[labels[0]] if values and labels else None
+                found = loaded[(values or loaded.files)[0]]
+                if not isinstance(found, np.ndarray):
+                    raise ValueError("not an array")
+                return found, loaded[labels[0]] if values and labels else None
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:

@@ -36,7 +36,11 @@ class Recipe:
 def text_recipe(texts: Sequences, cell: Cell, classes: int, tokens: int, epochs: float | None) -> Recipe:
     batch = 32 if len(texts) < 4000 else 64
     passes = float(np.clip(12e6 / len(texts.values), 1, 6))
-    steps = math.ceil(len(texts) / batch * epochs) if epochs else max(round(len(texts) / batch * passes), 200)
+    steps = (
+        math.ceil(math.ceil(len(texts) / batch) * epochs)
+        if epochs
+        else max(round(len(texts) / batch * passes), 200)
+    )
     members = int(np.clip(12e6 // (passes * len(texts.values)), 1, USUAL_MEMBERS))
     stage = Stage("", steps, 5e-3, 0.1, average_over=steps // 20 + 1, check_every=steps // 10 + 1, patience=4)
     folds = int(np.clip(len(texts) // 2500, 10 if len(texts) > 2000 else 5, 100))
@@ -56,7 +60,7 @@ def signal_recipe(
     batches = len(signals) / _SIGNAL_BATCH
     usual = int(np.clip(25 * batches, 600, 8000))
     width = 32 if len(signals) < 2000 and classes <= 16 else 64
-    steps = math.ceil(batches * epochs) if epochs else usual
+    steps = math.ceil(max(batches, 1) * epochs) if epochs else usual
     shape = Shape(cell, classes, width, width, roughness=roughness, blocks=blocks)
     stage = Stage("", steps, 6e-3, 0.05, check_every=steps // 10 + 1)
     members = int(np.clip(6000 // usual, 1, USUAL_MEMBERS))

@@ -150,7 +150,7 @@ def train_network(
         return float(sum(totals) / sum(counts))
 
     batches = len(tape.labels) / (ROWS * PIECE * shape.frame)
-    steps = math.ceil(epochs * batches) if epochs else int(np.clip(40 * batches, 600, 8000))
+    steps = math.ceil(epochs * max(batches, 1)) if epochs else int(np.clip(40 * batches, 600, 8000))
     stage = Stage(
         "Training", steps, 5e-3, 0.05, average_over=steps // 20 + 1, check_every=steps // 15 + 1, patience=8
     )
