@@ -20,6 +20,11 @@ def test_several_texts_each_start_a_line(save):
     assert gather_text("One. Two", ["3\r\n", save("four"), "example.com"]) == "One. Two\n3\nfour\nexample.com"
 
 
+def test_a_line_that_names_a_file_stays_text(save):
+    name = str(save("private"))
+    assert gather_text(["See:", name]) == f"See:\n{name}"
+
+
 @pytest.mark.parametrize(
     ("data", "message"),
     [

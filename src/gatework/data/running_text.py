@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from typing import Any
 
 from gatework.data.formats.files import decode, read_bytes
 from gatework.errors import InputError
@@ -39,27 +39,23 @@ def split_lines(text: str) -> list[str]:
 def gather_text(*data: Text | Iterable[Text]) -> str:
     """One text from paths, strings or lists of them, each starting on a new line.
 
-    A string counts as a path if there is such a file. Outside a list, it also does if it is spelled like one,
-    so that a mistyped name is reported and not taken for a very short text.
+    Strings are paths only if all of them name files, or are spelled like names of files. So a mistyped name
+    is reported, and a line of text that happens to name a file does not bring that file in.
     """
-    parts: list[str] = []
-    for each in data:
-        if isinstance(each, str):
-            items: Iterable[object] = [Path(each) if _FILE_NAME.fullmatch(each) else each]
-        else:  # a DataFrame would yield the names of its columns
-            items = each if isinstance(each, Iterable) and not hasattr(each, "columns") else [each]
-        for item in items:
-            if parts and not parts[-1].endswith("\n"):
-                parts.append("\n")
-            parts.append(_text_of(item))
-    return "".join(parts)
+    items: list[Any] = [item for each in data for item in (each if _is_list(each) else [each])]  # type: ignore[union-attr]
+    for item in items:
+        if not isinstance(item, str | os.PathLike):
+            raise InputError(
+                f"Cannot read a {type(item).__name__} as text. Give paths, strings or lists of them."
+            )
+    strings = [item for item in items if isinstance(item, str)]
+    paths = all(_FILE_NAME.fullmatch(item) or os.path.isfile(item[:4096]) for item in strings)
+    texts = [
+        with_line_feeds(item) if isinstance(item, str) and not paths else read_text(item) for item in items
+    ]
+    return "".join([text.removesuffix("\n") + "\n" for text in texts[:-1]] + texts[-1:])
 
 
-def _text_of(item: object) -> str:
-    if not isinstance(item, str | os.PathLike):
-        raise InputError(
-            f"Cannot read a {type(item).__name__} as text. Give paths, strings or lists of them."
-        )
-    if isinstance(item, str) and not os.path.isfile(os.path.expanduser(item[:4096])):
-        return with_line_feeds(item)
-    return read_text(item)
+def _is_list(data: object) -> bool:
+    # A DataFrame would yield the names of its columns.
+    return isinstance(data, Iterable) and not isinstance(data, str | bytes) and not hasattr(data, "columns")

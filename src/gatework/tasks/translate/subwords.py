@@ -29,6 +29,7 @@ class Subwords:
     def learn(cls, sentences: Sequence[str], *, fold: bool) -> "Subwords":
         """Byte-pair encoding, with more merges for more text."""
         sample = _prepared(sentences[:: -(-len(sentences) // _MOST_SENTENCES)], 1000, fold)
+        sample.append(".")  # the trainer fails if folding leaves it nothing at all
         characters = Counter("".join(sample))
         merges = min(int(3 * characters.total() ** 0.5), _MOST_MERGES)
         kept = sum(number for _, number in characters.most_common(_MOST_CHARACTERS))
