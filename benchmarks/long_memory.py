@@ -23,7 +23,7 @@ def examples(steps, count):
 
 
 def train(layer, steps, updates):
-    """Until the validation error is below `SOLVED`. Returns the error on fresh examples, and the updates made."""
+    """Until the validation error is below `SOLVED`. Returns the error on fresh examples, and the updates."""
     head = nn.Linear(HIDDEN, 1)
     parameters, validation = [*layer.parameters(), *head.parameters()], examples(steps, 256)
     optimizer = torch.optim.Adam(parameters, lr=3e-3, fused=True)

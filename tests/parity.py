@@ -74,7 +74,7 @@ def results_and_gradients(layer, arguments, call, dtype=torch.float32):
     arguments = tree_map_only(torch.Tensor, leaf, arguments)
     torch.manual_seed(1)
     results = floats(call(layer, *arguments))
-    incoming = [torch.randn(result.shape).to(dtype) for result in results]
+    incoming = [torch.randn(result.shape).to(result) for result in results]
     wanted = [*floats(arguments), *layer.parameters()]
     return results, torch.autograd.grad(results, wanted, incoming, materialize_grads=True)
 
@@ -83,9 +83,9 @@ def plain_call(layer, *arguments):
     return layer(*arguments)
 
 
-def assert_matches(layer, *arguments, call=plain_call, tolerance=1e-5, oracle=None):
+def assert_matches(layer, *arguments, call=plain_call, tolerance=1e-5, oracle=None, backend="cpu"):
     """Outputs, final states and every gradient, against `oracle` or else the reference loop."""
-    with environment(GATEWORK_BACKEND="cpu"):
+    with environment(GATEWORK_BACKEND=backend):
         actual = results_and_gradients(layer, arguments, call)
         with torch.no_grad():
             torch.manual_seed(1)

@@ -99,7 +99,7 @@ FEATURES = [
 ]
 
 
-def check_features(kind, sizes, options, features, steps, batch):
+def check_features(kind, sizes, options, features, steps, batch, backend="cpu"):
     options = options | {name: True for name in ("layer_norm", "recompute") if name in features}
     options |= {name: 0.3 for name in ("recurrent_dropout", "zoneout") if name in features}
     options |= {"peephole": kind == "lstm" and "peephole" in features}
@@ -120,7 +120,12 @@ def check_features(kind, sizes, options, features, steps, batch):
     # A norm over few units magnifies float32's rounding, in any implementation.
     tolerance = 2e-4 if "layer_norm" in features else 1e-5
     assert_matches(
-        layer, x, random_state(layer, batch), call=lambda *args: call(*args, **ragged), tolerance=tolerance
+        layer,
+        x,
+        random_state(layer, batch),
+        call=lambda *args: call(*args, **ragged),
+        tolerance=tolerance,
+        backend=backend,
     )
 
 

@@ -176,8 +176,9 @@ def test_other_dtypes_and_devices_say_why_they_are_not_fused():
     assert gatework.explain(layer, x).startswith(
         "torch's own operator, because the fused kernels take float32"
     )
-    assert gatework.explain(layer, x, lengths=[1, 4]).startswith("reference loop")
-    assert_close(layer(x), layer(x, lengths=[4, 4]), 1e-12)
+    assert gatework.explain(layer, x, mask=torch.ones(4, 2)).startswith("reference loop")
+    hx, lengths = tuple(torch.randn(2, 1, 2, 5, dtype=torch.float64)), torch.tensor([0, 3])
+    assert_close(layer(x, hx, lengths=lengths), layer(x, hx, mask=torch.arange(4)[:, None] < lengths), 1e-12)
     assert_close(layer(pack_sequence(list(x.unbind(1))))[1], layer(x)[1], 1e-12)
     cell = gatework.LSTMCell(3, 5, dtype=torch.float64)
     assert_close(cell(x[0]), gatework.restore(copy.deepcopy(cell))(x[0]), 0)

@@ -10,7 +10,6 @@ from collections.abc import Callable, Container, Iterable
 from typing import Any, ClassVar, NoReturn
 from weakref import WeakValueDictionary
 
-
 _CONDITIONS = ("gt", "ge", "eq")
 
 

@@ -1,5 +1,6 @@
 """The list of commands, and how the program ends."""
 
+import os
 import sys
 from collections.abc import Sequence
 from typing import Annotated
@@ -51,6 +52,17 @@ def _program(
     ] = False,
 ) -> None:
     """Holds the options that come before a command."""
+
+
+@train.callback()
+def _training(context: typer.Context) -> None:
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:  # as torchrun sets them
+        from gatework.cli.terminal import errors
+        from gatework.tasks.training import ranks
+
+        context.with_resource(ranks.joined())
+        errors.quiet = ranks.rank > 0
+        context.call_on_close(lambda: setattr(errors, "quiet", False))  # every process reports its own error
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,9 +1,10 @@
 """Phrases that notes and error messages share."""
 
 from collections.abc import Iterable
-from typing import SupportsInt
+from typing import TYPE_CHECKING, SupportsInt
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def option(name: str, value: str = "") -> str:
@@ -26,7 +27,7 @@ def count(number: SupportsInt, noun: str) -> str:
     return f"{int(number):,} {noun}{'' if number == 1 else 's'}"
 
 
-def cell(column: pd.Series, position: int) -> str:
+def cell(column: "pd.Series", position: int) -> str:
     """The start of a sentence on one cell. A table's index holds the row numbers that its user sees."""
     return f"Row {column.index[position]} of column {quote(column.name)} holds {quote(column.iloc[position])}"
 

@@ -1,6 +1,7 @@
 """The fused kernels in eager autograd. A classic `Function` has half the overhead of an operator."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -37,8 +38,9 @@ class FusedLayer(torch.autograd.Function):
             ctx.saved_tensors,
             ctx.needs_input_grad[2:],
         )
-        if torch.is_grad_enabled() or any(map(_is_batched, gradients)):
-            return None, None, *_through_reference(call, saved[:-2], gradients, needed)
+        if torch.is_grad_enabled() or any(map(is_batched, gradients)):
+            again = partial(reference.run, call.shaped.setup, call.extras)
+            return None, None, *through_reference(again, saved[:-2], gradients, needed)
         alive: list[Any] = []
         if changes is not None and changes._version != version:
             saved = (*saved[:-1], calls.forward(call, calls.addresses(call.shaped, saved[:-2], alive))[0])
@@ -49,7 +51,7 @@ class FusedLayer(torch.autograd.Function):
         )
 
 
-def _is_batched(gradient: Tensor | None) -> bool:
+def is_batched(gradient: Tensor | None) -> bool:
     """As `is_grads_batched` and `vmap` make them."""
     return gradient is not None and not torch._C._has_storage(gradient)
 
@@ -70,15 +72,18 @@ def run(call: calls.Call, given: list[int], tensors: Tensors) -> Sequence[Tensor
     return _apply(call, given, *tensors) if needs_gradients(tensors) else calls.forward(call, given)
 
 
-def _through_reference(
-    call: calls.Call, tensors: Tensors, gradients: Tensors, needed: Tensors
+def through_reference(
+    function: Callable[[list[Tensor]], Sequence[Tensor]],
+    tensors: Tensors,
+    gradients: Tensors,
+    needed: Tensors,
 ) -> list[Tensor | None]:
     """Gradients that can be differentiated again, which a kernel's cannot."""
     again = torch.is_grad_enabled()
-    with torch.enable_grad(), torch.autocast("cpu", enabled=False):
+    with torch.enable_grad(), torch.autocast(tensors[0].device.type, enabled=False):
         # Fresh views, or a weight would also collect the gradient that flows through an input's history.
         views = [each.view_as(each) if need else each for each, need in zip(tensors, needed, strict=True)]
-        results = reference.run(call.shaped.setup, call.extras, views)
+        results = function(views)
     used = [
         pair for pair in zip(results, gradients, strict=True) if pair[1] is not None and pair[0].requires_grad
     ]

@@ -19,7 +19,6 @@ from torch import Tensor
 from gatework.cells import Variant
 from gatework.cells.program import Program, program_for
 
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 

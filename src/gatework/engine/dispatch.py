@@ -2,23 +2,29 @@
 
 import os
 from collections.abc import Hashable, Sequence
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gatework.engine import autograd, operators, reference
+from gatework.engine import autograd, onnx, operators, padded, reference
 from gatework.engine.autograd import needs_gradients
-from gatework.engine.call import NO_EXTRAS, Extras, Setup, Tensors, constant_to_compiler
+from gatework.engine.call import NO_EXTRAS, Extras, Layout, Setup, Tensors, constant_to_compiler
 from gatework.engine.cpu import calls, pointers, threads
 from gatework.engine.cpu.target import host
 from gatework.engine.environment import forced_backend, forced_isa
 
 
 class Route(NamedTuple):
-    path: str  # "cpu", "operator" (the same kernels, for a tracer), "torch" or "reference"
+    path: str  # "cpu", "operator" (the same kernels, for a tracer), "triton", "onnx", "torch" or "reference"
     reason: str = ""
+
+    @property
+    def needs_states(self) -> bool:
+        """Whether zero states must be given as tensors, and not as None."""
+        return self.path not in ("cpu", "triton", "reference")
 
 
 FUSED, TRACED = Route("cpu"), Route("operator")
@@ -30,14 +36,21 @@ _shortcuts: dict[Hashable, calls.Call] = {}
 def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
     """`torch_has_it` if torch's own operator could take the call."""
     compiling = torch.compiler.is_compiling()
+    if (compiling or torch._C._is_tracing()) and _is_exporting():
+        # The older exporter traces, and has its own nodes for torch's operator.
+        return Route("torch" if torch_has_it and not compiling else "onnx", "it is being exported to ONNX")
     setting = os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend()
     forced = os.fsdecode(setting).lower() if setting else ""
-    if forced and forced != "cpu":
-        if forced != "reference":
-            raise RuntimeError(
-                f"GATEWORK_BACKEND={forced} is not available; the choices are cpu and reference"
-            )
+    if forced == "reference":
         return Route("reference", "GATEWORK_BACKEND=reference")
+    if forced == "triton":
+        if obstacle := _why_not_triton(x, compiling):
+            raise RuntimeError(f"GATEWORK_BACKEND=triton cannot run this call: {obstacle}")
+        return Route("triton", "GATEWORK_BACKEND=triton")
+    if forced not in ("", "cpu"):
+        raise RuntimeError(
+            f"GATEWORK_BACKEND={forced} does not exist; the choices are cpu, triton and reference"
+        )
     if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
         route = Route("reference", "torch.func and forward-mode derivatives need torch's own operations")
     elif obstacle := _obstacle(x, compiling):
@@ -52,6 +65,10 @@ def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
 
 
 def _obstacle(x: Tensor, compiling: bool) -> str:
+    if x.is_cuda:
+        return (
+            "the Triton kernels have not been proved on hardware, and run only with GATEWORK_BACKEND=triton"
+        )
     if not x.is_cpu:
         return f"the fused kernels run on the CPU, and the input is on {x.device}"
     if x.dtype is not torch.float32:
@@ -61,6 +78,21 @@ def _obstacle(x: Tensor, compiling: bool) -> str:
     if not compiling and torch._C._is_tracing():
         return "torch.jit.trace records only torch's own operators"
     return "" if _has_kernels() else "there are no fused kernels for this processor"
+
+
+@constant_to_compiler
+def _is_exporting() -> bool:
+    return torch.onnx.is_in_onnx_export()  # which Dynamo, the exporter's second try, would answer with False
+
+
+def _why_not_triton(x: Tensor, compiling: bool) -> str:
+    if compiling or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+        return "the Triton kernels run only in eager mode"
+    if not (x.is_cuda or (x.is_cpu and os.environ.get("TRITON_INTERPRET") == "1")):
+        return f"the Triton kernels run on a CUDA device, and the input is on {x.device}"
+    if x.dtype not in (torch.float32, torch.bfloat16, torch.float16) or x.numel() == 0:
+        return f"the Triton kernels do not take {x.dtype} of shape {tuple(x.shape)}"
+    return "" if find_spec("triton") else "Triton is not installed; `pip install triton` adds it"
 
 
 @constant_to_compiler
@@ -79,6 +111,12 @@ def run(
                 _shortcuts.clear()
             _shortcuts[shortcut, forced_backend(), forced_isa()] = call
         return autograd.run(call, calls.addresses(call.shaped, tensors, alive), tensors)
+    if route.path == "triton":
+        from gatework.engine.gpu import sweep
+
+        return padded.run(sweep.run, setup, extras, tensors)
+    if route.path == "onnx":
+        return onnx.run(setup, extras, tensors)
     if route.path == "operator":
         return operators.run(setup, extras, tensors, needs_gradients(tensors))
     return reference.run(setup, extras, tensors)
@@ -122,7 +160,18 @@ def run_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> lis
 
 def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> str:
     if route.path == "torch":
-        return f"torch's own operator, because {route.reason}"
+        return f"torch's own operator{' (cuDNN)' * tensors[0].is_cuda}, because {route.reason}"
+    if route.path == "triton":
+        from gatework.engine.gpu import strategy, sweep
+
+        x, work = tensors[0], sweep.work_for(setup, tensors[-1])
+        batch = (
+            x.shape[setup.layout == Layout.TIME_MAJOR]
+            if extras.batch_sizes is None
+            else int(extras.batch_sizes[0])
+        )
+        products = "TF32" if (work.dtype, work.precision) == (torch.float32, "tf32") else str(work.dtype)[6:]
+        return f"Triton kernels ({strategy.choose(work, batch, x.device)}, {products} products), because {route.reason}"
     if route.path == "reference":
         return f"reference loop, because {route.reason}"
     shaped, training = calls.begin(setup, extras, tensors[0]).shaped, needs_gradients(tensors)

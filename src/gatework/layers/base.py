@@ -148,7 +148,7 @@ class Fused(nn.Module):
 
     def _again(self, input: Any, hx: State, batch_first: bool | None = None) -> tuple[Hashable, Any]:
         """The key under which the engine may remember this call, and the results if it does already."""
-        if type(input) is not Tensor or not engine.is_ordinary():
+        if not engine.is_ordinary() or type(input) is not Tensor:
             return None, None
         cell = self._cell
         key = cell, _SETTINGS(self.__dict__), batch_first, input.shape

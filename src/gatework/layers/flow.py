@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gatework.engine import Layout
+from gatework.engine import Layout, Setup
 from gatework.engine.reference import Stepper
 from gatework.layers.conversion import as_sequence_layer
 
@@ -52,9 +52,7 @@ def gradient_flow(layer: nn.Module, x: Tensor, *, log: bool = False) -> Tensor:
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         inputs, stack = list(x.clone()), []
         for setup, weights in fused._frozen(Layout.SINGLE_STEP, torch.float64):
-            stack.append(
-                [_Sweep(Stepper(setup, own), inputs, reverse) for reverse, own in enumerate(weights)]
-            )
+            stack.append([_Sweep(setup, own, inputs, reverse) for reverse, own in enumerate(weights)])
             inputs = [torch.cat(outputs, -1) for outputs in zip(*(s.outputs for s in stack[-1]), strict=True)]
         gradients = [_NOTHING] * (len(x) - 1) + [_Scaled((torch.ones_like(inputs[-1]),), 0)]
         for sweeps in reversed(stack):
@@ -67,14 +65,15 @@ def gradient_flow(layer: nn.Module, x: Tensor, *, log: bool = False) -> Tensor:
 class _Sweep:
     """One direction of one layer, with a separate graph for each step."""
 
-    def __init__(self, stepper: Stepper, inputs: list[Tensor], reverse: int) -> None:
+    def __init__(self, setup: Setup, weights: list[Tensor], inputs: list[Tensor], reverse: int) -> None:
+        stepper = Stepper(setup, weights[1:])
         self._order = range(len(inputs))[:: -1 if reverse else 1]
-        self._columns = slice(reverse * stepper.setup.width, (reverse + 1) * stepper.setup.width)
+        self._columns = slice(reverse * setup.width, (reverse + 1) * setup.width)
         self._steps: dict[int, tuple[list[Tensor], list[Tensor]]] = {}
-        states = [inputs[0].new_zeros(shape) for shape in stepper.setup.state_shapes(len(inputs[0]))]
+        states = [inputs[0].new_zeros(shape) for shape in setup.state_shapes(len(inputs[0]))]
         for time in self._order:
             x, *old = leaves = [each.detach().requires_grad_() for each in (inputs[time], *states)]
-            states, _ = stepper(stepper.from_input(x), tuple(old))
+            states, _ = stepper(x @ weights[0].T, tuple(old))
             self._steps[time] = leaves, states
         self.outputs = [self._steps[time][1][0].detach() for time in range(len(inputs))]
 

@@ -12,6 +12,8 @@ TORCH_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")  # i
 @torch.no_grad()
 def initialize(weights: dict[str, Tensor], program: Program, options: Options, hidden_size: int) -> None:
     """`weights` go by name without the layer's suffix."""
+    if weights["weight_ih"].is_meta:
+        return
     gates = program.cell.gates
     for name in filter(weights.__contains__, TORCH_NAMES):
         weight = weights[name]

@@ -112,7 +112,14 @@ class SequenceLayer(Fused):
         states = () if hx is None else self._checked_states(hx, batched, batch, like)
         if packed and input.sorted_indices is not None:
             states = tuple(state.index_select(1, input.sorted_indices) for state in states)
-        route = engine.choose(x, [*states, *weights[0]], self._is_plain() and not (ragged or traced))
+        packs = lengths is None or not (
+            torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta or batch == 0
+        )
+        route = engine.choose(
+            x,
+            [*states, *weights[0]],
+            self._is_plain() and mask is None and reset is None and not traced and packs,
+        )
         return Request(x, states, weights, extras, layout, batch, route)
 
     def _checked_input(self, x: Tensor, packed: bool, like: Tensor) -> Tensor:
@@ -174,7 +181,7 @@ class SequenceLayer(Fused):
         """The output, the final states, and each layer's own results."""
         x, states, weights, extras, layout, batch, route = request
         directions, count = 2 if self.bidirectional else 1, len(self._cell.states)
-        states = self._explicit_states(request) if route.path == "operator" else states
+        states = self._explicit_states(request) if route.needs_states else states
         initial: Any = [states or (None,) * count] * self.num_layers
         if states and self.num_layers > 1:
             initial = list(zip(*(state.split(directions) for state in states), strict=True))

@@ -67,7 +67,7 @@ class StepLayer(Fused, nn.RNNCellBase):
                 self._refuse_state(index, states[index], batch)
             states[index] = check_like("The state", state, weights[0])
         route = engine.choose(x, states + weights, self._is_plain())
-        if hx is None and route.path in ("torch", "operator"):
+        if hx is None and route.needs_states:
             states = [x.new_zeros(shape) for _ in states]
         return route, [x, *states, *weights]
 

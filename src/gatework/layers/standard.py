@@ -5,6 +5,7 @@ from typing import Any, Unpack
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from gatework import cells
 from gatework.engine import Layout
@@ -30,22 +31,37 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
         else:
             self._update_flat_weights()  # cuDNN wants them in one buffer
             weights = self._flat_weights
-        states, operator = self._explicit_states(request), getattr(torch, self._cell.name)
-        hx = states if len(states) > 1 else states[0]
-        rest = (
-            hx,
-            weights,
-            self.bias,
-            self.num_layers,
-            self.dropout,
-            self.training,
-            self.bidirectional,
-        )
-        if request.layout == Layout.PACKED:
-            output, *finals = operator(request.x, request.extras.batch_sizes, *rest)
+        (x, _, _, extras, layout, *_), states = request, self._explicit_states(request)
+        # cuDNN has no backward pass in eval mode, so that is training without dropout.
+        mode = (self.dropout * self.training, self.training or torch.is_grad_enabled())
+
+        def operator(*input: Any, hx: Sequence[Tensor], **layout: bool) -> Any:
+            rest = (weights, self.bias, self.num_layers, *mode, self.bidirectional)
+            return getattr(torch, self._cell.name)(*input, hx if len(hx) > 1 else hx[0], *rest, **layout)
+
+        if layout == Layout.PACKED:
+            output, *finals = operator(x, extras.batch_sizes, hx=states)
+        elif extras.lengths is None:
+            output, *finals = operator(x, hx=states, batch_first=self.batch_first)
         else:
-            output, *finals = operator(request.x, *rest, self.batch_first)
+            output, finals = _packing(operator, x, extras.lengths, states, self.batch_first)
         return output, finals
+
+
+def _packing(operator: Any, x: Tensor, lengths: Tensor, states: Sequence[Tensor], batch_first: bool) -> Any:
+    """`lengths` by way of a PackedSequence. That cannot hold an empty row, so one takes a step that is undone."""
+    real = (lengths > 0).to(x.device)[:, None]
+    by_row = real[..., None] if batch_first else real
+    packed: Any = pack_padded_sequence(torch.where(by_row, x, 0), lengths.clamp(min=1), batch_first, False)
+    data, *finals = operator(*packed[:2], hx=[state[:, packed.sorted_indices] for state in states])
+    output, _ = pad_packed_sequence(
+        packed._replace(data=data), batch_first, total_length=x.shape[batch_first]
+    )
+    finals = [
+        torch.where(real, new[:, packed.unsorted_indices], old)
+        for new, old in zip(finals, states, strict=True)
+    ]
+    return torch.where(by_row, output, 0), finals
 
 
 class LSTM(StandardLayer):

@@ -22,12 +22,8 @@ def about_influence(passages: Sequence[Passage]) -> list[str]:
         steps = max(np.size(passage.influence) for passage in scored)  # type: ignore[arg-type]
         if used > 0.85 * steps:
             half = steps_used(scored, 0.5)
-            return [
-                f"This model uses nearly all of its {steps:,} steps. The last {half:,} hold half of the influence."
-            ]
-        return [
-            f"This model uses about the last {used:,} of its {steps:,} steps: they hold 95% of the influence."
-        ]
+            return [f"This model uses nearly all of its {steps:,} steps; the last {half:,} count for half."]
+        return [f"This model uses about the last {used:,} of its {steps:,} steps (95% of the influence)."]
     order = np.argsort(-influence, kind="stable")
     if first.tokens is not None:
         strongest = [quote(first.tokens[step].strip()) for step in order if first.tokens[step].strip()][:3]
@@ -49,7 +45,7 @@ def about_units(units: Units, passages: Sequence[Passage]) -> list[str]:
     if steps >= _FEWEST_STEPS:
         dead, total = int(units.dead.sum()), units.dead.size
         advice = " A smaller layer may do as well." * (dead >= _MANY_DEAD * total)
-        words = f"{dead:,} of its {total:,} units {'is' if dead == 1 else 'are'} dead, with an output that never moves."
+        words = f"{dead:,} of its {total:,} units {'is' if dead == 1 else 'are'} dead, with a fixed output."
         found.append(words + advice if dead else f"None of its {total:,} units is dead.")
     if units.saturated:
         name, share = max(units.saturated.items(), key=lambda item: item[1])

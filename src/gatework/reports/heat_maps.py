@@ -34,7 +34,7 @@ def views(passages: Sequence[Passage], units: Mapping[str, Units]) -> list[dict[
 
 
 def _map(name: str, values: np.ndarray, half_life: np.ndarray) -> dict[str, Any]:
-    """`values` is (T, H). Units go from the shortest memory to the longest, evenly thinned if there are many."""
+    """`values` is (T, H). Units go from the shortest memory to the longest, thinned if there are many."""
     order = (
         np.argsort(half_life, kind="stable")
         if len(half_life) == values.shape[1]

@@ -22,7 +22,7 @@ MOST_ROWS, MOST_STEPS = 16, 4_096  # of a layer's input that are looked at: the 
 class Inspection:
     """Print it for the findings, `save` it as a page, or leave it as a notebook cell's value to see the page.
 
-    `units` has each unit's half-life and whether it is dead, and each gate's saturation, by part of the model.
+    `units` has the half-lives, the dead units and the gates' saturation, for each part of the model.
     """
 
     def __init__(self, passages: Sequence[Passage], title: str, notes: Sequence[str] = ()) -> None:
@@ -47,7 +47,8 @@ class Inspection:
 
     def _repr_html_(self) -> str:
         page = html.escape(render_page("inspection.html", **self._page()))
-        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" width="100%" height="900" style="border:0"></iframe>'
+        size = 'width="100%" height="900" style="border:0"'
+        return f'<iframe srcdoc="{page}" sandbox="allow-scripts" {size}></iframe>'
 
     def _page(self) -> dict[str, Any]:
         strides = {passage.part: passage.stride for passage in self.passages}
@@ -72,7 +73,7 @@ class Inspection:
 
 
 def inspect(subject: Any, data: Any, *, tokens: Sequence[str] | None = None) -> Inspection:
-    """Inspect a trained model on data that it takes, or a recurrent layer, Gatework's or torch's, on its input.
+    """Inspect a trained model on its data, or a recurrent layer, Gatework's or torch's, on its input.
 
     For a layer, `tokens` may label the steps of the first row.
     """

@@ -62,7 +62,7 @@ class Comparison:
         )
 
     def within_noise(self, cell: str) -> bool:
-        """Whether the 95% interval of its difference from the most accurate cell, paired by seed, holds zero."""
+        """Whether the 95% interval of its gap to the most accurate cell, paired by seed, holds zero."""
         differences = self.scores(cell) - self.scores(self.most_accurate)
         return bool(
             abs(differences.mean()) <= stats.t.ppf(0.975, len(differences) - 1) * stats.sem(differences)
@@ -118,7 +118,7 @@ class Comparison:
 def compare(
     task: str, data: Sequence[Path], options: dict[str, Any], seeds: int, progress: Progress
 ) -> Comparison:
-    """`options` go to the task's constructor. Each cell has a process of its own, so that its memory shows."""
+    """`options` go to the task's constructor. Each cell has its own process, so that its memory shows."""
     trials: dict[str, list[Trial]] = {cell: [] for cell in LAYERS}
     progress.advance("Comparing", 0)
     for cell, found in trials.items():
@@ -183,6 +183,6 @@ def _network(model: Any) -> nn.Module:
 
 def _latency(layer: SequenceLayer) -> float:
     """A bidirectional layer cannot stream, so one direction of the same size is timed."""
-    one_way = type(layer)(layer.input_size, layer.hidden_size, layer.num_layers, init="torch")  # type: ignore[arg-type]
+    one_way = type(layer)(layer.input_size, layer.hidden_size, layer.num_layers, init="torch")
     stream, x = Stream(one_way), np.zeros((1, layer.input_size), np.float32)
     return min(timeit.repeat(lambda: stream.step(x), number=100, repeat=10)) / 100

@@ -9,7 +9,6 @@ from gatework.tasks.forecast.forecaster import Forecaster
 from gatework.tasks.forecast.windows import Windows
 from gatework.tasks.passages import MOST_EXAMPLES, Quality, spread_over
 
-
 _UNUSED = "The recurrent layer gained nothing in training, so the forecast comes from the linear path alone."
 
 
