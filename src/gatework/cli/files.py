@@ -7,6 +7,7 @@ from pathlib import Path
 from gatework.cli.terminal import say
 from gatework.data.output import check_writable
 from gatework.tasks.overwriting import refuse_overwriting
+from gatework.tasks.training import ranks
 
 
 def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
@@ -33,5 +34,5 @@ def resumable(checkpoint: Path | None) -> Iterator[None]:
         kept = checkpoint is not None and checkpoint.exists()
         say("Interrupted." + " Add --resume to the same command to go on." * kept, "yellow")
         raise
-    if checkpoint is not None:
+    if checkpoint is not None and ranks.rank == 0:
         checkpoint.unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from gatework.tasks.cells import Cell
 from gatework.tasks.model_file import FilePath, ModelFile
 from gatework.tasks.options import check_cell, find_device, start_clock, whole_number
 from gatework.tasks.overwriting import refuse_overwriting
+from gatework.tasks.training import ranks
 from gatework.tasks.training.checkpoint import Checkpoint
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.loop import History, Run
@@ -53,7 +54,8 @@ class Estimator:
         self._check_fitted()
         refuse_overwriting([path], self._inputs)
         record, tensors = self._contents()
-        ModelFile(self.task, _plain(record), tensors).write(path)
+        if ranks.rank == 0:
+            ModelFile(self.task, _plain(record), tensors).write(path)
 
     def _contents(self) -> tuple[Any, Mapping[str, Tensor]]:
         """The settings, as anything that msgspec can encode, and the tensors."""
@@ -85,6 +87,10 @@ class Estimator:
         digest = hashlib.sha256(msgspec.json.encode([self.task, self._lasting_options()]))
         for part in content if checkpoint is not None else ():
             digest.update(part)
+        if ranks.agreed(digest.digest()) != digest.digest():
+            raise InputError(
+                f"Process {ranks.rank} has other data or options than the first. Give all the same."
+            )
         kept = Checkpoint(checkpoint, digest.hexdigest(), resume)
         if resume:
             self.progress.note(f"Resuming from {checkpoint}." if kept.resumed else "Found nothing to resume.")

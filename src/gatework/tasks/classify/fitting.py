@@ -20,6 +20,7 @@ from gatework.tasks.classify.recipes import Recipe
 from gatework.tasks.classify.scaling import Scaling
 from gatework.tasks.classify.sequences import Sequences, logits_of
 from gatework.tasks.classify.vocabulary import Vocabulary
+from gatework.tasks.training import ranks
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.loop import History, Run, seeded, train
 
@@ -74,7 +75,8 @@ def fit_model(
         histories.append(
             _train_member(member, read, labels, fold == number, replace(recipe, stage=stage), own)
         )
-        if number + 1 < members and run.clock.share(1).seconds < began.elapsed:  # fewer, but well trained
+        # Fewer networks, but well trained.
+        if number + 1 < members and ranks.agreed(run.clock.share(1).seconds < began.elapsed):
             run.progress.note(f"There was time for {number + 1} of the {members} networks.")
             break
     del ensemble.members[len(histories) :]
@@ -137,7 +139,7 @@ def _train_member(
         draw = recipes.signal_batches(sequences, labels, rows, recipe)
 
     def loss(generator: np.random.Generator) -> Tensor:
-        x, lengths, targets = (each.to(device) for each in draw(generator))
+        x, lengths, targets = (each[ranks.share(len(each))].to(device) for each in draw(generator))
         attacked = recipe.attack and isinstance(network, TextNetwork)
         logits = network.under_attack(x, lengths, targets, recipe.attack) if attacked else network(x, lengths)  # type: ignore[operator]
         return nn.functional.cross_entropy(logits, targets, label_smoothing=recipe.smoothing)

@@ -21,6 +21,7 @@ from gatework.tasks.forecast.scores import Backtest
 from gatework.tasks.forecast.search import STAGE, Search, solve
 from gatework.tasks.forecast.seasons import find_periods
 from gatework.tasks.forecast.splits import Splits, scoring_origins
+from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, seeded
 
 
@@ -46,31 +47,35 @@ def fit(
     panel = Panel.of(data, framing)
     checking = _held_out(panel, splits.training, splits.validation, backtest.MOST_VALUES // 4)
     testing = _held_out(panel, splits.validation, splits.backtest, backtest.MOST_VALUES)
-    trial = _choose(Search(panel, framing, splits, lookback), _within(run, 0.25))
+    searching = _within(run, 0.25)
+    trial = _choose(Search(panel, framing, splits, lookback), searching)
+    hurried = ranks.agreed(searching.clock.used >= 1)
 
     known = panel.actual[:, panel.before(splits.training)]
     shape, stage = plan(int((~np.isnan(known)).sum()), trial.recipe.view, horizon, cell)
     with seeded(run.seed):
         model = Model(Blueprint(framing, trial.recipe, shape, _floored(known)))
     model.network.to(device)
-    model.linear = solve(panel, trial, splits.training)
+    model.linear = solve(panel, trial, splits.training, hurried)
     run.progress.note(describe(model.blueprint, data))
     run.progress.note(f"The {cell.upper()} runs on {_path(model)}.")
     history = Learner(model, panel, splits.training).train(stage, splits, _within(run, 0.6))
 
+    # The band and the backtest's model may use the validation rows, but no later ones.
     errors = model(panel, checking, share, splits.validation).errors
     model.widths = bands.calibrate(errors, checking.target, panel.targets)
-    model.linear = solve(panel, trial, splits.validation)
+    model.linear = solve(panel, trial, splits.validation, hurried)
     made = model(panel, testing, share)
     scores = backtest.score(model, data, panel, testing, made, share)
     tiles = panel.usable(panel.origins(splits.validation, panel.lengths - 1, horizon), panel.lengths)
     tiles = tiles if len(tiles) else testing[:1]
     table = tables.backtest_table(data, panel, tiles, model(panel, tiles, share))
 
+    # The scores are fixed, so the final model takes in every row.
     targets = np.concatenate([checking.target, testing.target])
     model.widths = bands.calibrate(np.concatenate([errors, made.errors]), targets, panel.targets)
     model.blueprint = replace(model.blueprint, floored=_floored(panel.actual))
-    model.linear = solve(panel, trial, panel.lengths)
+    model.linear = solve(panel, trial, panel.lengths, hurried)
     Learner(model, panel, panel.lengths).catch_up(stage, history, _within(run, 0.95))
     return Fitted(model.eval(), scores, history, table)
 
@@ -86,7 +91,7 @@ def describe(blueprint: Blueprint, data: Dataset) -> str:
         f"uses the past of {listing(schema.past, 4)}": view.past_scales,
         f"uses the future of {listing(schema.future, 4)}": schema.future,
     }
-    unused = " The other columns did not help, and are not used." * bool(schema.past and not view.past_scales)
+    unused = " It does without the past covariates." * bool(schema.past and not view.past_scales)
     return f"The model {'; '.join(part for part, applies in parts.items() if applies)}.{unused}"
 
 
@@ -110,7 +115,7 @@ def _choose(search: Search, run: Run) -> Trial:
     kept, _ = run.checkpoint.get(STAGE)
     if kept is not None:
         return search.trial(msgspec.convert(kept, Recipe))
-    trial = search.best(run)
+    trial = ranks.agreed(search.best(run))
     run.checkpoint.put(STAGE, msgspec.to_builtins(trial.recipe))
     return trial
 

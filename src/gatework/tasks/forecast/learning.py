@@ -15,10 +15,11 @@ from gatework.tasks.forecast.network import Inputs, Shape, patch_length
 from gatework.tasks.forecast.panel import Origins, Panel
 from gatework.tasks.forecast.splits import Splits, learning_origins, scoring_origins
 from gatework.tasks.forecast.windows import View, Windows
+from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, Stage, train
 
 BATCH = 128
-VALIDATION_VALUES = 400_000
+VALIDATION_VALUES, VALIDATION_WINDOWS = 400_000, 4096
 CAUTION = 0.7  # of the 95% margin
 TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)  # a correction that is partly noise is still worth a part
 DOUBT_WEIGHT = 0.1
@@ -32,7 +33,7 @@ def plan(values: int, view: View, horizon: int, cell: Cell) -> tuple[Shape, Stag
     stage = Stage(
         "Training",
         steps,
-        2e-3,
+        rate=2e-3,
         weight_decay=0.05,
         average_over=100,
         check_every=steps // 40,
@@ -63,20 +64,21 @@ class Learner:
 
     def train(self, stage: Stage, splits: Splits, run: Run) -> History:
         """Stop early on the validation rows, and there choose how far to trust the network."""
-        origins = scoring_origins(self.panel, splits.training, splits.validation, VALIDATION_VALUES).sample(
-            4096
-        )
+        origins = scoring_origins(self.panel, splits.training, splits.validation, VALIDATION_VALUES)
+        origins = origins.sample(VALIDATION_WINDOWS)
         held_out = [self._examples(part, splits.validation) for part in origins.batches(512)]
-        history = train(
-            self.model.network, self._loss, lambda: self._errors(held_out)[1:].sum(1).min().item(), stage, run
-        )
+
+        def validate() -> float:
+            return float(self._errors(held_out)[1:].sum(1).min())  # at the best trust above zero
+
+        history = train(self.model.network, self._loss, validate, stage, run)
         errors, groups = self._errors(held_out), chance.blocks(self.panel, origins, splits.validation)
         # Early stopping has picked the luckiest step, so a gain counts only where it is well clear of chance.
         bounds = []
         for gain in errors[0] - errors:
             margin = chance.margin(gain, groups)
             bounds.append(gain.sum() - CAUTION * (np.abs(gain).sum() if margin is None else margin))
-        self.model.trust.fill_(TRUSTS[np.argmax(bounds)])
+        self.model.trust.fill_(TRUSTS[ranks.agreed(np.argmax(bounds))])
         return history
 
     def catch_up(self, stage: Stage, history: History, run: Run) -> None:
@@ -99,7 +101,8 @@ class Learner:
 
     def _loss(self, generator: np.random.Generator) -> Tensor:
         """Absolute error, so the forecast is a median. The spread learns by the likelihood of that error."""
-        batch = self._examples(self.origins[generator.integers(len(self.origins), size=BATCH)], self.stops)
+        drawn = generator.integers(len(self.origins), size=BATCH)[ranks.share(BATCH)]
+        batch = self._examples(self.origins[drawn], self.stops)
         correction, doubt = self.model.network(batch.inputs)
         error = (batch.residual - correction).abs()
         surprise = (error.detach() / batch.usual).clamp_max(50) * (-doubt).exp() + doubt

@@ -11,6 +11,7 @@ from torch import Tensor
 from gatework.layers import truncated
 from gatework.tasks.tag.network import DELAY, Shape, TagNetwork
 from gatework.tasks.tag.timing import Events
+from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, Stage, seeded, train
 
 PIECE = 128  # frames that a gradient flows back
@@ -95,9 +96,10 @@ class _Tape:
         picked = generator.integers(len(self.examples), size=ROWS // 4)
         anchors[: ROWS // 4] = [generator.choice(self.examples[label]) for label in picked]
         before = generator.integers((PIECES * PIECE - DELAY) * self.frame, size=ROWS)
-        windows = self._windows(anchors, before, PIECES * PIECE, held=False)
+        whole = self._windows(anchors, before, PIECES * PIECE, held=False)
+        windows = _Windows(*(each[ranks.share(ROWS)] for each in vars(whole).values()))
         if self.events:  # an event is a shape, whereas a state may well be a level
-            gain, offset = torch.randn(2, ROWS, 1, self.values.shape[1])
+            gain, offset = torch.randn(2, len(windows.x), 1, self.values.shape[1])
             windows.x.mul_(1 + 0.15 * gain).add_(0.3 * offset)
         return windows
 

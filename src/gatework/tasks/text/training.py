@@ -9,6 +9,7 @@ from gatework.tasks.text.alphabet import UNKNOWN, Alphabet, Tokens, token_counts
 from gatework.tasks.text.network import TextNetwork
 from gatework.tasks.text.recipe import CHUNK, Recipe
 from gatework.tasks.text.scoring import mean_loss
+from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, seeded, train
 
 RESTART = 0.03  # the chance that a row starts a chunk afresh, as it must at the start of a prompt
@@ -47,10 +48,11 @@ class _Rows(nn.Module):
         chunk[self.once[chunk] & (generator.random(chunk.shape) < 0.5)] = UNKNOWN
         afresh = generator.random(chunk.shape[1]) < RESTART
         chunk[0, afresh] = UNKNOWN
-        tokens = torch.from_numpy(chunk).to(device, torch.int64)
-        before = self.state.masked_fill(torch.from_numpy(afresh).to(device)[:, None], 0).unbind()
+        own = ranks.share(len(afresh))
+        tokens, state = torch.from_numpy(chunk[:, own]).to(device, torch.int64), self.state[:, :, own]
+        before = state.masked_fill(torch.from_numpy(afresh[own]).to(device)[:, None], 0).unbind()
         features, after = network.features(tokens[:-1], before if len(before) > 1 else before[0])
-        self.state.copy_((torch.stack(after) if len(before) > 1 else after).detach())
+        state.copy_((torch.stack(after) if len(before) > 1 else after).detach())
         self.position += CHUNK
         targets = tokens[1:].flatten()
         return sampled_loss(features.flatten(0, 1), network.output_weight, network.bias, targets, self.counts)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from gatework.errors import InputError
 from gatework.tasks.model_file import FilePath, ModelFile, prefixed, section
+from gatework.tasks.training import ranks
 
 TASK = "checkpoint"
 
@@ -24,7 +25,7 @@ class Checkpoint:
         self._stages: dict[str, Any] = {}
         self._tensors: dict[str, Tensor] = {}
         self.resumed = False
-        if self.path is not None and self.path.exists():
+        if self.path is not None and ranks.rank == 0 and self.path.exists():
             # Read it even when starting afresh, so that only a checkpoint is ever overwritten.
             file = ModelFile.read(self.path)
             if file.task != TASK:
@@ -33,6 +34,7 @@ class Checkpoint:
                 )
             if resume:
                 self._restore(file)
+        self._stages, self._tensors, self.resumed = ranks.agreed((self._stages, self._tensors, self.resumed))
 
     def _restore(self, file: ModelFile) -> None:
         if file.settings.get("fingerprint") != self._fingerprint:
@@ -47,7 +49,7 @@ class Checkpoint:
         return self._stages.get(stage), section(self._tensors, stage)
 
     def put(self, stage: str, values: Any, tensors: Mapping[str, Tensor] | None = None) -> None:
-        if self.path is not None:
+        if self.path is not None and ranks.rank == 0:
             self._stages[stage] = values
             self._tensors |= prefixed(
                 {name: t.detach().clone() for name, t in (tensors or {}).items()}, stage

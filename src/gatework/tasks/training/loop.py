@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from gatework.errors import InputError
 from gatework.tasks.model_file import prefixed, section
+from gatework.tasks.training import ranks
 from gatework.tasks.training.checkpoint import Checkpoint
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.optimiser import Optimiser
@@ -95,6 +96,7 @@ class _Training:
         run: Run,
     ) -> None:
         self.model, self.loss, self.validate, self.stage, self.run = model, loss, validate, stage, run
+        ranks.align(model.parameters())
         self.optimiser = Optimiser(model, stage.weight_decay, stage.clip, stage.average_over)
         self.device = self.optimiser.weights[0].device
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
@@ -114,6 +116,7 @@ class _Training:
             while not self.history.ended_by:
                 self._step()
                 by_time = resumed_at + (1 - resumed_at) * (self.run.clock.used - GRACE) / (1 - GRACE)
+                by_time = by_time if self.run.clock.seconds == math.inf else ranks.agreed(by_time)
                 self.at.done = min(max(self.at.done, self.at.step / self.stage.steps, by_time), 1.0)
                 if self.at.done == 1:
                     self.history.ended_by = "steps" if self.at.step == self.stage.steps else "time"
@@ -134,7 +137,7 @@ class _Training:
     def _step(self) -> None:
         stage, at = self.stage, self.at
         generator = np.random.default_rng([self.run.seed, at.step, *stage.name.encode()])
-        _seed_torch(int(generator.integers(2**63)), self.device)
+        _seed_torch(int(generator.integers(2**63)) + ranks.rank, self.device)
         rate = stage.rate * min((at.done + 1 / stage.steps) / WARM_UP, 1, (1 - at.done) / COOL_DOWN)
         self.model.train()
         with torch.enable_grad():
@@ -149,7 +152,7 @@ class _Training:
         self.optimiser.swap()
         self.model.eval()
         with torch.no_grad():
-            score = self.validate() if self.validate else None
+            score = ranks.agreed(self.validate()) if self.validate else None
         if score is not None and not math.isfinite(score):
             raise self._not_finite("The validation loss")
         if score is None or all(earlier is None or score < earlier for earlier in history.validation):

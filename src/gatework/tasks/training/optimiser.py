@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw
 
+from gatework.tasks.training import ranks
+
 
 class Optimiser:
     """Uses torch's functional AdamW: the class imports the compiler, which adds a second to every command."""
@@ -24,7 +26,7 @@ class Optimiser:
     def step(self, loss: Tensor, rate: float, step: int) -> bool:
         """Descend on `loss`. Returns False, and changes nothing, if it or its gradient is not finite."""
         gradients = list(torch.autograd.grad(loss, self.weights, materialize_grads=True))
-        gradients = [gradient.contiguous() for gradient in gradients]
+        loss, *gradients = ranks.averaged([loss.detach(), *(each.contiguous() for each in gradients)])
         norm = nn.utils.get_total_norm(gradients)
         if not (norm + loss).isfinite():
             return False

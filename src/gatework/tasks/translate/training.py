@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from gatework.tasks.blocks.softmax import sampled_loss
+from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, seeded, train
 from gatework.tasks.translate.batches import Rows
 from gatework.tasks.translate.corpus import Corpus
@@ -63,6 +64,7 @@ class _Epochs(nn.Module):
 
     def loss(self, _: np.random.Generator) -> Tensor:
         network, rows = self.network, self._next_batch()
+        rows = rows[ranks.share(len(rows))]
         source = self.corpus.sources.padded(rows)
         source[(torch.rand(source.shape) < BLANKING) & (source > END)] = UNKNOWN
         features, targets = features_and_targets(network, source, self.corpus.targets.padded(rows))
