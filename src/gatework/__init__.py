@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     )
     from gatework.reports.inspection import inspect
     from gatework.tasks import Classifier, Forecaster, LanguageModel, Tagger, Translator, load
+    from gatework.tasks.export.exporter import export
 
 __all__ = [
     "GRU",
@@ -46,6 +47,7 @@ __all__ = [
     "accelerate",
     "cell",
     "explain",
+    "export",
     "gradient_flow",
     "inspect",
     "load",
@@ -54,7 +56,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `gatework --help` never waits for torch.
-_HOMES = {"InputError": "errors", "inspect": "reports.inspection"}
+_HOMES = {"InputError": "errors", "export": "tasks.export.exporter", "inspect": "reports.inspection"}
 _HOMES |= dict.fromkeys(
     ["Classifier", "Forecaster", "LanguageModel", "Tagger", "Translator", "load"], "tasks"
 )

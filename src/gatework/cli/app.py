@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gatework.cli import forecasting, insight, labelling, language, models
+from gatework.cli import export, forecasting, insight, labelling, language, models
 from gatework.cli.options import flattened
 from gatework.errors import InputError
 
@@ -35,6 +35,7 @@ app.command("suggest")(language.suggest)
 app.command("inspect")(flattened(insight.inspect))
 app.command("compare")(flattened(insight.compare))
 app.command("gradients")(insight.gradients)
+app.command("export")(export.export)
 
 
 def _show_version(wanted: bool) -> None:

@@ -117,13 +117,13 @@ class Frequency:
     @property
     def calendar_size(self) -> int:
         """The number of calendar features; 0 without dates."""
-        return 2 * len(self._cycles)
+        return 2 * len(self.cycles)
 
     def calendar(self, times: pd.Index) -> np.ndarray:
         """Sines and cosines of the place in the day, week and year: float32 (len(times), calendar_size)."""
-        if not self._cycles:
+        if not self.cycles:
             return np.zeros((len(times), 0), np.float32)
-        angles = (2 * np.pi * (to_ticks(times)[:, None] / self._cycles % 1)).astype(np.float32)
+        angles = (2 * np.pi * (to_ticks(times)[:, None] / self.cycles % 1)).astype(np.float32)
         return np.hstack([np.sin(angles), np.cos(angles)])
 
     def after(self, last: pd.Timestamp | float, count: int) -> pd.Index:
@@ -176,7 +176,7 @@ class Frequency:
         return self._on_wall(dates.astype(np.float64) * DAY + self.clock[0] * SECOND)
 
     @property
-    def _cycles(self) -> list[float]:
+    def cycles(self) -> list[float]:
         return [cycle for cycle in (DAY, 7 * DAY, YEAR) if self.unit != "step" and cycle >= 1.9 * self.length]
 
     def _on_wall(self, ticks: np.ndarray) -> pd.DatetimeIndex:

@@ -55,7 +55,7 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(f'This format needs an extra package: pip install "gatework[{extra}]"') from error
+        raise InputError(f'This needs an extra package: pip install "gatework[{extra}]"') from error
 
 
 def _unpack(data: bytes, name: str) -> bytes:

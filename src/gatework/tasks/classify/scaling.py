@@ -10,7 +10,7 @@ from torch import Tensor
 from gatework.errors import InputError
 
 _MOST_STEPS = 500_000  # that the scale is measured on
-_WIDEST = 100.0  # in spreads; further values are clipped
+WIDEST = 100.0  # in spreads; further values are clipped
 _OUTLIER = 0.001  # the share at each end that has no say in the scale
 
 
@@ -43,7 +43,7 @@ class Scaling(msgspec.Struct, frozen=True):
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(steps, channels) float32, with NaN where a value is not finite."""
         with np.errstate(over="ignore"):
-            scaled = ((values - np.array(self.centre)) / np.array(self.spread)).clip(-_WIDEST, _WIDEST)
+            scaled = ((values - np.array(self.centre)) / np.array(self.spread)).clip(-WIDEST, WIDEST)
         return np.where(np.isfinite(values), scaled, np.nan).astype(np.float32)
 
 

@@ -15,11 +15,11 @@ MOST_TOKENS = 50_000
 _SMALL = 5000  # tokens; in less text, even a word that occurs once is worth learning
 # Latin, Greek, Cyrillic, Armenian, Hebrew, Arabic, Indic and Georgian letters, with their marks.
 _LETTERS = "a-zß-öø-\u060b\u0620-\u0963\u0966-\u0dff\u10a0-\u10ff\u1e00-\u1fff"
-_TOKEN = re.compile(rf"[{_LETTERS}]{{1,30}}|[0-9]{{1,4}}|[^\s\u200b-\u200f\ufe0f\ufeff]")
+TOKEN = re.compile(rf"[{_LETTERS}]{{1,30}}|[0-9]{{1,4}}|[^\s\u200b-\u200f\ufe0f\ufeff]")
 
 
 def tokenise(text: str) -> list[str]:
-    return _TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
+    return TOKEN.findall(unicodedata.normalize("NFKC", text).casefold().replace("’", "'"))
 
 
 class Vocabulary:

@@ -48,7 +48,7 @@ class Recipe:
         lags = torch.arange(-self.past_lags, 0)
         groups = [
             history,
-            self.mean_gain * torch.cat([*means, torch.ones(len(history), 1)], 1),
+            self.mean_gain * torch.cat([*means, torch.ones_like(history[:, :1])], 1),
             self.calendar_gain * torch.stack([angles.sin(), angles.cos()], 1) / harmonic**2,
             batch.past(lags, lags + 1),
             self.past_gain * batch.past(-spans, torch.zeros_like(spans)),

@@ -13,7 +13,7 @@ from gatework.tasks.forecast.linear import LinearPath, Recipe
 from gatework.tasks.forecast.network import Network, Shape
 from gatework.tasks.forecast.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.seasons import LONGEST_LOOKBACK
-from gatework.tasks.forecast.windows import Windows
+from gatework.tasks.forecast.windows import Batch, Windows
 
 LONGEST_HORIZON = 2_000
 
@@ -82,26 +82,29 @@ class Model(nn.Module):
         self.register_buffer("trust", torch.zeros(()))
         self.register_buffer("widths", torch.zeros(len(blueprint.floored), len(bands.LEVELS)))
 
+    def band(self, batch: Batch, linear: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Its middle and its spread, (B, H) in the windows' units, and its floor, (B, 1) in the data's."""
+        floored = torch.tensor(self.blueprint.floored)[batch.target, None] & (batch.lowest >= 0)
+        floor = torch.where(floored, 0.0, -torch.inf).double()
+        correction, doubt = (t.cpu() * self.trust for t in self.network(self.network.inputs(batch, linear)))
+        middle = (linear + correction * batch.roughness).maximum(batch.scaling.scaled(floor))
+        return middle, self.linear.error[batch.target] * batch.roughness * doubt.exp(), floor
+
     @torch.no_grad()
     def forward(
         self, panel: Panel, origins: Origins, share: float, stops: np.ndarray | None = None
     ) -> Forecasts:
         """Forecasts with a band for this `share` of outcomes. Errors count only on rows before `stops`."""
         windows, width = Windows(panel, self.blueprint.recipe.view), bands.half_width(self.widths, share)
-        floors = np.where(self.blueprint.floored, 0.0, -np.inf)
         parts = []
         for chosen in origins.batches(windows.batch_size):
-            batch, floor = windows.gather(chosen), floors[chosen.target, None]
+            batch = windows.gather(chosen)
             linear = self.linear(batch)
-            correction, doubt = (
-                t.cpu() * self.trust for t in self.network(self.network.inputs(batch, linear))
-            )
-            middle = (linear + correction * batch.roughness).maximum(batch.scaling.scaled(floor))
-            spread = self.linear.error[batch.target] * batch.roughness * doubt.exp()
+            middle, spread, floor = self.band(batch, linear)
             reach = spread * width[batch.target, None]
             paths = (middle, middle - reach, middle + reach, linear)
             outcomes = batch.scaling.scaled(panel.outcomes(chosen, panel.lengths if stops is None else stops))
-            restored = [np.maximum(batch.scaling.restored(path), floor) for path in paths]
+            restored = [np.maximum(batch.scaling.restored(path), floor.numpy()) for path in paths]
             errors = outcomes - middle
             errors[(batch.history == batch.history[:, :1]).all(1)] = torch.nan  # flat, so it has no spread
             parts.append([*restored, (errors / spread).numpy()])

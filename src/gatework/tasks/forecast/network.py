@@ -74,7 +74,7 @@ class Network(nn.Module):
             torch.cat([*values, batch.past(begins[: self.back], begins[: self.back] + patch)], 2),
             functional.pad(linear, (0, padding)).unflatten(1, (-1, patch)),
             functional.pad(drafts, (0, padding)).unflatten(2, (-1, patch)).transpose(1, 2),
-            torch.cat([angles.sin(), angles.cos(), (begins >= 0).expand(len(angles), -1)[..., None]], 2),
+            torch.cat([angles.sin(), angles.cos(), (begins >= 0).expand(angles.shape[0], -1)[..., None]], 2),
             future.unflatten(1, (-1, patch)).flatten(2),
         ]
         device = self.targets.device
@@ -84,7 +84,7 @@ class Network(nn.Module):
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The correction in roughnesses, and the logarithm of a factor on the usual error: each (B, H)."""
-        patch, rows = self.shape.patch, len(inputs.target)
+        patch, rows = self.shape.patch, inputs.target.shape[0]
         dropout = self.shape.dropout * self.training
         noisy = self.training and self.shape.scarce
         # Turning half of the windows upside down slows the learning of single windows by heart.

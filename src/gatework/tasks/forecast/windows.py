@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from gatework.tasks.forecast.panel import Origins, Panel
 
@@ -40,8 +42,13 @@ class View:
         return next((season for season in self.seasons if 2 * season <= self.lookback), 1)
 
 
+def _possibly(condition: Tensor) -> bool:
+    """Whether it holds anywhere. An export sees no values, so it takes no shortcut."""
+    return torch.compiler.is_compiling() or bool(condition.any())
+
+
 def compress(values: Tensor, knee: Tensor) -> Tensor:
-    return torch.where(knee > 0, (values / knee).asinh(), values) if knee.any() else values
+    return torch.where(knee > 0, (values / knee).asinh(), values) if _possibly(knee) else values
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,64 +59,84 @@ class Scaling:
     scale: Tensor  # (B, 1)
     knee: Tensor  # (B, 1)
 
-    def scaled(self, values: np.ndarray) -> Tensor:
+    def scaled(self, values: np.ndarray | Tensor) -> Tensor:
         """(B, H). The bound keeps a jump after a flat window finite."""
-        scaled = (compress(torch.from_numpy(values), self.knee) - self.centre) / self.scale
+        scaled = (compress(torch.as_tensor(values), self.knee) - self.centre) / self.scale
         return scaled.clamp(-1e4, 1e4).float()
 
     def restored(self, scaled: Tensor) -> np.ndarray:
+        return self.unscaled(scaled).numpy()
+
+    def unscaled(self, scaled: Tensor) -> Tensor:
         values = scaled.cpu().double() * self.scale + self.centre
-        if self.knee.any():
+        if _possibly(self.knee):
             values = torch.where(self.knee > 0, self.knee * values.clamp(-300, 300).sinh(), values)
-        return values.numpy()
+        return values
 
 
-class Windows:
-    """A panel seen through a view. Windows are gathered for each batch and never all copied."""
+class Places(NamedTuple):
+    """Where windows lie among the rows of a panel."""
 
-    def __init__(self, panel: Panel, view: View) -> None:
-        self.panel, self.view = panel, view
+    target: Tensor  # (B,)
+    start: Tensor  # (B, 1): the series' first row
+    first: Tensor  # (B, 1): the row of the target's first value
+    ahead: Tensor  # (B, H): the rows to forecast
+
+
+class Columns:
+    """A panel's arrays as tensors, seen through a view."""
+
+    def __init__(self, view: View, filled: Tensor, past: Tensor, future: Tensor, calendar: Tensor) -> None:
+        self.view, self.filled, self.past, self.future, self.calendar = view, filled, past, future, calendar
         self.knees = torch.tensor(view.knees, dtype=torch.float64)[:, None]
-        self.values = compress(torch.from_numpy(panel.filled), self.knees)  # (targets, rows)
+        self.values = compress(filled, self.knees)  # (targets, rows)
         self.effects: Tensor | None = None
         if view.effects:
-            self.effects = torch.from_numpy(np.array(view.effects) @ np.nan_to_num(panel.future).T)
+            self.effects = torch.tensor(view.effects, dtype=torch.float64) @ future.nan_to_num().T
             self.values = self.values - self.effects
-
-    @property
-    def batch_size(self) -> int:
-        width = (self.view.lookback + self.panel.horizon) * (1 + len(self.view.future_scales))
-        return max(BATCH_VALUES // (width + 64 * len(self.view.past_scales)), 16)
 
     @cached_property
     def past_totals(self) -> tuple[Tensor, Tensor]:
         """Running sums and counts, each (rows + 1, past covariates): a span's mean is two look-ups."""
-        past = self.panel.past
-        known = ~np.isnan(past)
-        shifted = (past - past[known.argmax(0), np.arange(past.shape[1])]) / self.view.past_scales
-        sums, counts = (np.pad(a.cumsum(0), ((1, 0), (0, 0))) for a in (np.nan_to_num(shifted), known))
-        return torch.from_numpy(sums), torch.from_numpy(counts)
+        known = ~self.past.isnan()
+        earliest = self.past.gather(0, known.int().argmax(0, keepdim=True))
+        shifted = (self.past - earliest) / torch.tensor(self.view.past_scales, dtype=torch.float64)
+        sums, counts = (pad(t.cumsum(0), (0, 0, 1, 0)) for t in (shifted.nan_to_num(), known.long()))
+        return sums, counts
+
+
+class Windows(Columns):
+    """A panel seen through a view. Windows are gathered for each batch and never all copied."""
+
+    def __init__(self, panel: Panel, view: View) -> None:
+        arrays = panel.filled, panel.past, panel.future, panel.calendar
+        super().__init__(view, *map(torch.from_numpy, arrays))
+        self.panel = panel
+
+    @property
+    def batch_size(self) -> int:
+        width = (self.view.lookback + self.panel.horizon) * (1 + len(self.view.future_scales))
+        return int(np.clip(BATCH_VALUES // (width + 64 * len(self.view.past_scales)), 16, 2048))
 
     def gather(self, origins: Origins) -> "Batch":
         """Every origin needs at least one value before it."""
-        return Batch(self, origins)
+        panel, series, target = self.panel, origins.series, origins.target
+        start, first = panel.starts[series, None], panel.first_values[target, series, None]
+        return Batch(
+            self, Places._make(map(torch.from_numpy, (target, start, first, panel.rows_ahead(origins))))
+        )
 
 
 class Batch:
     """Windows that are each centred and scaled by their own history."""
 
-    def __init__(self, windows: Windows, origins: Origins) -> None:
-        panel, view = windows.panel, windows.view
-        self.windows, self.view, self.origins = windows, view, origins
-        self.target = torch.from_numpy(origins.target)  # (B,)
-        self._start = torch.from_numpy(panel.starts[origins.series])[:, None]
-        self._ahead = torch.from_numpy(panel.rows_ahead(origins))  # (B, H)
+    def __init__(self, windows: Columns, places: Places) -> None:
+        self.windows, self.view = windows, windows.view
+        view, (self.target, self._start, first, self._ahead) = windows.view, places
         self._origin = self._ahead[:, :1]
-        self._length = (
-            self._origin - torch.from_numpy(panel.first_values[origins.target, origins.series])[:, None]
-        )
+        self._length = self._origin - first
         self._back = self._origin + _steps_back(view, self._length)  # (B, L)
-        offset = self.target[:, None] * windows.values.shape[1]
+        offset = self._offset = self.target[:, None] * windows.values.shape[1]
         history = windows.values.take(self._back + offset)
         centre = history.mean(1, keepdim=True)
         history -= centre
@@ -121,11 +148,16 @@ class Batch:
         self.history = (history / scale).float()  # (B, L)
         self.scaling = Scaling(centre, scale, windows.knees[self.target])
 
+    @property
+    def lowest(self) -> Tensor:
+        """(B, 1): the least value in each history, in the data's units."""
+        return self.windows.filled.take(self._back + self._offset).amin(1, keepdim=True)
+
     @cached_property
     def changes(self) -> Tensor:
         """(B, L); zero where the window holds nothing to compare with."""
         lag = self.view.change_lag
-        return torch.nn.functional.pad(self.history[:, lag:] - self.history[:, :-lag], (lag, 0))
+        return pad(self.history[:, lag:] - self.history[:, :-lag], (lag, 0))
 
     @cached_property
     def roughness(self) -> Tensor:
@@ -157,14 +189,14 @@ class Batch:
 
     def angles(self, steps: Tensor) -> Tensor:
         """The place in each calendar cycle at these steps from the origin: (B, steps, cycles)."""
-        sines, cosines = torch.from_numpy(self.windows.panel.calendar).tensor_split(2, dim=1)
+        sines, cosines = self.windows.calendar.tensor_split(2, dim=1)
         rows, cycles = (self._origin + steps).maximum(self._start), list(self.view.cycles)
         return torch.atan2(sines[rows][..., cycles], cosines[rows][..., cycles])
 
     def past(self, begins: Tensor, ends: Tensor) -> Tensor:
         """Past covariates' means over spans of steps, less their window's: (B, spans, covariates)."""
         if not self.view.past_scales:
-            return torch.empty(len(self.origins), len(begins), 0)
+            return torch.empty(self.target.shape[0], len(begins), 0)
         sums, counts = self.windows.past_totals
         first = (self._origin + torch.cat([begins, torch.tensor([-self.view.lookback])])).maximum(self._start)
         last = (self._origin + torch.cat([ends, torch.tensor([0])])).maximum(self._start)
@@ -174,8 +206,8 @@ class Batch:
     def future(self) -> Tensor:
         """Known-future covariates less their mean over the history: (B, L + H, covariates)."""
         if not self.view.future_scales:
-            return torch.empty(len(self.origins), self.view.lookback + self._ahead.shape[1], 0)
-        values = torch.from_numpy(self.windows.panel.future)[torch.cat([self._back, self._ahead], 1)]
+            return torch.empty(self.target.shape[0], self.view.lookback + self._ahead.shape[1], 0)
+        values = self.windows.future[torch.cat([self._back, self._ahead], 1)]
         values -= values[:, : self.view.lookback].nanmean(1, keepdim=True)
         return self._bounded(values / torch.tensor(self.view.future_scales, dtype=torch.float64))
 
@@ -186,7 +218,7 @@ class Batch:
 def _steps_back(view: View, length: Tensor) -> Tensor:
     """-L to -1. A history whose `length` (B, 1) is below L is extended backwards by its first season."""
     steps = torch.arange(-view.lookback, 0)
-    if length.min() >= view.lookback:
+    if not _possibly(length < view.lookback):
         return steps
     cycle = length
     for period in view.seasons:

@@ -14,7 +14,7 @@ from gatework.tasks.tag.network import TagNetwork
 from gatework.tasks.tag.timing import Events
 
 CHUNK = 2048  # frames
-_FAINTEST = 0.4  # of a perfect pulse; doubt about an event's exact time lowers its peak too
+FAINTEST = 0.4  # of a perfect pulse; doubt about an event's exact time lowers its peak too
 
 Tags = tuple[np.ndarray, np.ndarray]  # each step's class, and the probability of that class
 
@@ -29,7 +29,7 @@ class Model:
         """The steps of consecutive blocks, in order. They come out later, and in other portions."""
         chunks = self.probabilities(blocks)
         if self.events:
-            return _peaks(chunks, self.events)
+            return peaks(chunks, self.events)
         return ((chunk.argmax(1), chunk.max(1)) for chunk in chunks)
 
     def runs(self, blocks: Iterable[np.ndarray]) -> pd.DataFrame:
@@ -95,7 +95,7 @@ def prepared(blocks: Iterable[np.ndarray], scaling: Scaling, size: int) -> Itera
             yield chunk
 
 
-def _peaks(chunks: Iterator[np.ndarray], events: Events) -> Iterator[Tags]:
+def peaks(chunks: Iterator[np.ndarray], events: Events) -> Iterator[Tags]:
     """A step is judged once `margin` steps on each side of it are known."""
     margin, window = events.reach + events.apart + 1, None
     for chunk in chunks:
@@ -114,7 +114,7 @@ def _peaks_within(window: np.ndarray, margin: int, events: Events) -> Tags:
     marked = window.copy()
     marked[:, events.background] = 0
     strength = correlate1d(marked.sum(1), pulse / (pulse @ pulse), mode="constant")
-    highest = (strength == maximum_filter1d(strength, 2 * events.apart + 1)) & (strength >= _FAINTEST)
+    highest = (strength == maximum_filter1d(strength, 2 * events.apart + 1)) & (strength >= FAINTEST)
     if events.apart:
         highest[1:] &= strength[1:] > strength[:-1]  # a flat top is one peak
     steps = np.flatnonzero(highest[inner])

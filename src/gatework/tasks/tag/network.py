@@ -46,7 +46,7 @@ class TagNetwork(nn.Module):
     def initial_state(self, x: Tensor) -> State:
         """As if the first step of `x` had always been there."""
         history = x[:, :1].expand(-1, (_WINDOW - 1) * self.shape.frame + 1, -1)
-        return history, None, x.new_zeros(len(x), DELAY, self.shape.hidden)
+        return history, None, x.new_zeros(x.shape[0], DELAY, self.shape.hidden)
 
     def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
         """(B, T, channels) in whole frames to (B, T, classes) logits, each for the step `lag` earlier."""
@@ -56,5 +56,5 @@ class TagNetwork(nn.Module):
         outputs, hx = self.recurrent(frames, hx)
         outputs = torch.cat([earlier, self.dropout(outputs)], 1)
         taps = torch.cat([outputs[:, tap : tap + frames.shape[1]] for tap in _TAPS], 2)
-        logits = self.output(self.mixer(taps).relu()).reshape(len(x), -1, self.shape.classes)
+        logits = self.output(self.mixer(taps).relu()).reshape(x.shape[0], -1, self.shape.classes)
         return logits, (x[:, -history.shape[1] :], hx, outputs[:, -DELAY:])
