@@ -66,6 +66,9 @@ class TerminalProgress(Progress):
     def warn(self, text: str) -> None:
         self.note(text, "yellow")
 
+    def poor_result(self, text: str) -> None:
+        """Commands show their scores anyway."""
+
     def advance(self, stage: str, done: float, detail: str = "") -> None:
         now = time.monotonic()
         if self._task is None:
@@ -77,9 +80,9 @@ class TerminalProgress(Progress):
         if done >= 1:
             self._close()
             say(f"{stage}: {now - self._started:.1f} s{detail}", "dim")
-        elif not errors.is_terminal and now - self._logged >= LOG_SECONDS:
+        elif not errors.is_terminal and done > 0 and now - self._logged >= LOG_SECONDS:
             self._logged = now
-            say(f"{stage}: {done:.0%}, about {self._bar.tasks[0].time_remaining or 0:.0f} s left{detail}")
+            say(f"{stage}: {done:.0%}, about {(now - self._started) * (1 / done - 1):.0f} s left{detail}")
 
     def _close(self) -> None:
         if self._task is not None:

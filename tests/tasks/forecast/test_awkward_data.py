@@ -104,10 +104,12 @@ def test_a_constant_stays_constant():
 
 def test_sparse_counts_stay_at_or_above_zero():
     frame = table(np.random.default_rng(0).poisson(0.3, 300) * (np.arange(300) % 150 > 70))
-    forecast = fit(frame).predict(frame)
+    model = fit(frame)
+    forecast = model.predict(frame)
     assert_sound(forecast)
     assert forecast["lower"].min() == 0
     assert forecast["upper"].max() < 5
+    assert (model.predict(frame.assign(y=frame["y"] - 10))["upper"] < 0).all()
 
 
 def test_a_known_future_column_moves_the_forecast():
@@ -126,6 +128,13 @@ def test_a_leading_indicator_is_found():
     frame = table(3 * lead[:-3] + 0.1 * noise(500, 1), lead=lead[3:], junk=noise(500, 2))
     forecast = fit(frame, horizon=3, target="y").predict(frame)
     np.testing.assert_allclose(forecast["forecast"], 3 * lead[-3:], atol=1.0)
+
+
+def test_a_column_that_is_not_used_is_not_needed():
+    frame = weekly(300).assign(junk=noise(300, 5))
+    model = fit(frame, target="y")
+    assert "does without" in model.notes_[-1]
+    assert model.predict(frame[["date", "y"]]).equals(model.predict(frame))
 
 
 def test_several_targets_in_several_tables():

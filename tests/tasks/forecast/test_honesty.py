@@ -46,6 +46,10 @@ def test_a_random_walk_gets_no_claim_of_skill(seed):
     assert "last_value" in model.backtest_.targets["y"].methods
 
 
+def test_a_backtest_shorter_than_the_horizon_says_so():
+    assert "check only 14 of the 30 steps" in str(fit(weekly(70), horizon=30, max_time=0.1).backtest_)
+
+
 def test_known_noise_is_covered_as_the_level_says():
     model = weekly_model()
     assert model.backtest_.against_naive.better
@@ -118,4 +122,4 @@ def test_training_rows_are_recognised_by_their_values():
 )
 def test_verdicts(gain, steady, words):
     versus = Comparison("last_value", gain, steady)
-    assert re.search(words, Backtest("lstm", 9, None, 0.8, 0.8, versus, versus, {}, {}).verdict)
+    assert re.search(words, Backtest("lstm", 1, 9, None, 0.8, 0.8, versus, versus, {}, {}).verdict)

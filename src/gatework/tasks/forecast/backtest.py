@@ -52,6 +52,7 @@ def score(
     by_step = {name: np.nansum(np.abs(f - actual) / scale, 0) / counts for name, f in methods.items()}
     return Backtest(
         cell=model.blueprint.shape.cell,
+        horizon=panel.horizon,
         forecasts=len(origins),
         season=season,
         level=share,

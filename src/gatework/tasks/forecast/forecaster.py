@@ -91,14 +91,17 @@ class Forecaster(Estimator):
         run = self._start_run(clock, sources.content(dataset), checkpoint, resume)
         fitted = fitting.fit(dataset, horizon, lookback, share, self.cell, device, run)
         self.model_, self.backtest_, self.history_ = fitted.model, fitted.backtest, fitted.history
-        self.schema_ = dataset.schema
+        # Later data needs no column that the model does without.
+        unused = () if fitted.model.blueprint.recipe.view.past_scales else ("past",)
+        columns = tuple(column for column in dataset.schema.columns if column.role not in unused)
+        self.schema_ = replace(dataset.schema, columns=columns)
         self.notes_ = (*dataset.notes, fitting.describe(fitted.model.blueprint, dataset))
         # The backtest's forecasts, for the report. They hold the user's data, so no file keeps them.
         self.backtest_table_: pd.DataFrame | None = fitted.table
         self._marks = seen.mark(dataset)
         self._protect(data)
         if not self.backtest_.against_naive.better:
-            self.progress.warn(self.backtest_.verdict)
+            self.progress.poor_result(self.backtest_.verdict)
         return self
 
     def read(self, data: Data, **reading: Any) -> Dataset:

@@ -47,12 +47,13 @@ class Origins:
 class Panel:
     """All series end to end, each followed by `horizon` rows for the steps to come.
 
-    Nothing in a row depends on a later row, so cutting the panel anywhere leaks nothing.
+    Only the known-future columns of a row depend on later rows, so cutting the panel anywhere leaks nothing.
     """
 
     horizon: int
     starts: np.ndarray  # (series,) where each begins in the arrays
     lengths: np.ndarray  # (series,) without the rows to come
+    times: pd.Index  # (rows,)
     actual: np.ndarray  # (targets, rows) float64, NaN where missing
     filled: np.ndarray  # the same with gaps filled; still NaN before a series' first value
     seen: np.ndarray  # (targets, rows + 1): how many values come before each row
@@ -69,21 +70,25 @@ class Panel:
         rows = int(lengths.sum()) + horizon * len(lengths)
         check_size("The data, with the steps to forecast,", rows * len(schema.columns), "cells")
         values = np.full((rows, len(schema.columns)), np.nan)
-        calendar = np.zeros((len(values), schema.frequency.calendar_size), np.float32)
+        spans: list[pd.Index] = []
+        to_come: dict[object, pd.Index] = {}  # by last time, which most series share
         for series, start, end in zip(data.series, starts, starts + lengths, strict=True):
             ahead = series.ahead[:horizon]
             values[start:end] = series.values
             values[end : end + len(ahead), known:] = ahead
-            if calendar.size:
-                times = series.times.append(series.future_times(horizon))
-                calendar[start : end + horizon] = series.frequency.calendar(times)
+            if (last := series.times[-1]) not in to_come:
+                to_come[last] = series.future_times(horizon)
+            spans += [series.times, to_come[last]]
+        times = spans[0].append(spans[1:])
         owner = np.repeat(np.arange(len(lengths)), lengths + horizon)
         carried = pd.DataFrame(values).groupby(owner).ffill().to_numpy()
         actual = values[:, :targets].T.copy()
         filled = _fill(values[:, :targets], carried[:, :targets], owner, framing).T.copy()
         seen = np.pad(np.cumsum(~np.isnan(actual), axis=1), ((0, 0), (1, 0)))
-        past, future = carried[:, targets:known].copy(), carried[:, known:].copy()
-        return cls(horizon, starts, lengths, actual, filled, seen, past, future, calendar)
+        past = carried[:, targets:known].copy()
+        future = pd.DataFrame(carried[:, known:]).groupby(owner).bfill().to_numpy(np.float64, copy=True)
+        calendar = schema.frequency.calendar(times)
+        return cls(horizon, starts, lengths, times, actual, filled, seen, past, future, calendar)
 
     @property
     def targets(self) -> int:

@@ -55,6 +55,7 @@ class Backtest:
     """Rolling forecasts on rows that the model had not seen. `str` gives the findings."""
 
     cell: str
+    horizon: int
     forecasts: int
     season: int | None  # the period of the seasonal baseline
     level: float
@@ -96,8 +97,10 @@ class Backtest:
             return f"The model is worse than repeating {rival}, with {versus}. Do not rely on it."
         if versus.steady is None and versus.gain >= LEAST_GAIN:
             return f"The model has {versus} than repeating {rival}, on too few rows to rule out chance."
-        chance = ", which may be chance" * (abs(versus.gain) >= LEAST_GAIN)
-        return f"The model is no better than repeating {rival}: it has {versus}{chance}."
+        if abs(versus.gain) >= LEAST_GAIN:
+            doubt = f"{versus} may be chance"
+            return f"The model is no better than repeating {rival}, as far as these rows show: {doubt}."
+        return f"The model is no better than repeating {rival}: it has {versus}."
 
     @property
     def findings(self) -> list[str]:
@@ -107,13 +110,16 @@ class Backtest:
         if self.against_naive.better and weak:
             lines.append(f"It is not clearly better for {listing(weak)}.")
         versus, cell = self.against_linear, self.cell.upper()
-        effect = "helps" if versus.better else "does harm" if versus.worse else "adds nothing clear"
+        unclear = "may help" if versus.gain >= LEAST_GAIN else "adds nothing"
+        effect = "helps" if versus.better else "does harm" if versus.worse else unclear
         lines.append(f"The {cell} {effect}: against the linear path alone, it gives {versus}.")
         narrow = " It was too narrow here." * (self.coverage < self.level - 0.1)
         lines.append(
             f"The {self.level:.0%} band held {self.coverage:.0%} of the outcomes of "
             f"{count(self.forecasts, 'forecast')}.{narrow}"
         )
+        if (steps := len(self.error_by_step["model"])) < self.horizon:
+            lines.append(f"The rows were enough to check only {steps} of the {self.horizon} steps ahead.")
         return lines
 
     def __str__(self) -> str:

@@ -175,9 +175,9 @@ class Search:
             yield _viewing(replace(recipe, past_lags=lags), past_scales=scales)
 
 
-def solve(panel: Panel, trial: Trial, stops: np.ndarray) -> LinearPath:
-    """Fit a recipe to the rows before `stops`."""
-    origins = _sample(panel, trial.recipe.view.lookback, stops, FIT_WINDOWS)
+def solve(panel: Panel, trial: Trial, stops: np.ndarray, hurried: bool) -> LinearPath:
+    """Fit a recipe to the rows before `stops`; on fewer windows when a time limit presses."""
+    origins = _sample(panel, trial.recipe.view.lookback, stops, TRIAL_WINDOWS if hurried else FIT_WINDOWS)
     return Regression(panel, trial.recipe, origins, stops).solve(trial)
 
 

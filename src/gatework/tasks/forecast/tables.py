@@ -10,11 +10,10 @@ from gatework.tasks.forecast.panel import Origins, Panel
 
 def forecast_table(data: Dataset, panel: Panel, origins: Origins, made: Forecasts) -> pd.DataFrame:
     """One row for each step: [series,] time, target, forecast, lower, upper."""
-    spans = [series.times.append(series.future_times(panel.horizon)) for series in data.series]
     names = np.array([series.name for series in data.series], object)
     table = {
         "series": names[origins.series].repeat(panel.horizon),
-        "time": spans[0].append(spans[1:])[panel.rows_ahead(origins).ravel()],
+        "time": panel.times[panel.rows_ahead(origins).ravel()],
         "target": np.array(data.schema.targets, object)[origins.target].repeat(panel.horizon),
         "forecast": made.forecast.ravel(),
         "lower": made.lower.ravel(),
