@@ -92,7 +92,9 @@ class Backtest:
         versus = self.against_naive
         rival = "the last value" if versus.baseline == "last_value" else f"the last {self.season} steps"
         if versus.better:
-            return f"The model beats repeating {rival}, with {versus}."
+            weak = sum(not scores.against_naive.better for scores in self.targets.values())
+            but = f", but not clearly for {weak} of the {len(self.targets)} targets" * bool(weak)
+            return f"The model beats repeating {rival}, with {versus}{but}."
         if versus.worse:
             return f"The model is worse than repeating {rival}, with {versus}. Do not rely on it."
         if versus.steady is None and versus.gain >= LEAST_GAIN:
