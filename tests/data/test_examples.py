@@ -126,8 +126,9 @@ def test_a_step_in_each_row(read):
         read(frame.to_csv(index=False))
 
 
-def test_ts_files(read):
-    examples = read((TS + "1,2,?,4:5,6:a\n\n7:8:b\n").replace("\n", "\r\n"))
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_ts_files(read, end):
+    examples = read((TS + "1,2,?,4:5,6:a\n\n7:8:b\n").replace("\n", end))
     np.testing.assert_array_equal(examples.items[0].T, [[1, 2, np.nan, 4], [5, 6, np.nan, np.nan]])
     assert (examples.items[1].tolist(), examples.labels.tolist()) == ([[7, 8]], ["a", "b"])
     stamped = read("@timeStamps true\n" + TS + "(2007-01-01 00:00:00,1.5),(2007-01-01 00:01:00,2):a\n")
@@ -182,7 +183,7 @@ def test_values_that_are_neither_texts_nor_signals(values):
 
 
 def test_spellings_of_one_label_are_merged():
-    codes, classes, notes = number_labels(["Spam", "spam", "spam", "a ", "A"])
+    codes, classes, notes = number_labels(["Spam.", "spam", "spam", "a ", "A"])
     assert (codes.tolist(), classes, len(notes)) == ([2, 2, 2, 1, 0], ["A", "a", "spam"], 1)
     assert number_labels(["10", "2.0", "-1"])[1] == [-1, 2, 10]
     assert number_labels(["007", "7", "1.5"])[1] == ["007", "1.5", "7"]

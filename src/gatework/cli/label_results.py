@@ -1,5 +1,7 @@
 """Shows predicted labels and their scores."""
 
+import io
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -7,8 +9,9 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
-from gatework.cli.terminal import say, show_table
+from gatework.cli.terminal import plain, say, show_table
 from gatework.data.labels import categorical
+from gatework.data.output import write_csv
 from gatework.data.wording import count
 
 if TYPE_CHECKING:
@@ -49,6 +52,19 @@ def tag_table(task: "Tagger", data: Path, summary: bool = False, **reading: Any)
         table.insert(0, "recording", np.array([each.name for each in recordings], object)[numbers])
     rows = [each.rows for each in recordings if each.rows is not None]
     return table.take(np.argsort(np.concatenate(rows))) if rows else table
+
+
+def print_csv(table: pd.DataFrame) -> None:
+    """In UTF-8 whatever the locale. Control characters in a user's text do not reach a terminal."""
+    if sys.stdout.isatty():
+        table = table.rename(columns=_harmless).map(_harmless)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")
+    write_csv(table, sys.stdout)
+
+
+def _harmless(cell: Any) -> Any:
+    return plain(cell).plain if isinstance(cell, str) else cell
 
 
 def show_validation(classifier: "Classifier") -> None:

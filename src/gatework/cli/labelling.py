@@ -1,7 +1,6 @@
 """The commands that classify texts and signals, and tag recordings."""
 
 import json
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -119,8 +118,10 @@ def predict(task: "Classifier | Tagger", data: Path, out: Path | None, options: 
     check_outputs([out], with_record_files([data]))
     with TerminalProgress() as task.progress:
         table = getattr(label_results, f"{task.task}_table")(task, data, **options)
-    write_csv(table, sys.stdout if out is None else out)
-    if out is not None:
+    if out is None:
+        label_results.print_csv(table)
+    else:
+        write_csv(table, out)
         say(f"Wrote {count(len(table), 'row')} to {out}.")
 
 

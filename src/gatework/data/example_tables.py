@@ -97,7 +97,7 @@ def _may_be_steps(frame: pd.DataFrame, options: LabelOptions, like: Form | None)
 
 def _table_or_lines(source: Source, content: str, like: Form, classes: Sequence[Label]) -> Table:
     """Texts to classify often come one to a line, with no header and with commas of their own."""
-    lines = re.split(r"\r\n?|\n", content.rstrip("\r\n"))
+    lines = content.rstrip().split("\n")
     names = {*map(fold, like.values), *_TEXT_WORDS}
     heading = [cell.strip('" ') for cell in re.split(r"[,;\t|]", fold(lines[0].replace("\t", ",")))]
     titled = len(heading) == 1 and heading[0] in names

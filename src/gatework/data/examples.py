@@ -74,7 +74,7 @@ def _read(source: Any, options: LabelOptions, like: Form | None, classes: Sequen
             return _with_labels(as_examples(values), labels, source)
         data = read_bytes(source)
         if not data.startswith(b"PAR1") and not is_workbook(data) and (like or b"@" in data[:100_000]):
-            text = decode(data, str(source))
+            text = decode(data, str(source)).replace("\r\n", "\n").replace("\r", "\n")
         if text and is_ts(text):
             signals, names = read_ts(text, str(source))
             return _with_labels(_checked(Examples(signals, None, Form("signal"))), names, source)

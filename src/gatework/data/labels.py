@@ -50,9 +50,9 @@ def spelling(label: object) -> str:
 
 
 def key(label: object) -> str:
-    """The same for `Spam` and `spam`. Single letters keep their case, since beats `a` and `A` differ."""
+    """The same for `Spam.` and `spam`. Single letters keep their case, since beats `a` and `A` differ."""
     text = spelling(label)
-    return text if len(text) == 1 else fold(text)
+    return text if len(text) == 1 else fold(text).removesuffix(".")
 
 
 def number_labels(labels: Any) -> tuple[np.ndarray, list[Label], list[str]]:

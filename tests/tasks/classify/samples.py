@@ -1,4 +1,4 @@
-"""Small sets whose classes differ only in the order of their parts, so that nothing but order can tell them."""
+"""Small sets whose classes differ only in the order of their parts, which takes memory to see."""
 
 import numpy as np
 

@@ -7,7 +7,7 @@ import numpy as np
 from gatework.data.limits import check_size
 from gatework.errors import InputError
 
-_DATA = re.compile(r"^[ \t]*@data[ \t]*\r?$", re.IGNORECASE | re.MULTILINE)
+_DATA = re.compile(r"^[ \t]*@data[ \t]*$", re.IGNORECASE | re.MULTILINE)
 _SETTING = re.compile(r"^[ \t]*@(\w+)[ \t]+(\w+)", re.MULTILINE)
 _STAMPED_VALUE = re.compile(r"\([^(),]*,([^(),]*)\)")
 

@@ -89,6 +89,8 @@ class Classifier(Labeller):
         )
         names, counts = class_array(classes), np.bincount(labels)
         self._say([*notes, _describe(examples, classes, counts)])
+        if counts.max() > 5 and (lone := names[counts == 1].tolist()):
+            self.progress.warn(f"Check the labels {listing(lone)}: each has one example, too few to learn.")
         content = digest(examples.items)
         run = self._start_run(clock, [content.encode(), labels], checkpoint, resume)
         effort = Effort(self.epochs, members)
