@@ -108,6 +108,13 @@ def test_tables_keep_the_order_of_their_rows(for_steps):
     np.testing.assert_array_equal(for_steps.predict(table), expected[table.index])
 
 
+def test_a_dataframe_with_its_labels_apart():
+    x, labels = switches(200)
+    frame = pd.DataFrame({"time": range(200), "a": x[:, 0], "b": x[:, 1]})
+    expected = Tagger(epochs=2).fit(x, labels).predict_proba(x)
+    np.testing.assert_allclose(Tagger(epochs=2).fit(frame, labels).predict_proba(frame), expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("steps", [2, 9, 150])
 def test_short_recordings_train(steps):
     x, labels = np.arange(steps, dtype=float), np.arange(steps) % 2 == 0

@@ -1,7 +1,7 @@
 """`Tagger`: the public face of tagging."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import msgspec
@@ -220,6 +220,8 @@ class Tagger(Labeller):
         span: tuple[Moment, Moment],
     ) -> list[Recording]:
         recordings: list[Recording] = []
+        if isinstance(X, pd.DataFrame) and np.shape(y) == (len(X),):  # its time is no channel, here either
+            X, y, options = X.assign(label=np.asarray(y)), None, replace(options, label="label")
         if isinstance(X, list) and X and isinstance(X[0], Recording):
             recordings = X
         elif y is None and (_is_source(X) or _are_sources(X)):
