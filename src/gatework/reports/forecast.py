@@ -33,7 +33,7 @@ def write_forecast_report(
     dataset = model.read(data)
     forecast, backtest, targets = model.predict(dataset), model.backtest_, dataset.schema.targets
     label = f"{as_share(model.level):.0%} band"
-    views = []
+    views: list[dict[str, object]] = []
     for series, (column, target) in itertools.product(dataset.series[:MOST_VIEWS], enumerate(targets)):
         if len(views) < MOST_VIEWS and len(ahead := _rows(forecast, series, target)):
             tested = None if model.backtest_table_ is None else _rows(model.backtest_table_, series, target)
