@@ -1,0 +1,119 @@
+"""From a `Graph` to an ONNX model."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import helper
+from onnxscript import opset18 as op
+from onnxscript import optimizer
+from torch.export import Dim
+
+from gatework.tasks.export.graph import LOOKUP, Graph, Port, Table
+
+OPSET = 18
+_EXAMPLE_BATCH = 3
+_NO_LIMIT = 2**62
+
+
+def trace(graph: Graph) -> onnx.ModelProto:
+    examples = {name: _example(port, graph.example_steps) for name, port in graph.inputs.items()}
+    free = {
+        name: {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if isinstance(size, str)}
+        for name, port in graph.inputs.items()
+    }
+    with torch.no_grad(), _quietly():
+        program = torch.onnx.export(
+            graph.eval(),
+            (),
+            kwargs=examples,
+            input_names=[*graph.inputs],
+            output_names=[*graph.outputs],
+            dynamic_shapes=free,
+            opset_version=OPSET,
+            custom_translation_table=_TRANSLATIONS,
+            optimize=False,
+            verbose=False,
+        )
+        assert program is not None
+        # Without limits, so that weights of any size are stored in ONNX's order of gates.
+        optimizer.optimize(program.model, input_size_limit=_NO_LIMIT, output_size_limit=_NO_LIMIT)
+    model = program.model_proto
+    for node in model.graph.node:
+        if node.op_type == LOOKUP:
+            _fill(node, graph.tables[node.attribute.pop().i])
+    _declare(model.graph, graph)
+    return model
+
+
+def _example(port: Port, steps: int) -> torch.Tensor:
+    """A free size is "batch", "steps" or "steps + N"."""
+    sizes = {"batch": _EXAMPLE_BATCH, "steps": steps}
+    shape = [sum(sizes.get(term) or int(term) for term in str(size).split(" + ")) for size in port.shape]
+    return torch.from_numpy(np.ones(shape, np.int64 if port.dtype is str else port.dtype))
+
+
+def _fill(node: onnx.NodeProto, table: Table) -> None:
+    columns: dict[str, Any] = {"keys": table.keys or [-1], "values": table.values or [table.default]}
+    for name, column in columns.items():
+        if isinstance(column[0], str):
+            encoded = [text.encode(errors="surrogatepass") for text in column]
+            node.attribute.add(name=f"{name}_strings", type=onnx.AttributeProto.STRINGS, strings=encoded)
+        else:
+            node.attribute.add(name=f"{name}_int64s", type=onnx.AttributeProto.INTS, ints=column)
+    kind = "string" if isinstance(table.default, str) else "int64"
+    node.attribute.append(helper.make_attribute(f"default_{kind}", table.default))
+
+
+def _declare(proto: onnx.GraphProto, graph: Graph) -> None:
+    """Give inputs and outputs their true types, and drop the tracer's notes, which hold this machine's paths."""
+    for values, ports in ((proto.input, graph.inputs), (proto.output, graph.outputs)):
+        del values[:]
+        for name, port in ports.items():
+            dtype = helper.np_dtype_to_tensor_dtype(np.dtype(object if port.dtype is str else port.dtype))
+            values.append(helper.make_tensor_value_info(name, dtype, port.shape))
+    del proto.value_info[:]
+    for part in (proto, *proto.node, *proto.initializer):
+        part.ClearField("metadata_props")
+        part.ClearField("doc_string")
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter's remarks are about its own workings, and the result is checked."""
+    loggers = [logging.getLogger(name) for name in ("torch.onnx", "onnxscript", "onnx_ir")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+
+
+# onnxruntime has Asinh and Sinh only in float32, and torch has no translation for `take`.
+def _asinh(x: Any) -> Any:
+    root = op.Sqrt(op.Add(op.Mul(x, x), op.CastLike(1, x)))
+    return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), root)))
+
+
+def _sinh(x: Any) -> Any:
+    return op.Div(op.Sub(op.Exp(x), op.Exp(op.Neg(x))), op.CastLike(2, x))
+
+
+def _take(x: Any, index: Any) -> Any:
+    return op.Gather(op.Reshape(x, [-1]), index)
+
+
+_TRANSLATIONS: dict[Callable[..., Any], Any] = {
+    torch.ops.aten.asinh.default: _asinh,
+    torch.ops.aten.sinh.default: _sinh,
+    torch.ops.aten.take.default: _take,
+}
