@@ -33,7 +33,7 @@ def choose_recipe(
         whole_number("layers", layers, 1, MOST_LAYERS),
     )
     if epochs is None:  # about a minute's work on two cores, but every character once
-        reading = max(length, min(20 * length, 4_300_000))
+        reading = max(length, min((8 if tied else 20) * length, 4_300_000))
     else:
         reading = whole_number("epochs", epochs, 1, 10_000) * length
     rows = min(max(reading // (1000 * CHUNK), 8), 64)
