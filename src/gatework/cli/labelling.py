@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from gatework.cli.options import Training, given, refuse_foreign
+from gatework.cli.options import NewModel, Training, given, refuse_foreign
 
 if TYPE_CHECKING:
     from gatework.tasks.classify.classifier import Classifier
     from gatework.tasks.tag.tagger import Tagger
 
-_Model = Annotated[Path, Option(metavar="FILE", help="Save the model here.")]
 _Epochs = Annotated[float | None, Option(metavar="N", help="Passes over the data. Default: chosen.")]
 _READING = {"label", "series", "time", "channels", "missing", "decimal", "sheet"}
 _OPTIONS = {
@@ -48,7 +47,7 @@ def train_classify(
     data: Annotated[
         list[Path], Argument(metavar="DATA...", help="Tables, UCR .ts or .tsv files, or .npz arrays.")
     ],
-    model: _Model,
+    model: NewModel,
     columns: Columns,
     training: Training,
     text: Annotated[
@@ -70,7 +69,7 @@ def train_classify(
 
 def train_tag(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Tables, WFDB records, or .npz arrays.")],
-    model: _Model,
+    model: NewModel,
     columns: Columns,
     training: Training,
     start: Annotated[
@@ -93,16 +92,11 @@ def train_tag(
 
 
 def _train(task: "Classifier | Tagger", data: list[Path], model: Path, **options: Any) -> None:
-    from gatework.cli.files import check_outputs, checkpoint_path, resumable
-    from gatework.cli.terminal import TerminalProgress, say
+    from gatework.cli.files import training_into
     from gatework.data.formats.physionet import with_record_files
 
-    checkpoint = checkpoint_path(model)
-    check_outputs([model, checkpoint], with_record_files(data))
-    with TerminalProgress() as task.progress, resumable(checkpoint):
+    with training_into(model, task, with_record_files(data)) as checkpoint:
         task.fit(data, checkpoint=checkpoint, **options)
-        task.save(model)
-    say(f"Saved the model to {model}.")
 
 
 def predict(task: "Classifier | Tagger", data: Path, out: Path | None, options: dict[str, Any]) -> None:

@@ -35,7 +35,7 @@ class Recipe:
 
 def text_recipe(texts: Sequences, cell: Cell, classes: int, tokens: int, epochs: float | None) -> Recipe:
     batch = 32 if len(texts) < 4000 else 64
-    passes = float(np.clip(12e6 / len(texts.values), 1, 6))
+    passes = float(np.clip(12e6 / len(texts.values), 1, 10))
     steps = (
         math.ceil(math.ceil(len(texts) / batch) * epochs)
         if epochs
@@ -45,7 +45,7 @@ def text_recipe(texts: Sequences, cell: Cell, classes: int, tokens: int, epochs:
     stage = Stage("", steps, 5e-3, 0.1, average_over=steps // 20 + 1, check_every=steps // 10 + 1, patience=4)
     folds = int(np.clip(len(texts) // 2500, 10 if len(texts) > 2000 else 5, 100))
     return Recipe(
-        Shape(cell, classes, 64, 64, tokens), stage, members, folds, batch, attack=1.5 * (passes == 6)
+        Shape(cell, classes, 64, 64, tokens), stage, members, folds, batch, attack=1.5 * (passes >= 6)
     )
 
 
