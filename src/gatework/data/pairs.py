@@ -182,7 +182,8 @@ def _choose(frame: pd.DataFrame, columns: Columns, needed: int) -> list[str]:
     if columns.source is None and columns.target is None and _is_citation(frame, chosen):
         chosen[0] = None
     # Numbers and language codes are taken last.
-    spare = iter(sorted((n for n in names if n not in chosen), key=lambda name: not _holds_text(frame[name])))
+    unused = [name for name in names if name not in chosen]
+    spare = iter(sorted(unused, key=lambda name: not _holds_text(frame[str(name)])))
     picked = [next(spare, "") if name is None else name for name in chosen]
     if "" in picked or len(set(picked)) < needed:
         raise InputError(f"{option('source')} and {option('target')} need two different columns. {_HOW}")
