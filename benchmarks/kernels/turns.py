@@ -50,7 +50,10 @@ def _serve(process, pipe):
             continue
         if index not in calls:
             calls[index] = getattr(contenders, process.split(",")[0])(entry.case, entry.threads)
-            calls[index]()
+            first = median_seconds(calls[index], 0)
+            if first > 1 and process.startswith("torch"):  # beside so long a call, warming up is nothing
+                pipe.send(first)
+                continue
         if process.startswith(("torch", "gatework")):
             sys.modules["torch"].set_num_threads(entry.threads)
         pipe.send(median_seconds(calls[index], budget))

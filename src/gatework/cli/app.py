@@ -1,5 +1,7 @@
 """The list of commands, and how the program ends."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -68,6 +70,11 @@ def _training(context: typer.Context) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run a command and exit: with status 2 after a user's mistake, and 130 after Ctrl-C."""
+    if arguments is None:  # the whole program
+        # Importing torch makes a million lasting objects. Searching them for cycles, over and over and
+        # again at exit, would take a quarter of a short command's time.
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="gatework")
     except InputError as error:

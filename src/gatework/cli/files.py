@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from gatework.cli.terminal import say
+from gatework.cli.terminal import TerminalProgress, say
 from gatework.data.output import check_writable
+from gatework.tasks.estimator import Estimator
 from gatework.tasks.overwriting import refuse_overwriting
 from gatework.tasks.training import ranks
 
@@ -18,18 +19,23 @@ def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> Non
         check_writable(path)
 
 
-def checkpoint_path(model: Path | None) -> Path | None:
-    """Unfinished training goes beside the model, so the previous model stays whole until the new one is."""
-    if model is None or (model.exists() and not model.is_file()):
-        return None
-    return Path(f"{model}.checkpoint").expanduser()
-
-
 @contextmanager
-def resumable(checkpoint: Path | None) -> Iterator[None]:
-    """Wrap training and saving: remove the checkpoint after them, or say how to go on from it."""
+def training_into(
+    model: Path | None, task: Estimator, inputs: Sequence[Path], results: Sequence[Path | None] = ()
+) -> Iterator[Path | None]:
+    """Wrap `task.fit`: check the paths, show progress, yield the checkpoint's path, and save the model.
+
+    Unfinished training goes beside the model, so the previous model stays whole until the new one is.
+    """
+    regular = model is not None and (model.is_file() or not model.exists())
+    checkpoint = Path(f"{model}.checkpoint").expanduser() if regular else None
+    check_outputs([model, checkpoint, *results], inputs)
     try:
-        yield
+        with TerminalProgress() as task.progress:
+            yield checkpoint
+        if model is not None:
+            task.save(model)
+            say(f"Saved the model to {model}.")
     except KeyboardInterrupt:
         kept = checkpoint is not None and checkpoint.exists()
         say("Interrupted." + " Add --resume to the same command to go on." * kept, "yellow")

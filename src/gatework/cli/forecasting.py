@@ -53,23 +53,16 @@ def _train(
     results: list[Path | None],
     predicting: bool,
 ) -> tuple["Forecaster", "Dataset"]:
-    from gatework.cli.files import check_outputs, checkpoint_path, resumable
+    from gatework.cli.files import training_into
     from gatework.cli.forecast_results import show_backtest
-    from gatework.cli.terminal import TerminalProgress, say
     from gatework.tasks import Forecaster
     from gatework.tasks.forecast import sources
 
-    checkpoint = checkpoint_path(model)
-    check_outputs([model, checkpoint, *results], data)
     forecaster = Forecaster(**given(what), **given(reading), **training.for_task())
-    with TerminalProgress() as forecaster.progress, resumable(checkpoint):
+    with training_into(model, forecaster, data, results) as checkpoint:
         dataset = sources.read(data, forecaster.reading, None, forecaster.progress)
         if predicting:
             sources.check_future(dataset, what.horizon)
         forecaster.fit(dataset, checkpoint=checkpoint, resume=training.resume)
-        if model is not None:
-            forecaster.save(model)
     show_backtest(forecaster.backtest_)
-    if model is not None:
-        say(f"Saved the model to {model}.")
     return forecaster, dataset

@@ -109,7 +109,7 @@ def gradients(
     from gatework.reports import gradients
 
     check_outputs([out], [])
-    seeds = seeds or min(-(-2000 // steps), 20)
+    seeds = seeds or min(max(2000 // steps, 1), 20)
     with TerminalProgress() as progress:
         flows = gradients.measure(steps, seeds, progress)
     console = Console()

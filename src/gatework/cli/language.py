@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from gatework.cli.options import ModelFile, Training, given
+from gatework.cli.options import ModelFile, NewModel, Training, given, refuse_foreign
 from gatework.errors import InputError
 
 if TYPE_CHECKING:
     from gatework.tasks.text.language_model import LanguageModel
     from gatework.tasks.translate.translator import Translator
 
-_Model = Annotated[Path, Option(metavar="FILE", help="Save the model here.")]
 _CHARACTERS_A_WRITE = 16
 _VISIBLE = str.maketrans({" ": "␣", "\u3000": "␣", "\n": "\\n", "\t": "\\t", "\\": "\\\\"})
 _TITLES = {
@@ -40,7 +39,7 @@ class Size:
 
 def train_text(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="Text files; plain, gzipped or zipped.")],
-    model: _Model,
+    model: NewModel,
     size: Size,
     training: Training,
 ) -> None:
@@ -55,7 +54,7 @@ def train_translate(
         list[Path],
         Argument(metavar="DATA...", help="Files of tab-separated pairs, or two that match line by line."),
     ],
-    model: _Model,
+    model: NewModel,
     size: Size,
     training: Training,
     source: Annotated[
@@ -73,15 +72,10 @@ def train_translate(
 
 
 def _train(task: "LanguageModel | Translator", data: list[Path], model: Path, resume: bool) -> None:
-    from gatework.cli.files import check_outputs, checkpoint_path, resumable
-    from gatework.cli.terminal import TerminalProgress, say
+    from gatework.cli.files import training_into
 
-    checkpoint = checkpoint_path(model)
-    check_outputs([model, checkpoint], data)
-    with TerminalProgress() as task.progress, resumable(checkpoint):
+    with training_into(model, task, data) as checkpoint:
         task.fit(*data, checkpoint=checkpoint, resume=resume)
-        task.save(model)
-    say(f"Saved the model to {model}.")
 
 
 def generate(
@@ -148,9 +142,7 @@ def evaluate(
 
 def _apply(task: "LanguageModel | Translator", options: dict[str, Any]) -> dict[str, Any]:
     """Give a translator the columns that `options` names, and return the options of its search."""
-    known = {"source", "target", "beam"} if task.task == "translate" else set()
-    if foreign := sorted(options.keys() - known):
-        raise InputError(f"--{foreign[0]} does not apply to a model for {task.task}. Leave it out.")
+    refuse_foreign(options, ["source", "target", "beam"] if task.task == "translate" else [], task.task)
     if options.keys() & {"source", "target"}:
         task.set_params(source=options.get("source"), target=options.get("target"))
     return {name: value for name, value in options.items() if name == "beam"}

@@ -20,6 +20,7 @@ DataFiles = Annotated[
     list[Path], Argument(metavar="DATA...", help="CSV, TSV, xlsx or Parquet; plain, gzipped or zipped.")
 ]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `gatework train` wrote.")]
+NewModel = Annotated[Path, Option(metavar="FILE", help="Save the model here.")]
 Out = Annotated[Path | None, Option(metavar="FILE", help="Write the result here, not to standard output.")]
 Level = Annotated[float | None, Option(metavar="PERCENT", help="The band's level; by default as trained.")]
 

@@ -1,6 +1,7 @@
 """`accelerate` and `restore`: swap the class of a model's recurrent modules, and nothing else."""
 
 import warnings
+from collections.abc import Iterator
 from copy import copy
 from typing import Any, TypeVar, cast
 
@@ -45,7 +46,7 @@ def accelerate(model: Model) -> Model:
     Parameters, hooks and optimisers are unaffected. A subclass of torch's modules may have its own
     `forward`, so it is left alone, with a warning that names it.
     """
-    for name, module in model.named_modules():
+    for name, module in _modules(model):
         if type(module) in _OURS:
             module.__class__ = _OURS[type(module)]
             module._adopt({"init": "torch"})
@@ -59,7 +60,7 @@ def restore(model: Model) -> Model:
 
     One that torch cannot express is left alone, with a warning that names it.
     """
-    for name, module in model.named_modules():
+    for name, module in _modules(model):
         if not isinstance(module, Fused):
             continue
         if type(module) in _TORCHS and module._is_plain():
@@ -84,6 +85,15 @@ def as_sequence_layer(layer: nn.Module) -> SequenceLayer:
     if not isinstance(ours := as_ours(layer), SequenceLayer):
         raise TypeError(f"expected a layer that takes a whole sequence, got {type(layer).__name__}")
     return ours
+
+
+def _modules(model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(
+            f"expected a torch.nn.Module, got {type(model).__name__}. "
+            "Pass the network that it holds, such as its .model, .policy or each of its .models"
+        )
+    return model.named_modules()
 
 
 def _left_alone(action: str, name: str, module: nn.Module, reason: str) -> None:

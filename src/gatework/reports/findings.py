@@ -58,7 +58,7 @@ def about_units(units: Units, passages: Sequence[Passage]) -> list[str]:
                 f"No gate is mostly saturated. The {name} gate comes closest, at {share:.0%} of the time."
             )
     part = passages[0].part
-    return [f"{part}: {line[0].lower()}{line[1:]}" for line in found] if part else found
+    return [f"{part}. {' '.join(found)}"] if part else found
 
 
 def _steps(number: float, longest: int) -> str:

@@ -87,7 +87,7 @@ class Comparison:
         return [
             [
                 cell.upper(),
-                f"{self.scores(cell).mean():.4g} ± {self.scores(cell).std(ddof=1):.2g}",
+                f"{self.scores(cell).mean():.3f} ± {self.scores(cell).std(ddof=1):.3f}",
                 f"{self.median(cell, 'parameters'):,.0f}",
                 f"{self.median(cell, 'steps_per_second'):,.1f} steps/s",
                 f"{self.median(cell, 'latency') * 1e6:,.1f} µs",

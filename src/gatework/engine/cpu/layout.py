@@ -7,6 +7,7 @@ from gatework.engine.cpu.ir import I64, Pointer
 Address = Annotated[int, "address"]  # 0 where there is nothing
 
 CHECKPOINT_STEPS = 8  # how often `recompute` keeps the states
+PORTION = 64  # columns of single-use weights that are packed at a time: whole panels, and several cache lines
 SYNC_WORDS = 32  # floats in each counter's pair of cache lines
 
 
@@ -31,7 +32,7 @@ class Plan(NamedTuple):
     bands: int  # sets of rows that go through time together; groups take them in turn
     band_rows: int
     chunk_steps: int  # steps whose non-recurrent products are done at once
-    single_use: int  # weights are read once, so they are packed a panel at a time, just before
+    single_use: int  # weights are read once, so they are packed a portion at a time, just before
     recompute: int
     tape_stride: int
     team_floats: int  # the sizes of the three kinds of scratch

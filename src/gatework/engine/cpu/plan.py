@@ -130,7 +130,9 @@ def _buffers(
 
     def panels(count: int, gates: int, depth: int, precision: str = mode.precision) -> tuple[int, int]:
         """One thread's share of `count` units."""
-        number = 1 if single_use else ceil(ceil(blocks(count) / team) * gates / target.panel)
+        number = (
+            layout.PORTION // panel if single_use else ceil(ceil(blocks(count) / team) * gates / target.panel)
+        )
         return number, blocks(
             ceil(depth / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
         ) * lanes * panel

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from gatework.engine.cpu import ir, packing, rows
 from gatework.engine.cpu.frame import Frame
 from gatework.engine.cpu.ir import Index, Pointer, Value, loop, select, when
+from gatework.engine.cpu.layout import PORTION
 from gatework.engine.cpu.packing import Matrix
 from gatework.engine.cpu.precision import encode, words
 from gatework.engine.cpu.rows import Rows
@@ -103,8 +104,8 @@ class Weights:
 
     @contextmanager
     def _portions(self, registers: Value) -> Iterator[tuple[Value, Value]]:
-        """All registers at once or, for weights that are used once, a panel at a time."""
-        size = select(self.frame.plan.single_use != 0, ir.target().panel, registers)
+        """All registers at once or, for weights that are used once, a few at a time."""
+        size = select(self.frame.plan.single_use != 0, PORTION // self.lanes, registers)
         with loop(0, registers, size) as first:
             yield first, ir.at_most(registers - first, size)
 
