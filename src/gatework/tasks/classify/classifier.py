@@ -19,9 +19,9 @@ from gatework.data.wording import count, listing, option, quote
 from gatework.errors import InputError
 from gatework.tasks.cells import Cell
 from gatework.tasks.classify.fitting import Effort, Validation, fit_model
-from gatework.tasks.classify.labeller import Labeller, class_array, digest, given_classes, is_path
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model
-from gatework.tasks.classify.scores import confusion_matrix, label_scores
+from gatework.tasks.labelling.labeller import Labeller, class_array, digest, given_classes, is_path
+from gatework.tasks.labelling.scores import confusion_matrix, label_scores
 from gatework.tasks.model_file import FilePath, ModelFile
 from gatework.tasks.options import whole_number
 from gatework.tasks.training.loop import History

@@ -17,9 +17,9 @@ from gatework.tasks.classify.folds import assign_folds
 from gatework.tasks.classify.model import MOST_TOKENS_READ, Ensemble, Model, encode
 from gatework.tasks.classify.networks import TextNetwork
 from gatework.tasks.classify.recipes import Recipe
-from gatework.tasks.classify.scaling import Scaling
 from gatework.tasks.classify.sequences import Sequences, logits_of
 from gatework.tasks.classify.vocabulary import Vocabulary
+from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.training import ranks
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.loop import History, Run, seeded, train

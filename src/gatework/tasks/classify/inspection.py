@@ -9,8 +9,8 @@ from gatework.errors import InputError
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
 from gatework.tasks.classify.classifier import Classifier
 from gatework.tasks.classify.model import MOST_TOKENS_READ, encode
-from gatework.tasks.classify.scaling import Scaling
 from gatework.tasks.classify.vocabulary import tokenise
+from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.passages import Quality, spread_over
 
 

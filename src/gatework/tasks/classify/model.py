@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from gatework.data.signals import check_channels
 from gatework.tasks.classify.networks import Shape, build_network
 from gatework.tasks.classify.ngrams import NGrams
-from gatework.tasks.classify.scaling import Scaling
 from gatework.tasks.classify.sequences import Sequences, logits_of
 from gatework.tasks.classify.vocabulary import Vocabulary
+from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.model_file import prefixed, rebuild, section
 
 MOST_TOKENS_READ = 400  # by the networks: the first and the last half of so many. N-grams cover all the text.

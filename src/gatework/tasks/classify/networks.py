@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
-from gatework.tasks.classify.scaling import with_rises
+from gatework.tasks.labelling.scaling import with_rises
 
 
 class Block(msgspec.Struct, frozen=True):

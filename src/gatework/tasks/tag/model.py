@@ -9,7 +9,7 @@ import torch
 from scipy.ndimage import correlate1d, maximum_filter1d
 
 from gatework.data.signals import as_signal, check_channels
-from gatework.tasks.classify.scaling import Scaling
+from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.tag.network import TagNetwork
 from gatework.tasks.tag.timing import Events
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from gatework.tasks.blocks.dense import Dense
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
-from gatework.tasks.classify.scaling import with_rises
+from gatework.tasks.labelling.scaling import with_rises
 
 DELAY = 32  # frames that the network reads beyond one before it labels it
 _TAPS = (0, 4, 16, DELAY)  # after so many frames; the early outputs know when, and the late ones what

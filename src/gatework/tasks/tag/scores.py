@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gatework.data.labels import Label
-from gatework.tasks.classify.scores import class_scores, confusion_matrix, rates
+from gatework.tasks.labelling.scores import class_scores, confusion_matrix, rates
 
 
 def pair_events(true: np.ndarray, found: np.ndarray, tolerance: int) -> np.ndarray:

@@ -25,9 +25,9 @@ from gatework.data.signals import check_channels
 from gatework.data.wording import count, listing, option, quote
 from gatework.errors import InputError
 from gatework.tasks.cells import Cell
-from gatework.tasks.classify.labeller import Labeller, class_array, digest, given_classes, is_path
-from gatework.tasks.classify.scaling import Scaling
-from gatework.tasks.classify.scores import confusion_matrix, label_scores
+from gatework.tasks.labelling.labeller import Labeller, class_array, digest, given_classes, is_path
+from gatework.tasks.labelling.scaling import Scaling
+from gatework.tasks.labelling.scores import confusion_matrix, label_scores
 from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section
 from gatework.tasks.tag.model import Model, prepared
 from gatework.tasks.tag.network import Shape, TagNetwork

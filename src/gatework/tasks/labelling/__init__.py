@@ -1,0 +1,1 @@
+"""What classifying and tagging share."""
