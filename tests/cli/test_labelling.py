@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.cli import test_language
 from tests.data.test_recordings import write_record
 from tests.tasks.classify.samples import signals
 from tests.tasks.tag.samples import beats
@@ -14,7 +13,6 @@ from tests.tasks.tag.samples import beats
 TASKS = Path(__file__).parents[1] / "tasks"
 FOR_TEXT, FOR_SIGNALS = TASKS / "classify/text-format-1.gw", TASKS / "classify/signal-format-1.gw"
 FOR_BEATS = TASKS / "tag/format-1.gw"
-run = test_language.run
 
 
 def parsed(output):

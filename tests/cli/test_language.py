@@ -3,25 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gatework.cli import main
-
 TASKS = Path(__file__).parents[1] / "tasks"
 WRITER, TRANSLATOR = TASKS / "text/format-1.gw", TASKS / "translate/format-1.gw"
-
-
-@pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    """Run a command in an empty folder, check its exit status, and give its output, or its complaint."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, status=0):
-        with pytest.raises(SystemExit) as end:
-            main(list(map(str, arguments)))
-        printed = capsys.readouterr()
-        assert (end.value.code or 0) == status, printed.err
-        return printed.err if status else printed.out
-
-    return run
 
 
 def test_train_text_and_evaluate(run):
