@@ -1,4 +1,4 @@
-"""Under `torch.onnx.export`, layers become ONNX's own LSTM, GRU and RNN nodes, of any length and batch size."""
+"""Under `torch.onnx.export`, layers become ONNX's own LSTM, GRU and RNN nodes, of any length."""
 
 from collections.abc import Sequence
 from typing import Any

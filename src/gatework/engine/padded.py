@@ -1,4 +1,4 @@
-"""Runs a call as a sweep for each direction over a padded, time-major input, in differentiable torch operations.
+"""Runs a call as a sweep for each direction over a padded, time-major input.
 
 The reference loop and the GPU back end differ only in how they do a sweep.
 """
@@ -22,7 +22,7 @@ class Sweep(NamedTuple):
     keys: Tensor | None  # (T, B): zoneout's `noise.row_key`
 
     def during(self, times: slice) -> "Sweep":
-        return Sweep(*self[:3], *(None if flags is None else flags[times] for flags in self[3:]))  # type: ignore[index, arg-type]
+        return Sweep(*self[:3], *(None if flags is None else flags[times] for flags in self[3:]))
 
 
 # (sweep, x of (T, B, I), states of (B, ·), one direction's weights) -> (output, *final states, *records)
@@ -61,7 +61,7 @@ def run(sweeper: Sweeper, setup: Setup, extras: Extras, tensors: Tensors) -> tup
 
 
 def _as_padded(setup: Setup, extras: Extras, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
-    """x as (T, B, I) with zeros where a step is not real, the real steps, and their indices in the given x."""
+    """x as (T, B, I) with zeros where a step is not real, the real steps, and their indices in x."""
     present = extras.mask
     if (sizes := extras.batch_sizes) is not None:
         rows = torch.arange(int(sizes[0]))

@@ -49,7 +49,7 @@ def accelerate(model: Model) -> Model:
     for name, module in _modules(model):
         if type(module) in _OURS:
             module.__class__ = _OURS[type(module)]
-            module._adopt({"init": "torch"})
+            cast(Fused, module)._adopt({"init": "torch"})
         elif isinstance(module, nn.RNNBase | nn.RNNCellBase) and not isinstance(module, Fused):
             _left_alone("accelerate", name, module, "it is not exactly one of torch's classes")
     return model

@@ -49,7 +49,7 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
 
 
 def _packing(operator: Any, x: Tensor, lengths: Tensor, states: Sequence[Tensor], batch_first: bool) -> Any:
-    """`lengths` by way of a PackedSequence. That cannot hold an empty row, so one takes a step that is undone."""
+    """`lengths` by way of a PackedSequence. An empty row takes one step, which is undone."""
     real = (lengths > 0).to(x.device)[:, None]
     by_row = real[..., None] if batch_first else real
     packed: Any = pack_padded_sequence(torch.where(by_row, x, 0), lengths.clamp(min=1), batch_first, False)

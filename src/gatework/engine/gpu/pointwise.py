@@ -45,7 +45,7 @@ class _Text(str):
     def __add__(self, other: Any) -> "_Text":
         return _Text(f"({self} + {other})")
 
-    def __mul__(self, other: Any) -> "_Text":  # type: ignore[override]
+    def __mul__(self, other: Any) -> "_Text":
         return _Text(f"({self} * {other})")
 
     def __xor__(self, other: Any) -> "_Text":
