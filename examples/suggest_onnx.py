@@ -1,8 +1,8 @@
 """Next-character suggestions, as an input method makes them, with only onnxruntime and NumPy.
 
-    gatework train text book.txt --model book.gw
-    gatework export book.gw --out book.onnx --int8
-    python examples/suggest_onnx.py book.onnx "To be or n"
+gatework train text book.txt --model book.gw
+gatework export book.gw --out book.onnx --int8
+python examples/suggest_onnx.py book.onnx "To be or n"
 """
 
 import json

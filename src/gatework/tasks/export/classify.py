@@ -8,11 +8,11 @@ from torch.nn import functional
 from gatework.tasks.classify import ngrams
 from gatework.tasks.classify.classifier import Classifier
 from gatework.tasks.classify.model import MOST_TOKENS_READ
-from gatework.tasks.classify.scaling import Scaling
 from gatework.tasks.classify.vocabulary import TOKEN, UNKNOWN, Vocabulary, tokenise
 from gatework.tasks.export.graph import Graph, Port, Run, Table, choice_gap, largest_gap, stacked
 from gatework.tasks.export.signals import signal_like
 from gatework.tasks.export.steps import Scale, at, length_of, nearest_known, positions
+from gatework.tasks.labelling.scaling import Scaling
 
 _PADDING = -1
 
@@ -71,7 +71,9 @@ class _Texts(_Classes):
         super().__init__(model)
         assert self.source.ngrams is not None
         self.vocabulary, self.keys = vocabulary, self.source.ngrams.keys
-        self.numbers = self.add_table(Table(["", *vocabulary.tokens], [_PADDING, *range(1, len(vocabulary))], UNKNOWN))
+        self.numbers = self.add_table(
+            Table(["", *vocabulary.tokens], [_PADDING, *range(1, len(vocabulary))], UNKNOWN)
+        )
         # Row 0 of the weights serves every n-gram that has none.
         self.rows = self.add_table(Table(self.keys.tolist(), range(1, len(self.keys) + 1), 0))
         weight = torch.from_numpy(self.source.ngrams.weight)

@@ -60,7 +60,9 @@ def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -
     content = _convert(graph, metadata, int8).SerializeToString()
     difference = graph.difference(_open(content), np.random.default_rng(0))
     if not difference <= TOLERANCE[bool(int8)]:
-        remedy = "Export without --int8 / int8=." if int8 else "Upgrade onnxruntime, or report this as a fault."
+        remedy = (
+            "Export without --int8 / int8=." if int8 else "Upgrade onnxruntime, or report this as a fault."
+        )
         raise InputError(
             f"In onnxruntime the result differs from the model by {difference:.2g} {graph.unit}, "
             f"so nothing was written. {remedy}"
@@ -92,8 +94,8 @@ def _graph(model: Any) -> Graph:
     }
     if model.task not in makers:
         raise InputError(
-            f"A {type(model).__name__} cannot be exported: ONNX has no operators for its subwords or its beam "
-            "search. Export takes a forecaster, a classifier, a tagger or a language model."
+            f"A {type(model).__name__} cannot be exported: ONNX has no operators for its subwords or its "
+            "beam search. Export takes a forecaster, a classifier, a tagger or a language model."
         )
     graph = makers[model.task](copy.deepcopy(model, {id(model.progress): model.progress})).cpu()
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > MOST_BYTES:

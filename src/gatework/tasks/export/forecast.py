@@ -44,7 +44,9 @@ class ForecastGraph(Graph):
             "future": (view.future_scales, (*whole, len(schema.future))),
         }
         self.inputs = {name: Port(np.float64, shape) for name, (used, shape) in ports.items() if used}
-        self.outputs = dict.fromkeys(_PATHS, Port(np.float64, ("batch", framing.horizon, len(schema.targets))))
+        self.outputs = dict.fromkeys(
+            _PATHS, Port(np.float64, ("batch", framing.horizon, len(schema.targets)))
+        )
         self.description = {
             "targets": schema.targets,
             "past": schema.past if view.past_scales else (),
@@ -56,13 +58,19 @@ class ForecastGraph(Graph):
             "level": round(100 * self.share, 6),
         }
 
-    def forward(self, values: Tensor, times: Tensor | None = None, past: Tensor | None = None, future: Tensor | None = None) -> tuple[Tensor, ...]:
+    def forward(
+        self,
+        values: Tensor,
+        times: Tensor | None = None,
+        past: Tensor | None = None,
+        future: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
         model, (series, steps, targets) = self.model, values.shape
         values, horizon = finite(values), self.framing.horizon
         known = ~values.isnan()
         enough = known.sum(1, keepdim=True) >= LEAST_VALUES
         if future is not None:
-            enough = enough & future[:, -1:].isfinite().all(2, keepdim=True)
+            enough = enough & ~finite(future[:, -1:]).isnan().any(2, keepdim=True)
         # One window for each target of each series, target by target.
         offset = (steps + horizon) * torch.arange(series)[:, None]
         padding = 0 if times is None else times.isnan().sum(1, keepdim=True)
@@ -82,7 +90,9 @@ class ForecastGraph(Graph):
             for path in paths
         )
 
-    def _columns(self, values: Tensor, times: Tensor | None, past: Tensor | None, future: Tensor | None) -> Columns:
+    def _columns(
+        self, values: Tensor, times: Tensor | None, past: Tensor | None, future: Tensor | None
+    ) -> Columns:
         horizon = self.framing.horizon
         rows = values.shape[0] * (values.shape[1] + horizon)
 
@@ -119,7 +129,9 @@ class ForecastGraph(Graph):
             found = run(**{name: stacked(columns[name], np.nan, left=True) for name in self.inputs})
             # Judged on the scale that the model works on, where a logarithm does not magnify rounding.
             knees = torch.tensor(self.view.knees, dtype=torch.float64)
-            unit = np.nanstd(compress(torch.from_numpy(stacked(columns["values"], np.nan)), knees), 1)[:, None]
+            unit = np.nanstd(compress(torch.from_numpy(stacked(columns["values"], np.nan)), knees), 1)[
+                :, None
+            ]
             for name in _PATHS:
                 own = getattr(expected, name).reshape(len(some), targets, horizon).transpose(0, 2, 1)
                 pair = (compress(torch.from_numpy(each), knees).numpy() / unit for each in (found[name], own))
@@ -157,7 +169,9 @@ def _filled(values: Tensor, framing: Framing) -> Tensor:
     padded = functional.pad(values, (0, 0, 0, period))
     by_round = padded.index_select(1, torch.arange(rounds * period)).view(series, rounds, period * targets)
     same_phase = carried(by_round).view(series, rounds * period, targets).index_select(1, torch.arange(steps))
-    return torch.where((positions(values) - latest <= framing.short_gap) | same_phase.isnan(), last, same_phase)
+    return torch.where(
+        (positions(values) - latest <= framing.short_gap) | same_phase.isnan(), last, same_phase
+    )
 
 
 def _both_ways(x: Tensor) -> Tensor:

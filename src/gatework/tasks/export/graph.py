@@ -1,4 +1,4 @@
-"""What each task supplies for an export: one torch module from raw inputs to answers, and a way to check it."""
+"""What each task supplies for an export: a torch module from raw inputs to answers, and its check."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from gatework.tasks.classify.scaling import WIDEST, Scaling
+from gatework.tasks.labelling.scaling import WIDEST, Scaling
 
 
 def positions(x: Tensor) -> Tensor:

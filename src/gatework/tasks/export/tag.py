@@ -1,4 +1,4 @@
-"""A tagger as a stream: a block of steps and a state in, as many labels out, for the steps `delay` earlier."""
+"""A tagger as a stream: a block and a state in, as many labels out, for the steps `delay` earlier."""
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from gatework.tasks.export.steps import Scale, StateLayout, carried
 from gatework.tasks.tag.model import FAINTEST, peaks
 from gatework.tasks.tag.tagger import Tagger
 from gatework.tasks.tag.timing import Events
-
 
 _MOST_TIES = 4  # steps at which rounding may decide between two neighbours for a peak
 
@@ -55,14 +54,14 @@ class TagGraph(Graph):
 
     def forward(self, signals: Tensor, lengths: Tensor, state: Tensor) -> tuple[Tensor, ...]:
         hx, kept = self.layout.unpack(state)
-        batch, steps, channels = signals.shape
+        batch, steps, _ = signals.shape
         real = real_steps(lengths, steps)
         # A gap repeats the value before it, and so do the steps after a recording's end.
         x = torch.where(real[..., None], self.scale(signals), torch.nan)
         x = carried(torch.cat([kept["history"][:, -1:], x], 1))[:, 1:]
         history = torch.where(kept["started"] > 0, kept["history"], self.network.initial_state(x)[0])
         logits, (kept["history"], hx, kept["earlier"]) = self.network(x, (history, hx, kept["earlier"]))
-        # This fails unless the block is whole frames. A shorter answer would put all later labels out of step.
+        # This fails unless the block is whole frames. A shorter answer would shift all later labels.
         chances = logits.reshape(batch, steps, len(self.classes)).softmax(2)
         real = torch.cat([kept["real"], real.float()], 1)
         kept["real"], kept["started"] = real[:, steps:], torch.ones_like(kept["started"])

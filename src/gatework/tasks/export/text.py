@@ -17,7 +17,9 @@ class TextGraph(Graph):
         self.source, self.network = model, model.network_
         self.alphabet = characters = model.alphabet_.characters
         self.layout = StateLayout(self.network.recurrent, started=(1,))
-        self.tokens = self.add_table(Table([*map(ord, characters)], model.alphabet_.encode(characters).tolist(), UNKNOWN))
+        self.tokens = self.add_table(
+            Table([*map(ord, characters)], model.alphabet_.encode(characters).tolist(), UNKNOWN)
+        )
         self.names = self.add_names([*characters])
         state = Port(np.float32, ("batch", self.layout.size))
         self.inputs = {"characters": Port(np.int64, ("batch", "steps")), "state": state}
@@ -48,10 +50,15 @@ class TextGraph(Graph):
         written = self.source.generate(length=2000, temperature=1, seed=0).replace("\r", "") + "\U0010ffff"
         texts, state, gaps = [""] * 8, np.zeros((8, self.layout.size), np.float32), []
         for longest in (1, 200, 0, 9):
-            starts, sizes = random.integers(len(written), size=8), np.linspace(0, longest, 8).round().astype(int)
+            starts, sizes = (
+                random.integers(len(written), size=8),
+                np.linspace(0, longest, 8).round().astype(int),
+            )
             pieces = [(2 * written)[start:][:size] for start, size in zip(starts, sizes, strict=True)]
             pieces[-2] += written[-1] * bool(longest)
-            found = run(characters=stacked([np.array([*map(ord, p)], np.int64) for p in pieces], -1), state=state)
+            found = run(
+                characters=stacked([np.array([*map(ord, p)], np.int64) for p in pieces], -1), state=state
+            )
             texts, state = [*map(str.__add__, texts, pieces)], found["next_state"]
             offers = [dict(self.source.suggest(text, len(self.alphabet))) for text in texts]
             expected = np.array([[offer[each] for each in self.alphabet] for offer in offers])

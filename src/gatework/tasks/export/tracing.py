@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper
+from onnxscript import ir, optimizer
 from onnxscript import opset18 as op
-from onnxscript import optimizer
 from torch.export import Dim
 
 from gatework.tasks.export.graph import LOOKUP, Graph, Port, Table
@@ -71,7 +71,7 @@ def _fill(node: onnx.NodeProto, table: Table) -> None:
 
 
 def _declare(proto: onnx.GraphProto, graph: Graph) -> None:
-    """Give inputs and outputs their true types, and drop the tracer's notes, which hold this machine's paths."""
+    """Give inputs and outputs their true types, and drop the tracer's notes, which hold local paths."""
     for values, ports in ((proto.input, graph.inputs), (proto.output, graph.outputs)):
         del values[:]
         for name, port in ports.items():
@@ -98,7 +98,6 @@ def _quietly() -> Iterator[None]:
             logger.setLevel(level)
 
 
-# onnxruntime has Asinh and Sinh only in float32, and torch has no translation for `take`.
 def _asinh(x: Any) -> Any:
     root = op.Sqrt(op.Add(op.Mul(x, x), op.CastLike(1, x)))
     return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), root)))
@@ -112,8 +111,19 @@ def _take(x: Any, index: Any) -> Any:
     return op.Gather(op.Reshape(x, [-1]), index)
 
 
+def _clamp_min(x: Any, least: float) -> Any:
+    return op.Max(x, op.CastLike(op.Constant(value=ir.tensor(np.array(least, np.float64))), x))
+
+
+def _isinf(x: Any) -> Any:
+    return op.IsInf(x)
+
+
+# torch has no translation for `take`. The others would fail in float64, or pass through float32.
 _TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.aten.asinh.default: _asinh,
+    torch.ops.aten.clamp_min.default: _clamp_min,
+    torch.ops.aten.isinf.default: _isinf,
     torch.ops.aten.sinh.default: _sinh,
     torch.ops.aten.take.default: _take,
 }

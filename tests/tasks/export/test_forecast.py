@@ -1,0 +1,80 @@
+from functools import cache
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
+
+from gatework.tasks.export.graph import stacked
+from tests.tasks.export.samples import HORIZON, Exported, forecaster, shop
+
+PATHS = ["forecast", "lower", "upper"]
+
+
+@cache
+def exported(everything):
+    return Exported(forecaster(everything, "lstm" if everything else "gru").set_params(level=90))
+
+
+def inputs_of(file, frames):
+    """As the manual says: columns by the metadata's names, and short series padded on the left."""
+    columns = {
+        "values": [frame[file.about["targets"]].to_numpy()[:-HORIZON] for frame in frames],
+        "past": [frame[file.about["past"]].to_numpy()[:-HORIZON] for frame in frames],
+        "future": [frame[file.about["future"]].to_numpy() for frame in frames],
+        "times": [frame["date"].to_numpy("datetime64[s]").astype(float) for frame in frames],
+    }
+    return {name: stacked(columns[name], np.nan, left=True) for name in file.report.inputs}
+
+
+def assert_same(file, frames, **tolerance):
+    found = file(**inputs_of(file, frames))
+    for row, frame in enumerate(frames):
+        expected = file.model.predict(frame)
+        for path in PATHS:
+            np.testing.assert_allclose(found[path][row].T.ravel(), expected[path], **tolerance)
+
+
+@pytest.mark.parametrize("everything", [True, False])
+@settings(max_examples=6)
+@given(sizes=st.lists(st.integers(6, 120), min_size=1, max_size=3), gaps=st.sampled_from([0, 0.1, 0.6]))
+def test_the_forecast_and_band_of_series_of_any_length_with_gaps(everything, sizes, gaps):
+    frames, random = [shop(size, seed) for seed, size in enumerate(sizes)], np.random.default_rng(sizes)
+    for frame in frames:
+        for column in ("y", "rain", "visits", "price"):
+            missing = random.random(len(frame)) < gaps
+            missing[-HORIZON - 3 :], missing[0] = False, missing[0] and column != "y"
+            frame.loc[missing, column] = np.nan
+    assert_same(exported(everything), frames, rtol=1e-3, atol=1e-3)
+
+
+def test_only_what_the_model_reads_is_asked_for():
+    assert [*exported(True).report.inputs] == ["values", "times", "past", "future"]
+    assert [*exported(False).report.inputs] == ["values", "future"]
+    assert [exported(True).about[name] for name in ("level", "lookback", "frequency")] == [90, 23, "daily"]
+
+
+@pytest.mark.parametrize("level", [0, 1e9, 1e-30])
+def test_flat_series_and_small_steps_on_a_large_level_survive(level):
+    frame = shop(40)
+    frame.loc[:39, "y"], frame.loc[:39, "rain"] = level + np.arange(40) * min(level, 1), level
+    assert_same(exported(False), [frame], rtol=1e-12, atol=1e-4 * min(level or 1e-90, 1))
+
+
+def test_what_the_model_would_refuse_is_nan_and_spoils_no_other_series():
+    file, frames = exported(True), [shop(30, seed) for seed in range(4)]
+    frames[0]["y"] = np.nan
+    frames[1].loc[2:, "rain"] = np.nan
+    frames[2].loc[34, "price"] = np.nan
+    found = file(**inputs_of(file, frames))["forecast"]
+    assert np.isnan(found[:, 0]).tolist() == [[True, False], [False, True], [True, True], [False, False]]
+    np.testing.assert_allclose(found[3], file(**inputs_of(file, frames[3:]))["forecast"][0], rtol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["times", "past", "future"])
+def test_an_input_of_the_wrong_length_fails(name):
+    file = exported(True)
+    inputs = inputs_of(file, [shop(30), shop(30)])
+    with pytest.raises((Fail, InvalidArgument, RuntimeException)):
+        file(**inputs | {name: inputs[name][:, :-HORIZON]})
