@@ -77,8 +77,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="gatework")
-    except InputError as error:
+    except (InputError, MemoryError) as error:
         from gatework.cli.terminal import say
 
-        say(f"Error: {error}", "red")
+        remedy = "There is not enough memory. Use a part of the data, or a larger machine."
+        say(f"Error: {remedy if isinstance(error, MemoryError) else error}", "red")
         sys.exit(2)

@@ -22,6 +22,7 @@ from gatework.data.labels import (
     read_labelled_table,
     spelling,
 )
+from gatework.data.limits import check_size
 from gatework.data.names import find_columns, fold, words
 from gatework.data.numbers import looks_like_number
 from gatework.data.signals import is_counter, numeric_columns, read_steps, series_columns
@@ -183,6 +184,7 @@ def _labels(frame: pd.DataFrame, label: str | None) -> np.ndarray | None:
 def _texts(frame: pd.DataFrame, text: list[str], label: str | None) -> Examples:
     if label in text:
         raise InputError(f"{quote(label)} is both the text and the label. Name them with {option('label')}.")
+    check_size("The table", len(frame), "examples")
     columns = [frame[name].astype(object).where(frame[name].notna(), "").tolist() for name in text]
     items = [" ".join(map(str, cells)).strip() for cells in zip(*columns, strict=True)]
     note = f"Text: {listing(text)}." + (f" Label: {quote(label)}." if label else "")
@@ -194,6 +196,7 @@ def _rows(
     table: Table, label: str | None, options: LabelOptions, like: Form | None, classes: Sequence[Label]
 ) -> Examples:
     frame = table.frame
+    check_size("The table", len(frame), "examples")
     columns = [name for name in frame.columns if name == label or not is_key_name(name)]
     columns = columns[len(columns) > 2 and columns[0] != label and is_counter(frame[columns[0]]) :]
     if label is None and not like:
@@ -204,9 +207,8 @@ def _rows(
         ends = [columns[0], columns[-1]][:: 1 if like.label_first else -1]
         label = ends[0] if len(columns) == len(like.values) + 1 and _is_words(frame[ends[0]]) else None
         label = label or _holding(frame, ends, classes)
-    earlier = (
-        [earlier_column(frame, name) for name in like.values[:2000]] if like and has_header(frame) else []
-    )
+    by_words = {tuple(words(name)): name for name in reversed(frame.columns)} if has_header(frame) else {}
+    earlier = [by_words.get(tuple(words(name))) for name in (like.values if like else ())]
     steps = [name for name in columns if name != label]
     if like and len(earlier) == len(like.values) == len(steps) and all(earlier):
         steps = [name for name in earlier if name]  # in the order that the model knows

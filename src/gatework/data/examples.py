@@ -71,6 +71,7 @@ def _read(source: Any, options: LabelOptions, like: Form | None, classes: Sequen
         if is_arrays(source):
             values, labels = read_arrays(source)
             check_size(str(source), values.size, "cells")
+            check_size(str(source), len(values), "examples")
             return _with_labels(as_examples(values), labels, source)
         data = read_bytes(source)
         if not data.startswith(b"PAR1") and not is_workbook(data) and (like or b"@" in data[:100_000]):

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -150,7 +151,8 @@ def _under_header(frame: pd.DataFrame, columns: Columns) -> list[str] | pd.DataF
     cells = [cell for cell, under in zip(row, below, strict=True) if cell != under]  # not `eng` on every row
     if sum(map(_is_header_word, cells)) < width and not named & set(map(fold, cells)):
         return _unless_one_column(frame)
-    names = [cell if cell and row.count(cell) == 1 else old for cell, old in zip(row, frame, strict=True)]
+    times = Counter(row)
+    names = [cell if cell and times[cell] == 1 else old for cell, old in zip(row, frame, strict=True)]
     return _unless_one_column(body[(body != row).any(axis=1)].set_axis(names, axis=1))
 
 

@@ -22,6 +22,7 @@ from gatework.data.labels import (
     named_label,
     read_labelled_table,
 )
+from gatework.data.limits import check_size
 from gatework.data.names import find_columns
 from gatework.data.signals import as_signal, read_steps, series_columns
 from gatework.data.table import Source
@@ -73,7 +74,9 @@ def read_recordings(
             values, labels = read_arrays(source)
             if labelled and labels is None:
                 raise InputError(f"{source} has no labels. Save them with numpy.savez(path, X=X, y=y).")
-            return as_recordings(values, labels, start, stop)
+            recordings = as_recordings(values, labels, start, stop)
+            check_size(str(source), sum(each.values.size for each in recordings), "cells")
+            return recordings
     return [_cut(each, start, stop) for each in _from_table(source, options, like, labelled)]
 
 

@@ -18,6 +18,7 @@ from gatework.errors import InputError
 
 FORMAT = 1
 MOST_BYTES = 2**32
+MOST_WEIGHTS = 200_000_000  # a checkpoint holds up to five float32 numbers for each
 Module = TypeVar("Module", bound=nn.Module)
 FilePath = str | os.PathLike[str]
 
@@ -73,6 +74,18 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
         raise InputError(
             f"{path} is damaged or is not a Gatework model ({cause}). Copy it again, or train it again."
         ) from error
+
+
+def build_within_limit(build: Callable[[], Module]) -> Module:
+    """`build()`, unless it would be too large to keep. The weights are counted before any is allocated."""
+    with torch.device("meta"):
+        weights = sum(weight.numel() for weight in build().parameters())
+    if weights > MOST_WEIGHTS:
+        raise InputError(
+            f"The network would have {weights:,} weights, and the limit is {MOST_WEIGHTS:,}. "
+            "Lower --hidden-size / hidden_size= or --layers / layers=."
+        )
+    return build()
 
 
 def rebuild(build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Module:

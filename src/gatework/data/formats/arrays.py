@@ -1,12 +1,11 @@
 """NumPy's `.npy` and `.npz` files. Pickled objects in them are refused, since loading one runs code."""
 
 import os
-import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 
+from gatework.data.formats.unpacking import check_archive
 from gatework.data.limits import check_size
 from gatework.data.wording import listing
 from gatework.errors import InputError
@@ -20,12 +19,21 @@ def is_arrays(path: str | os.PathLike[str]) -> bool:
 
 def read_arrays(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | None]:
     """The values and any labels. A `.npy` file is mapped, so only the part in use takes memory."""
+    values, labels = _load(path)
+    if not values.nbytes or not values.ndim or (labels is not None and not labels.nbytes):
+        raise InputError(f"{path} holds an empty array or a lone value. Check that it is the right file.")
+    if values.ndim > 2:
+        check_size(str(path), len(values), "examples")
+    return values, labels
+
+
+def _load(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | None]:
     try:
         loaded = np.load(os.path.expanduser(path), mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded, None
         with loaded:
-            check_size(f"{path}, once unpacked,", sum(m.file_size for m in loaded.zip.infolist()), "bytes")
+            check_archive(loaded.zip, str(path))
             names = {name.lower(): name for name in loaded.files}
             values = [names[name] for name in _VALUES if name in names]
             labels = [names[name] for name in _LABELS if name in names]
@@ -33,10 +41,12 @@ def read_arrays(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | 
                 found = loaded[(values or loaded.files)[0]]
                 if not isinstance(found, np.ndarray):
                     raise ValueError("not an array")
-                return found, loaded[labels[0]] if values and labels else None
+                return found, np.asarray(loaded[labels[0]]) if values and labels else None
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path.") from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
+    except InputError:
+        raise
+    except Exception as error:  # NumPy's reading of a header raises many kinds
         raise InputError(
             f"{path} is damaged, or holds Python objects. Save plain arrays with "
             "numpy.savez(path, X=X, y=y), and pad short signals with NaN."

@@ -1,6 +1,7 @@
 """WFDB records, as PhysioNet publishes them: a header, signal files and annotation files."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gatework.data.formats.files import import_extra
+from gatework.data.formats.files import import_extra, read_bytes
 from gatework.data.limits import check_size
 from gatework.data.wording import option
 from gatework.errors import InputError
@@ -42,10 +43,13 @@ class Record:
 
     def __init__(self, stem: Path) -> None:
         self.stem, self.wfdb = stem, import_extra("wfdb", "wfdb")
+        # wfdb sets memory aside for as many signals as the first line declares.
+        if declared := re.search(rb"(?m)^[ \t]*+[^#\s]\S*+[ \t]++(\d{1,99})", read_bytes(f"{stem}.hea")):
+            check_size(f"The record {stem.name}", int(declared[1]), "columns")
         with self._refusing_damage():
             header = self.wfdb.read_header(stem)
             self.rate = float(header.fs)
-            self.steps: int = header.n_frames or len(self._read(0, None).signals.values)
+            self.steps: int = header.n_frames or self._count_steps()
             self.channels = [signal.name or "" for signal in self._read(0, 1).metadata.signals]
 
     def values(self, start: int, stop: int) -> np.ndarray:
@@ -73,6 +77,12 @@ class Record:
         kept = beats if beats.any() else ~beats
         return np.asarray(found.sample_indices, np.int64)[kept], symbols[kept]
 
+    def _count_steps(self) -> int:
+        """Where the header does not say, the whole record has to be read."""
+        for path in filter(Path.is_file, record_files(self.stem)):
+            check_size(path.name, path.stat().st_size, "bytes")
+        return len(self._read(0, None).signals.values)
+
     def _read(self, start: int, stop: int | None) -> Any:
         return self.wfdb.read_record(self.stem, layout="uniform", start=start, stop=stop, resolution=32)
 
@@ -80,6 +90,8 @@ class Record:
     def _refusing_damage(self) -> Iterator[None]:
         try:
             yield
+        except InputError:
+            raise
         except Exception as error:  # wfdb raises many kinds
             raise InputError(
                 f"Cannot read the WFDB record {self.stem.name} ({str(error)[:200]}). "

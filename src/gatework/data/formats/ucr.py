@@ -25,16 +25,19 @@ def read_ts(text: str, name: str) -> tuple[list[np.ndarray], list[str] | None]:
         raise InputError(
             f"{name} has a number to predict for each signal, not a class. Give it class labels."
         )
-    check_size(name, body.count(","), "cells")
+    check_size(name, body.count(",") + body.count(":"), "cells")
+    check_size(name, body.count("\n"), "examples")
     signals, labels, cells = [], [], 0
     for number, line in enumerate(body.split("\n"), head.count("\n") + 1):
         if not line.strip() or line.lstrip().startswith(("#", "%")):
             continue
+        check_size(f"Line {number} of {name}", len(line), "characters")
         fields = (_STAMPED_VALUE.sub(r"\1", line) if settings.get("timestamps") else line).split(":")
         if settings.get("classlabel"):
             labels.append(fields.pop().strip())
         if not fields:
             raise InputError(f"Line {number} of {name} has no colon before its label. Add the label.")
+        check_size(f"Line {number} of {name}", len(fields), "columns")
         steps = max(field.count(",") for field in fields) + 1
         check_size(name, cells := cells + steps * len(fields), "cells")
         signals.append(np.full((steps, len(fields)), np.nan))

@@ -26,7 +26,7 @@ class Events(msgspec.Struct, frozen=True):
 
 def choose_timing(labels: Sequence[np.ndarray], wanted: bool | None) -> tuple[int, Events | None]:
     """The frame size, and the events if there are any. `labels` holds each recording's classes, (steps,)."""
-    counts = np.sum([np.bincount(each, minlength=max(map(np.max, labels)) + 1) for each in labels], axis=0)
+    counts = np.bincount(np.concatenate(labels))
     background = int(counts.argmax())
     marked = [np.flatnonzero(each != background) for each in labels]
     gaps = np.concatenate([np.diff(steps) for steps in marked])

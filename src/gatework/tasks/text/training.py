@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from gatework.tasks.blocks.softmax import sampled_loss
+from gatework.tasks.model_file import build_within_limit
 from gatework.tasks.text.alphabet import UNKNOWN, Alphabet, Tokens, token_counts
 from gatework.tasks.text.network import TextNetwork
 from gatework.tasks.text.recipe import CHUNK, Recipe
@@ -64,7 +65,7 @@ def train_network(
     training, validation = hold_out(tokens)
     counts = token_counts(training, len(alphabet))
     with seeded(run.seed):
-        network = TextNetwork(recipe.shape)
+        network = build_within_limit(lambda: TextNetwork(recipe.shape))
     network.bias.data.copy_(((counts + 1) / counts.sum()).log())  # it starts out knowing the frequencies
     rows = _Rows(network, training, counts.to(device), recipe.rows).to(device)
     history = train(rows, rows.loss, lambda: mean_loss(network, alphabet, validation), recipe.stage, run)

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from gatework.tasks.blocks.softmax import sampled_loss
+from gatework.tasks.model_file import build_within_limit
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, seeded, train
 from gatework.tasks.translate.batches import Rows
@@ -76,7 +77,7 @@ def train_network(
     corpus: Corpus, recipe: Recipe, run: Run, device: torch.device
 ) -> tuple[TranslationNetwork, History]:
     with seeded(run.seed):
-        network = TranslationNetwork(recipe.shape)
+        network = build_within_limit(lambda: TranslationNetwork(recipe.shape))
     epochs = _Epochs(network, corpus, recipe.batch_tokens, run.seed).to(device)
     network.bias.data.copy_(
         ((epochs.counts + 1) / epochs.counts.sum()).log()
