@@ -124,7 +124,7 @@ def dates_from_numbers(numbers: np.ndarray, *, years: bool, serials: bool) -> np
 
 
 def _split(text: str) -> tuple[str, str, str]:
-    match = _CLOCK_AT_END.search(text)
+    match = _CLOCK_AT_END.search(text, len(text) - 100)  # over all of a long cell, the search is quadratic
     return (text[: match.start()], match[1], match[2] or "") if match else (text, "0:00", "")
 
 

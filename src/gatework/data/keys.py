@@ -6,6 +6,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from gatework.data.limits import check_size
 from gatework.data.names import fold, words
 from gatework.data.wording import listing
 
@@ -24,6 +25,7 @@ def series_names(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[np.ndarray, 
         codes, distinct = pd.factorize(frame[key], use_na_sentinel=False)
         label_of_code, labels = pd.factorize(np.array([_label(name) for name in distinct.tolist()], object))
         numbers, pairs = pd.factorize(numbers * len(labels) + label_of_code[codes])
+        check_size("The table", len(pairs), "series")
         joiner = "/" if position else ""
         names = [names[pair // len(labels)] + joiner + labels[pair % len(labels)] for pair in pairs.tolist()]
     return numbers, names

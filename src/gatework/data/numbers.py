@@ -109,7 +109,10 @@ class _TextColumn:
         self.cell_of_row, distinct = pd.factorize(column)
         cells = distinct.to_numpy(object)
         # A workbook's column may hold true numbers beside text. Their point is not in doubt.
-        self.typed = {i: float(c) for i, c in enumerate(cells) if isinstance(c, int | float | Decimal)}
+        # By way of Decimal, a whole number too large for a float is infinite and not an error.
+        self.typed = {
+            i: float(Decimal(c)) for i, c in enumerate(cells) if isinstance(c, int | float | Decimal)
+        }
         joined = unicodedata.normalize("NFKC", "\0".join([str(c).replace("\0", "") for c in cells]))
         self.cells = joined.split("\0")
         self.shape_of_cell, shapes = pd.factorize(np.array(joined.translate(_TO_SHAPE).split("\0"), object))

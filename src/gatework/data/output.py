@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import re
 import shutil
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from gatework.errors import InputError
 
+if sys.platform != "win32":
+    import fcntl
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -35,7 +39,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            file.close()  # Windows cannot rename an open file
+            if sys.platform == "win32":  # it cannot rename an open file; elsewhere the lock must last
+                file.close()
             if target.exists():
                 shutil.copymode(target, draft)
             os.replace(draft, target)
@@ -84,12 +89,36 @@ def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, Path, Path]
         raise OSError(errno.ENOENT, "its folder does not exist")
     if target.exists() and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
-    draft = target.with_name(f".gatework-{os.urandom(8).hex()}.tmp")
-    try:
-        with open(draft, "xb") as file:
-            yield file, draft, target
-    finally:
-        draft.unlink(missing_ok=True)
+    prefix = f".gatework-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
+    _remove_abandoned(target.parent, prefix)
+    while True:
+        draft = target.with_name(f"{prefix}{os.urandom(8).hex()}.tmp")
+        try:
+            with open(draft, "xb") as file:
+                with suppress(OSError):  # where there are no locks, nothing is taken for abandoned either
+                    _lock(file, wait=True)
+                if draft.exists():  # or else another writer removed it just before it was locked
+                    yield file, draft, target
+                    return
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def _remove_abandoned(folder: Path, prefix: str) -> None:
+    """Remove the drafts of one target that killed processes left. A live process has its draft locked."""
+    for draft in folder.glob(f"{prefix}*.tmp"):
+        with suppress(OSError):
+            if sys.platform == "win32":  # it refuses while the file is open
+                draft.unlink()
+            else:
+                with open(draft, "r+b") as file:
+                    _lock(file, wait=False)
+                    draft.unlink()
+
+
+def _lock(file: BinaryIO, wait: bool) -> None:
+    if sys.platform != "win32":
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
 
 
 @contextmanager

@@ -1,13 +1,12 @@
 """A path or a DataFrame in, a table with named columns out."""
 
-import io
 import os
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
-from gatework.data.formats.files import decode, import_extra, is_workbook, read_bytes
+from gatework.data.formats.files import decode, is_workbook, read_bytes
 from gatework.data.formats.header import column_names
 from gatework.data.limits import check_size
 from gatework.errors import InputError
@@ -40,7 +39,9 @@ def read_table(
         raise InputError(f"Cannot read a {type(source).__name__}. Give a path or a pandas DataFrame.")
     name, data = str(source), read_bytes(source)
     if data.startswith(b"PAR1"):
-        table = Table(_from_frame(_read_parquet(data, name)))
+        from gatework.data.formats.parquet import read_parquet
+
+        table = Table(_from_frame(read_parquet(data, name)))
     elif is_workbook(data):
         from gatework.data.formats.workbook import read_workbook
 
@@ -50,19 +51,6 @@ def read_table(
 
         table = Table(*read_delimited(decode(data, name), name, header, as_text))
     return _finish(table, name)
-
-
-def _read_parquet(data: bytes, name: str) -> pd.DataFrame:
-    arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
-    try:
-        file = parquet.ParquetFile(io.BytesIO(data))
-        groups = map(file.metadata.row_group, range(file.metadata.num_row_groups))
-        check_size(f"{name}, once unpacked,", sum(group.total_byte_size for group in groups), "bytes")
-        check_size(name, file.metadata.num_rows * file.metadata.num_columns, "cells")
-        frame = file.read().to_pandas()
-    except (arrow.ArrowException, OSError) as error:
-        raise InputError(f"Cannot read the Parquet file {name}: {error} Write it again.") from error
-    return frame
 
 
 def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:

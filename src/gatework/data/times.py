@@ -145,7 +145,7 @@ def _find_step_column(frame: pd.DataFrame, named: list[str], cyclic: Collection[
     for name in named if frame.shape[1] > 1 else ():
         numbers = _numbers(frame[name])
         if numbers is None:
-            if _mostly(frame[name], re.compile(r"\d+\D+\d").search) and not _mostly(
+            if _mostly(frame[name], re.compile(r"\d\D+\d").search) and not _mostly(
                 frame[name], dates.looks_like_clock
             ):
                 raise InputError(

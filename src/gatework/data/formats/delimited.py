@@ -8,7 +8,7 @@ from itertools import islice
 import pandas as pd
 
 from gatework.data.formats.header import TOP_ROWS, Header, column_names, find_header
-from gatework.data.limits import check_size
+from gatework.data.limits import LIMITS, check_size, check_table
 from gatework.data.numbers import looks_like_number
 from gatework.errors import InputError
 
@@ -26,6 +26,9 @@ def read_delimited(
     assert directives  # every part is optional
     if directives[0]:  # blanked, not cut, so that line numbers hold
         text = "\n" * directives[0].count("\n") + text[directives.end() :].removesuffix("```")
+    line_count = text.count("\n") + 1
+    check_size(name, line_count, "rows")
+    _check_line_lengths(text, name)
     top = _top(text)
     separator = directives[1] or _find_separator(top)
     quoting = _find_quoting(text, separator, name)
@@ -34,12 +37,10 @@ def read_delimited(
     found = find_header(rows, header)
     body = rows[found.data_start :]
     width = max(map(len, [found.names or (), *body]))
-    line_count = text.count("\n") + 1
-    check_size(name, width * line_count, "cells")  # before any pass over the lines
+    check_table(name, line_count, width)  # before any pass over the lines
     if found.names is None:  # rows may be ragged, as with one series in each
         width = max(line.count(separator) for line in text.split("\n")) + 1
-    check_size(name, width, "columns")
-    check_size(name, width * line_count, "cells")
+        check_table(name, line_count, width)
 
     # The parser's own conversion is many times faster than ours, but takes 1.234 for a fraction.
     commas = any("," in cell and looks_like_number(cell) for row in body for cell in row[:100])
@@ -58,6 +59,17 @@ def read_delimited(
     )
     frame = _name_columns(frame, found, name)
     return frame, found.notes, "." if points else None
+
+
+def _check_line_lengths(text: str, name: str) -> None:
+    """Each leap is to the last line break within the limit, so most of the text is never looked at."""
+    start, most = 0, LIMITS["characters"]
+    while len(text) - start > most:
+        end = text.rfind("\n", start, start + most + 1)
+        if end < 0:
+            line = text.count("\n", 0, start) + 1
+            check_size(f"Line {line} of {name}", len(text) - start, "characters")
+        start = end + 1
 
 
 def _top(text: str, size: int = 2**20) -> str:
@@ -110,14 +122,18 @@ def _find_quoting(text: str, separator: str, name: str) -> int:
 
 def _split(top: str, separator: str, quoting: int) -> tuple[list[list[str]], list[int]]:
     """The top rows, and the line on which each starts, with one more for the row after them."""
-    # Cutting very long cells keeps them within the csv module's limit.
+    # The start of a long cell says enough about it.
     short = re.sub(f'([^{re.escape(separator)}"\\n]{{200}})[^{re.escape(separator)}"\\n]+', r"\1", top)
     lines = [line.strip(" ") + "\n" for line in short.split("\n")]
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
     rows, starts = [], [0]
-    for row in islice(reader, TOP_ROWS):
-        rows.append(row)
-        starts.append(reader.line_num)
+    usual = csv.field_size_limit(max(csv.field_size_limit(), len(short) + 1))  # a quoted cell may be a book
+    try:
+        for row in islice(reader, TOP_ROWS):
+            rows.append(row)
+            starts.append(reader.line_num)
+    finally:
+        csv.field_size_limit(usual)
     return rows, starts
 
 

@@ -1,21 +1,20 @@
 """A path in, its unpacked bytes or text out."""
 
-import gzip
 import io
 import os
-import zipfile
-import zlib
 from importlib import import_module
 from types import ModuleType
 
 import chardet
 
+from gatework.data.formats.unpacking import is_workbook, unpack
 from gatework.data.limits import LIMITS, check_size
-from gatework.data.wording import listing
 from gatework.errors import InputError
 
+__all__ = ["decode", "import_extra", "is_workbook", "read_bytes"]
+
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252")
-_ZIP, _GZIP, _OLD_EXCEL = b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
+_GLANCE = 2**20  # bytes; a large file that does not start as text is refused without a look at the rest
 
 
 def read_bytes(path: str | os.PathLike[str]) -> bytes:
@@ -28,25 +27,14 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
         raise InputError(f"There is no file {path}. Check the path.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give the path of a data file.") from error
-    try:
-        return _unpack(data, str(path))
-    except (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"Cannot unpack {path}: {error}. Unpack it yourself, or copy it again.") from error
-
-
-def is_workbook(data: bytes) -> bool:
-    if data.startswith(_ZIP):
-        names = zipfile.ZipFile(io.BytesIO(data)).namelist()
-        return "[Content_Types].xml" in names or "content.xml" in names
-    return data.startswith(_OLD_EXCEL)
+    return unpack(data, str(path))
 
 
 def decode(data: bytes, name: str) -> str:
-    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
-    if encoding is None:
-        raise InputError(f"{name} is not text, a workbook or Parquet. Save it as CSV.")
+    if len(data) > 16 * _GLANCE:
+        _detect(data, name, _GLANCE)
     try:
-        return data.decode(encoding)
+        return data.decode(_detect(data, name, len(data) + 1))
     except UnicodeDecodeError as error:
         raise InputError(f"{name} is in an encoding that is not supported. Save it as UTF-8.") from error
 
@@ -55,27 +43,25 @@ def import_extra(module: str, extra: str) -> ModuleType:
     try:
         return import_module(module)
     except ImportError as error:
-        raise InputError(f'This needs an extra package: pip install "gatework[{extra}]"') from error
+        from importlib.metadata import requires
+
+        # The packages are named, because Gatework itself is on no index. Lines read "a>=1; extra == 'b'".
+        lines = (line.partition(";") for line in requires("gatework") or ())
+        packages = " ".join(f'"{name}"' for name, _, marker in lines if f"'{extra}'" in marker)
+        raise InputError(
+            f"This needs Gatework's {extra} extra. Add it with: pip install {packages}"
+        ) from error
 
 
-def _unpack(data: bytes, name: str) -> bytes:
-    unpacked = f"{name}, once unpacked,"
-    if data.startswith(_GZIP):
-        data = _read_within_limit(gzip.GzipFile(fileobj=io.BytesIO(data)), unpacked)
-    if not data.startswith(_ZIP):
-        return data
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    check_size(unpacked, sum(member.file_size for member in archive.infolist()), "bytes")
-    if is_workbook(data):
-        return data
-    # Folders end in a slash; macOS adds hidden files of its own.
-    members = [member for member in archive.namelist() if os.path.basename(member)[:1] not in ("", ".")]
-    if len(members) != 1:
-        raise InputError(f"{name} holds {len(members)} files ({listing(members)}). Unpack it and name one.")
-    return _unpack(content, name) if is_workbook(content := archive.read(members[0])) else content
+def _detect(data: bytes, name: str, size: int) -> str:
+    encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=size)["encoding"]
+    if encoding is None:
+        raise InputError(f"{name} is not text, a workbook or Parquet. Save it as CSV.")
+    return encoding
 
 
 def _read_within_limit(file: io.BufferedIOBase, what: str) -> bytes:
+    """A pipe or a device does not say how long it is."""
     content = io.BytesIO()
     while content.tell() <= LIMITS["bytes"] and (chunk := file.read(2**24)):
         content.write(chunk)

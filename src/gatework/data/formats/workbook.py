@@ -1,15 +1,13 @@
 """Excel and OpenDocument workbooks."""
 
 import io
-import re
 import zipfile
-from functools import reduce
 
 import pandas as pd
 
 from gatework.data.formats.files import import_extra
 from gatework.data.formats.header import TOP_ROWS, column_names, find_header
-from gatework.data.limits import check_size
+from gatework.data.formats.sheet_size import check_sheets
 from gatework.data.names import fold
 from gatework.data.wording import listing, option, quote
 from gatework.errors import InputError
@@ -21,7 +19,7 @@ def read_workbook(
     """The named sheet, or else the one with most rows, and notes on it."""
     calamine = import_extra("python_calamine", "excel")
     try:
-        _check_extent(data, name)
+        check_sheets(data, name)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
         titles = [title for title in book.sheet_names if sheet is None or fold(title) == fold(sheet)]
         if not titles:
@@ -54,14 +52,3 @@ def read_workbook(
 
 def _text(cell: object) -> str:
     return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-def _check_extent(data: bytes, name: str) -> None:
-    """The reader allocates a sheet's whole rectangle, which one stray cell far away can make huge."""
-    if not zipfile.is_zipfile(io.BytesIO(data)):
-        return
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    for member in archive.namelist():
-        if corner := re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', archive.open(member).read(4096)):
-            columns = reduce(lambda number, letter: 26 * number + letter - ord("A") + 1, corner[1], 0)
-            check_size(f"A sheet of {name}, up to its last cell,", columns * int(corner[2]), "cells")
