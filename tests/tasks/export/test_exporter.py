@@ -9,8 +9,8 @@ from onnx import numpy_helper
 
 import gatework
 from gatework.tasks.export import exporter, tracing
-from tests.cli.test_language import TRANSLATOR, run  # noqa: F401
-from tests.tasks.export.samples import WRITER
+from tests.cli.conftest import run  # noqa: F401
+from tests.tasks.export.samples import TASKS, WRITER
 
 
 def test_the_command_writes_one_file(run):  # noqa: F811
@@ -25,7 +25,7 @@ def test_the_command_writes_one_file(run):  # noqa: F811
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ([TRANSLATOR, "--out", "t.onnx"], "A Translator cannot be exported"),
+        ([TASKS / "translate/format-1.gw", "--out", "t.onnx"], "A Translator cannot be exported"),
         (["m.gw", "--out", "m.gw"], "is an input"),
         (["m.gw", "--out", "link"], "is an input"),
         ([WRITER, "--out", "m.gw"], "is a Gatework model"),

@@ -48,7 +48,7 @@ class Graph(nn.Module):
     def add_table(self, table: Table) -> Callable[[Tensor], Tensor]:
         """A function that looks each entry of a tensor up. torch traces an empty node, to be filled later."""
         self.tables.append(table)
-        marker = {"table": len(self.tables) - 1}
+        marker: dict[str, Any] = {"table": len(self.tables) - 1}
         return lambda keys: torch.onnx.ops.symbolic(
             f"ai.onnx.ml::{LOOKUP}", [keys], marker, dtype=torch.int64, shape=keys.shape, version=2
         )

@@ -26,9 +26,9 @@ def quantize(model: onnx.ModelProto) -> None:
 
 def rounded(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """int8 values and their scales, which are shared along whichever axis loses least."""
-    axes = [axis for axis, size in enumerate(weight.shape) if size >= _SHORTEST_ROW] or [None]
+    axes = [axis for axis, size in enumerate(weight.shape) if size >= _SHORTEST_ROW]
     choices = []
-    for axis in axes:
+    for axis in axes or (None,):
         scale = np.maximum(np.abs(weight).max(axis, keepdims=True) / 127, np.finfo(np.float32).tiny)
         choices.append((np.rint(weight / scale).astype(np.int8), scale))
     return min(choices, key=lambda choice: float(np.square(choice[0] * choice[1] - weight).sum()))

@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper
-from onnxscript import ir, optimizer
-from onnxscript import opset18 as op
+from onnxscript import ir, opset18, optimizer
 from torch.export import Dim
 
 from gatework.tasks.export.graph import LOOKUP, Graph, Port, Table
 
 OPSET = 18
+op: Any = opset18  # its annotations leave out the plain numbers that it takes
 _EXAMPLE_BATCH = 3
 _NO_LIMIT = 2**62
 
@@ -111,8 +111,9 @@ def _take(x: Any, index: Any) -> Any:
     return op.Gather(op.Reshape(x, [-1]), index)
 
 
-def _clamp_min(x: Any, least: float) -> Any:
-    return op.Max(x, op.CastLike(op.Constant(value=ir.tensor(np.array(least, np.float64))), x))
+def _scalar(value: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
+    exact = op.Constant(value=ir.tensor(np.array(value))) if isinstance(value, int | float) else value
+    return op.Cast(exact, to=onnx.TensorProto.FLOAT if dtype in (None, -1) else dtype)
 
 
 def _isinf(x: Any) -> Any:
@@ -122,8 +123,8 @@ def _isinf(x: Any) -> Any:
 # torch has no translation for `take`. The others would fail in float64, or pass through float32.
 _TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.aten.asinh.default: _asinh,
-    torch.ops.aten.clamp_min.default: _clamp_min,
     torch.ops.aten.isinf.default: _isinf,
+    torch.ops.aten.scalar_tensor.default: _scalar,
     torch.ops.aten.sinh.default: _sinh,
     torch.ops.aten.take.default: _take,
 }
