@@ -63,7 +63,7 @@ def _detect(data: bytes, name: str, size: int) -> str:
 def _read_within_limit(file: io.BufferedIOBase, what: str) -> bytes:
     """A pipe or a device does not say how long it is."""
     content = io.BytesIO()
-    while content.tell() <= LIMITS["bytes"] and (chunk := file.read(2**24)):
+    while content.tell() <= LIMITS["bytes"] and (chunk := file.read(2**20)):
         content.write(chunk)
     check_size(what, content.tell(), "bytes")
     return content.getvalue()

@@ -13,7 +13,7 @@ from itertools import accumulate
 from gatework.data.limits import LIMITS, check_size
 
 # Cells that close at once, as in `<c r="A1" s="2"/>`, hold only a style, and take no room.
-_PLACED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9}+)(\d{1,12}+)["'][^>/]{0,200}+>""")
+_PLACED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9}+)(\d{1,12}+)["'][^>/]{0,200}+>(?!</)""")
 _UNPLACED_CELL = re.compile(rb"c(?<=[<:]c)(?:>|\s(?![^>]{0,200}?r=))")
 _ROW = re.compile(rb"""row(?<=[<:]row)(?=[\s>/])(?:[^>]{0,200}?\sr=["'](\d{1,12}))?""")
 _SHARED_CELL = re.compile(rb"""t=["']s["'][^>]{0,200}+>\s*+<[\w:]{1,20}+>(\d{1,12})""")

@@ -1,0 +1,243 @@
+"""Any bytes give a result or an InputError. `GATEWORK_FUZZ=100` tries a hundred times as many."""
+
+import copy
+import gzip
+import io
+import os
+import warnings
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gatework
+from gatework.data.dates import read_dates
+from gatework.data.examples import read_examples
+from gatework.data.numbers import read_numbers
+from gatework.data.pairs import Columns, read_pairs, read_sentences
+from gatework.data.recordings import read_recordings
+from gatework.data.running_text import read_text
+from gatework.data.series import read_series
+from gatework.errors import InputError
+from gatework.tasks.model_file import ModelFile
+from tests.tasks.test_model_file import leaves
+
+EFFORT = int(os.environ.get("GATEWORK_FUZZ", 1))
+TASKS = Path(__file__).parents[1] / "tasks"
+
+
+def lines(head, row, count=12):
+    return (head + "".join(f"{row(i)}\n" for i in range(1, count + 1))).encode()
+
+
+def written(write):
+    write(file := io.BytesIO())
+    return file.getvalue()
+
+
+def zipped(file):
+    with zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("a.csv"), SERIES[0], zipfile.ZIP_DEFLATED)
+
+
+SERIES = [
+    lines("id,date,y,sky\n", lambda i: f'{"pq"[i % 2]},2024-01-{i // 2 + 1:02}T10:00+01:00,{i * i}.5,"a, b"'),
+    lines("Sales\n\nDate;Time;y\n;;[kg]\n", lambda i: f"13/01/2024;{i:02}.00.00;1.{i % 10}00,5 €"),
+    lines("year\tweek\thour\ty\n", lambda i: f"2024\t{i}\t0\t({i % 3})"),
+    lines("when|y\n", lambda i: f"Mon, {i}th March 24 6:30 pm|${i},200"),
+    lines("name,2020,2021,2022\n", lambda i: f"s{i},1,{i},2", 3),
+    lines("id,V1,V2,V3,V4,V5,V6\n", lambda i: f"s{i},1,{i},2,3,5,4", 2),
+    lines("timestamp y\n", lambda i: f"{1_700_000_000 + 60 * i}  {i % 5}e3"),
+    lines("period,y\n", lambda i: f"{2000 + i // 4}-Q{i % 4 + 1},{i % 5}%"),
+    lines("t,y\n", lambda i: f"{i / 10},{i % 5}"),
+    lines("", lambda i: i % 5),
+]
+PACKED = [
+    gzip.compress(SERIES[0], mtime=0),
+    written(zipped),
+    written(pd.DataFrame({"t": range(9), "y": [1.5, 2, 4] * 3, "k": "a"}).to_parquet),
+]
+LABELLED = [
+    lines("@problemName x\n@classLabel true a b\n@data\n", lambda i: f"1,?,{i}:4,5.5,6:{'ab'[i % 2]}", 3),
+    lines("@timeStamps true\n@classLabel true 1\n@data\n", lambda i: f"(0,1),(1,{i}):{i}", 3),
+    lines("", lambda i: f"{i % 2}\t0.{i}\t-1.5\t{i}.25"),
+    lines("label,review\n", lambda i: f'{i % 2},"very good, {i} 好"'),
+    lines("", lambda i: f'It is "fine {i} and all\t{"yn"[i % 2]}'),
+    lines("subject,time,x,y,activity\n", lambda i: f"{i // 7},{i},0.{i},{i % 3}.5,{'ab'[i // 7]}"),
+]
+PAIRS = [
+    lines("", lambda i: f"Hi {i}.\t你好 {i}。\tCC-BY", 4),
+    lines("id,English,German\n", lambda i: f'{i},"Yes, {i}",Ja {i}', 4),
+]
+ARRAYS = [
+    written(lambda file: np.save(file, np.ones((3, 4, 2), "f2"))),
+    written(lambda file: np.savez(file, X=np.ones((3, 4), "i1"), y=["a", "b", "a"])),
+]
+READERS = {
+    "series": (".csv", SERIES + PACKED, read_series),
+    "examples": (".txt", LABELLED, lambda path: read_examples([path])),
+    "recordings": (".csv", LABELLED[2:] + SERIES[:1], read_recordings),
+    "pairs": (".csv", PAIRS, lambda path: read_pairs([path], Columns())),
+    "sentences": (".tsv", PAIRS, lambda path: read_sentences(path, Columns())),
+    "text": (".txt", PAIRS + PACKED, read_text),
+    "arrays of examples": (".npz", ARRAYS, lambda path: read_examples([path])),
+    "arrays of recordings": (".npz", ARRAYS, lambda path: read_recordings(path, labelled=False)),
+}
+
+WORDS = [
+    "",
+    "9" * 20,
+    "9" * 400,
+    "1e999",
+    "1e300",
+    "-0",
+    "nan",
+    "inf",
+    "NA",
+    "True",
+    "0000",
+    "9999",
+    "+99:99",
+]
+WORDS += ["24:00", "\n\n", '""', "sep=", 'sep="\n', "```", "date", "label", "total", "year", "Feb", "@data\n"]
+PIECES = [
+    piece.encode() for piece in [*WORDS, *'",;:|\t\n\r\0\x1a\x1f\x0c -+.()/?#eZW019٣²−\xa0\ufeff\u2028']
+]
+PIECES += [b"\xff", b"\xff\xfe", b"\xff\xff\xff\x7f", b"\x81"]
+EDITS = st.lists(
+    st.tuples(
+        st.sampled_from(["splice", "overwrite", "everywhere", "repeat"]),
+        st.integers(0, 3000),
+        st.sampled_from([0, 1, 2, 4, 30, 3000]),
+        st.sampled_from(PIECES),
+    ),
+    min_size=1,
+    max_size=4,
+)
+
+
+def damaged(data, edits):
+    for kind, place, size, piece in edits:
+        place %= len(data) + 1
+        before, part, after = data[:place], data[place : place + size], data[place + size :]
+        data = {
+            "splice": before + piece + after,
+            "overwrite": before + piece + data[place + len(piece) :],
+            "everywhere": data.replace(part or b"\n", piece),
+            "repeat": before + 3 * part + after,
+        }[kind][:20_000]
+    return data
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("reader", READERS)
+@settings(max_examples=40 * EFFORT)
+@given(data=st.data(), edits=EDITS)
+def test_a_damaged_file_is_read_or_refused(tmp_path, reader, data, edits):
+    suffix, sound, read = READERS[reader]
+    path = tmp_path / f"data{suffix}"
+    path.unlink(missing_ok=True)  # an array may still be mapped to it
+    path.write_bytes(damaged(sound[data.draw(st.integers(0, len(sound) - 1))], edits))
+    with suppress(InputError):
+        assert read(path) is not None
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines("y\n", lambda i: "9" * 400 if i == 5 else i % 5),
+        lines("y,note\n", lambda i: f'{i % 5},"{"word, " * 30_000 * (i == 5)}"'),
+    ],
+    ids=["a number past every float", "a long quoted cell"],
+)
+def test_a_huge_cell_costs_no_row(save, content):
+    assert len(read_series(save(content)).series[0].values) == 12
+
+
+@pytest.mark.parametrize("cell", ["x 1:00" + " " * 10**6 + "!", "1" * 10**6 + "x"], ids=["spaces", "digits"])
+def test_a_long_cell_does_not_hang_the_search_for_times(save, cell):
+    for content in (lines("t,y\n", lambda i: f"{cell},{i}", 2), SERIES[3] + f"{cell}|1".encode()):
+        with suppress(InputError):
+            assert read_series(save(content)).series
+
+
+def cells(*parts):
+    return st.lists(st.lists(st.sampled_from(parts), max_size=7).map("".join), min_size=1, max_size=4)
+
+
+@settings(max_examples=100 * EFFORT)
+@given(cells(*"019.,'’ -−+()eE%$€k٣²½\0\n", "000", "1e999", "NA"), st.sampled_from([None, ".", ","]))
+def test_any_cells_are_numbers_or_not(texts, decimal):
+    with suppress(InputError):
+        for numbers in read_numbers({"y": pd.Series(texts)}, decimal=decimal)[0].values():
+            assert numbers.values.shape == (len(texts),)
+            assert not np.isinf(numbers.values).any()
+
+
+@settings(max_examples=50 * EFFORT)
+@given(
+    cells(
+        *"-/.: TZWQ+1٣年", "2024", "0000", "9999", "02", "31", "Feb", "pm", "2024-02-29", " 10:00", "+05:30"
+    )
+)
+def test_any_cells_are_dates_or_not(texts):
+    for stamps in read_dates(texts).values():
+        assert stamps.wall.shape == (len(texts),)
+        assert not np.isinf(stamps.wall).any()
+
+
+def tag(model):
+    return model.predict(np.ones((50, len(model.model_.scaling.centre))))
+
+
+MODELS = {
+    "format-1/forecast.gw": lambda model: model.predict(TASKS / "format-1/input.csv"),
+    "classify/text-format-1.gw": lambda model: model.predict(["good food", ""]),
+    "classify/signal-format-1.gw": lambda model: model.predict([np.ones((30, 2))]),
+    "tag/format-1.gw": tag,
+    "text/format-1.gw": lambda model: model.generate("the", 5) + str(model.evaluate("the cat")),
+    "translate/format-1.gw": lambda model: model.predict("one two", beam=1),
+}
+VALUES = [None, True, -1, 0, 3, 10**6, 10**15, 10**30, 0.5, 1e300, "", "x", "gru", [], [10**9], {}]
+
+
+def with_setting(file, leaf, value):
+    place = changed = copy.deepcopy(file.settings)
+    for key in leaf[:-1]:
+        place = place[key]
+    place[leaf[-1]] = value
+    return ModelFile(file.task, changed, file.tensors)
+
+
+def settings_of(file):
+    """One or two items stand for each list."""
+    return [leaf for leaf in leaves(file.settings) if not any(isinstance(k, int) and k > 1 for k in leaf)]
+
+
+def use(name, path):
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        assert MODELS[name](gatework.load(path)) is not None
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=15 * EFFORT)
+@given(data=st.data())
+def test_a_model_with_any_setting_works_or_is_refused(tmp_path, name, data):
+    file = ModelFile.read(TASKS / name)
+    leaf, value = data.draw(st.sampled_from(settings_of(file))), data.draw(st.sampled_from(VALUES))
+    with_setting(file, leaf, value).write(tmp_path / "model")
+    use(name, tmp_path / "model")
+
+
+@settings(max_examples=30 * EFFORT)
+@given(st.sampled_from([*MODELS]), st.integers(0, 10**6), st.sampled_from(PIECES))
+def test_a_model_with_any_bytes_works_or_is_refused(tmp_path, name, place, piece):
+    data = (TASKS / name).read_bytes()
+    place %= len(data)
+    (tmp_path / "model").write_bytes(data[:place] + piece + data[place + len(piece) :])
+    use(name, tmp_path / "model")
