@@ -11,7 +11,6 @@ import torch
 from playwright.sync_api import sync_playwright
 
 import gatework
-from gatework.cli import main
 from gatework.reports import write_forecast_report
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
@@ -51,12 +50,6 @@ def visit():
 def drawn(page):
     """The number of visible charts that hold a line, a point, a bar or a heat map."""
     return page.locator(".js-plotly-plot:visible", has=page.locator(".js-line, .point, .hm image")).count()
-
-
-def run(*arguments):
-    with pytest.raises(SystemExit) as ended:
-        main([str(argument) for argument in arguments])
-    assert ended.value.code == 0
 
 
 def test_a_layers_page_and_its_controls(visit, tmp_path):
@@ -149,18 +142,18 @@ def test_the_forecast_report(visit, tmp_path):
         assert (drawn(page), page.locator(".js-plotly-plot").count()) == (4, 6)
 
 
-def test_the_gradients_command(visit, tmp_path, capsys):
-    run("gradients", "--steps", 30, "--seeds", 1, "--out", tmp_path / "page.html")
-    assert "LSTM, chrono" in capsys.readouterr().out
+def test_the_gradients_command(visit, tmp_path, run):
+    assert "LSTM, chrono" in run("gradients", "--steps", 30, "--seeds", 1, "--out", tmp_path / "page.html")
     with visit(tmp_path / "page.html") as page:
         assert (drawn(page), page.locator(".scatterlayer .js-line").count()) == (2, 6 + 10)
 
 
-def test_the_compare_and_inspect_commands(visit, tmp_path, capsys):
+def test_the_compare_and_inspect_commands(visit, tmp_path, run):
     text, model, page_path = tmp_path / "<b>.txt", tmp_path / "model", tmp_path / "page.html"
     text.write_text("".join(f"{number} squared is {number**2}.\n" for number in range(200)))
-    run("compare", "text", text, "--max-time", 0.5, "--seeds", 2, "--out", page_path)
-    assert "For a small device: the " in capsys.readouterr().out
+    assert "For a small device: the " in run(
+        "compare", "text", text, "--max-time", 0.5, "--seeds", 2, "--out", page_path
+    )
     with visit(page_path) as page:
         assert (drawn(page), page.locator("h1").text_content()) == (6, "LSTM, GRU and RNN on <b>.txt")
         parameters = [
@@ -168,6 +161,5 @@ def test_the_compare_and_inspect_commands(visit, tmp_path, capsys):
         ]
         assert parameters[0] > parameters[1] > parameters[2]
     run("train", "text", text, "--model", model, "--epochs", 1, "--hidden-size", 16)
-    run("inspect", model, text, "--out", page_path)
-    assert "of its 400 steps" in capsys.readouterr().out
+    assert "of its 400 steps" in run("inspect", model, text, "--out", page_path)
     assert "Inside model on &lt;b&gt;.txt" in page_path.read_text("utf-8")

@@ -9,11 +9,10 @@ from onnx import numpy_helper
 
 import gatework
 from gatework.tasks.export import exporter, tracing
-from tests.cli.conftest import run  # noqa: F401
 from tests.tasks.export.samples import TASKS, WRITER
 
 
-def test_the_command_writes_one_file(run):  # noqa: F811
+def test_the_command_writes_one_file(run):
     assert run("export", WRITER, "--out", "m.onnx", "--int8") == ""
     assert [path.name for path in Path().iterdir()] == ["m.onnx"]
     assert [each.name for each in onnxruntime.InferenceSession("m.onnx").get_inputs()] == [
@@ -34,7 +33,7 @@ def test_the_command_writes_one_file(run):  # noqa: F811
         (["m.gw", "--out", "m.onnx", "--level", 90], "--level does not apply"),
     ],
 )
-def test_mistakes_are_named_and_nothing_is_written(run, arguments, named):  # noqa: F811
+def test_mistakes_are_named_and_nothing_is_written(run, arguments, named):
     Path("link").symlink_to(shutil.copy(WRITER, "m.gw"))
     assert named in run("export", *arguments, status=2)
     assert sorted(path.name for path in Path().iterdir()) == ["link", "m.gw"]
