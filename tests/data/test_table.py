@@ -130,7 +130,7 @@ def test_workbook_takes_the_longest_or_the_named_sheet(tmp_path):
 
 def test_a_missing_extra_gives_the_command_that_installs_it(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(InputError, match=re.escape('pip install "gatework[parquet]"')):
+    with pytest.raises(InputError, match=re.escape('pip install "pyarrow')):
         read_table(save(b"PAR1"))
 
 

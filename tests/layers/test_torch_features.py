@@ -142,7 +142,8 @@ def test_checkpoint_export_and_jit_trace():
     assert_close(checkpointed, results_and_gradients(layer, [x], plain_call), 0)
     layer = gatework.GRU(3, 5)
     assert_close(torch.export.export(layer, (x,)).module()(-x), layer(-x))
-    assert_close(torch.jit.trace(layer, x)(-x), layer(-x))
+    if hasattr(torch.jit, "trace"):  # gone from later releases of torch
+        assert_close(torch.jit.trace(layer, x)(-x), layer(-x))
 
 
 @pytest.mark.parametrize("options", [{}, {"proj_size": 9, "recompute": True, "bidirectional": True}])

@@ -61,7 +61,7 @@ def test_dead_units():
 
 def test_saturated_gates():
     layer, x = gatework.GRU(1, 8).requires_grad_(False), torch.randn(100, 1)
-    assert "No gate is mostly saturated" in str(gatework.inspect(layer, x))
+    assert str(gatework.inspect(layer, x)).count("No gate is") == 1
     layer.bias_ih_l0[:6] = 20
     assert "The reset gate is saturated 75% of the time" in str(gatework.inspect(layer, x))
 
@@ -115,16 +115,16 @@ def test_mistakes_are_named():
         (
             [[1.0, 1.02, 0.98], [1.02, 0.99, 1.0], [2, 2.1, 2]],
             False,
-            "LSTM. Its lead over the GRU is within noise",
+            "LSTM. The gap to the GRU is within noise",
             "GRU",
         ),
         (
             [[0.8, 0.81, 0.8], [0.9, 0.91, 0.91], [0.2, 0.95, 0.5]],
             True,
-            "GRU. Its lead over the RNN is within",
+            "GRU. The gap to the RNN is within",
             "GRU",
         ),
-        ([[1.0] * 3] * 3, True, "over the GRU and the RNN is within noise", "RNN"),
+        ([[1.0] * 3] * 3, True, "All three score the same", "RNN"),
     ],
 )
 def test_advice_tells_a_difference_from_noise(errors, higher_is_better, accuracy, small):
@@ -135,3 +135,9 @@ def test_advice_tells_a_difference_from_noise(errors, higher_is_better, accuracy
     advice = Comparison(trials).advice()
     assert accuracy in advice[0]
     assert advice[1].startswith(f"For a small device: the {small}.")
+
+
+def test_the_word_that_drove_a_classifier():
+    texts = [f"the {food} was {word} today" for food in "abcdefghij" for word in ("great", "awful")]
+    model = gatework.Classifier(epochs=1, members=1).fit(texts * 2, [1, 0] * 20)
+    assert "rests most on 'great'" in gatework.inspect(model, texts).findings[0]

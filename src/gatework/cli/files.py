@@ -11,12 +11,17 @@ from gatework.tasks.overwriting import refuse_overwriting
 from gatework.tasks.training import ranks
 
 
-def check_outputs(outputs: Sequence[Path | None], inputs: Sequence[Path]) -> None:
+def check_outputs(
+    results: Sequence[Path | None], inputs: Sequence[Path], models: Sequence[Path | None] = ()
+) -> None:
     """Refuse a bad path before the work, not after it."""
-    named = [path for path in outputs if path is not None]
-    refuse_overwriting(named, inputs)
+    named = [path for path in (*models, *results) if path is not None]
+    if named:
+        from gatework.data.formats.physionet import with_record_files
+
+        refuse_overwriting(named, with_record_files(inputs))
     for path in named:
-        check_writable(path)
+        check_writable(path, model=path in models)
 
 
 @contextmanager
@@ -29,7 +34,7 @@ def training_into(
     """
     regular = model is not None and (model.is_file() or not model.exists())
     checkpoint = Path(f"{model}.checkpoint").expanduser() if regular else None
-    check_outputs([model, checkpoint, *results], inputs)
+    check_outputs(results, inputs, [model, checkpoint])
     try:
         with TerminalProgress() as task.progress:
             yield checkpoint

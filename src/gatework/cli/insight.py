@@ -14,7 +14,7 @@ _Page = Annotated[Path | None, Option(metavar="HTML", help="Also write a page wi
 
 def inspect(
     model: ModelFile,
-    data: Annotated[Path, Argument(metavar="DATA", help="A file that `predict` would take.")],
+    data: Annotated[Path, Argument(metavar="DATA", help="A file like those that training read.")],
     reading: Reading,
     out: _Page = None,
 ) -> None:

@@ -93,23 +93,19 @@ def train_tag(
 
 def _train(task: "Classifier | Tagger", data: list[Path], model: Path, **options: Any) -> None:
     from gatework.cli.files import training_into
-    from gatework.data.formats.physionet import with_record_files
 
-    with training_into(model, task, with_record_files(data)) as checkpoint:
+    with training_into(model, task, data) as checkpoint:
         task.fit(data, checkpoint=checkpoint, **options)
 
 
 def predict(task: "Classifier | Tagger", data: Path, out: Path | None, options: dict[str, Any]) -> None:
     """One row of CSV for each row of `data`. `options` holds those of the command that were given."""
     from gatework.cli import label_results
-    from gatework.cli.files import check_outputs
     from gatework.cli.terminal import TerminalProgress, say
-    from gatework.data.formats.physionet import with_record_files
     from gatework.data.output import write_csv
     from gatework.data.wording import count
 
     refuse_foreign(options, _OPTIONS[task.task] - {"tolerance"}, task.task)
-    check_outputs([out], with_record_files([data]))
     with TerminalProgress() as task.progress:
         table = getattr(label_results, f"{task.task}_table")(task, data, **options)
     if out is None:

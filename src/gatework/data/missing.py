@@ -1,6 +1,6 @@
 """The ways in which a file says that a value is missing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
@@ -52,11 +52,26 @@ def suspect_codes(numbers: dict[str, np.ndarray]) -> list[str]:
             nines = abs(extreme) in (99, 999, 9999, 99999, 999999)
             if extreme % 1 == 0 and (times > 1 or nines) and abs(near - extreme) > 3 * abs(further - near):
                 suspects.setdefault(int(extreme), {})[name] = times
-    return [
+    lone = [note for name, values in numbers.items() if (note := _lone_outlier(name, values, suspects))]
+    return lone[:3] + [
         f"Check the value {code}: it occurs {sum(where.values()):,} times in {listing(where, 3)}, far from "
         f"the other values. If it means missing, say so with {option('missing', str(code))}."
         for code, where in list(suspects.items())[:3]
     ]
+
+
+def _lone_outlier(name: str, values: np.ndarray, codes: Collection[int]) -> str:
+    """A slipped decimal mark leaves one value ten times further out than all the others span."""
+    known = np.sort(values[~np.isnan(values)])
+    if len(known) < 20 or len(np.unique(known)) < 8:
+        return ""
+    for extreme, near, far in (known[[0, 1, -1]], known[[-1, -2, 0]]):
+        if abs(extreme - near) > 10 * abs(near - far) and extreme not in codes:
+            return (
+                f"Check the value {extreme:.12g} in {listing([name])}: no other is beyond {near:.12g}, and it "
+                f"can throw the forecast far off. Correct it, or name it with {option('missing', f'{extreme:.12g}')}."
+            )
+    return ""
 
 
 def _numeric(codes: list[str]) -> list[float]:

@@ -58,11 +58,13 @@ def read_numbers(
     codes: Mapping[str, Collection[str]] | None = None,
     decimal: str | None = None,
     usual: str | None = None,
+    wary: bool = False,
 ) -> tuple[dict[str, Numbers], str | None]:
     """Convert the columns that mostly hold numbers. Also returns the decimal mark that was found.
 
     The mark is `decimal`; or else what the column shows, what the other columns show, or `usual`.
-    `codes` are further texts that mean missing in a column.
+    `codes` are further texts that mean missing in a column. When `wary`, a column that hints at
+    thousands overrules a `usual` point, and is refused as doubtful.
     """
     numbers, texts = {}, {}
     for name, column in columns.items():
@@ -76,9 +78,11 @@ def read_numbers(
         ):
             texts[name] = _TextColumn(column, blanks)
     shown = {text.mark for text in texts.values()} - {None}
+    wary = wary and not shown
     common = decimal or (shown.pop() if len(shown) == 1 else usual)
     for name, text in texts.items():
-        if converted := text.convert(decimal or text.mark or common):
+        guessed = None if text.hints_at_points_for_thousands and wary and common == "." else common
+        if converted := text.convert(decimal or text.mark or guessed):
             numbers[name] = converted
     return {name: numbers[name] for name in columns if name in numbers}, common
 
@@ -118,6 +122,11 @@ class _TextColumn:
         self.shape_of_cell, shapes = pd.factorize(np.array(joined.translate(_TO_SHAPE).split("\0"), object))
         self.shapes = [_study(shape) if len(shape) < 60 else _Shape() for shape in shapes]
 
+        # As in 985 beside 1.008. Decimals would have other lengths too, or no bare hundreds.
+        bodies = {shape[s.start : s.end] for shape, s in zip(shapes, self.shapes, strict=True) if s.marks}
+        self.hints_at_points_for_thousands = (
+            {"999", "9.999"} <= bodies <= {"9", "99", "999", "9.999", "99.999"}
+        )
         marks: Counter[str] = Counter()
         self.units: Counter[str] = Counter()
         written = np.delete(self.shape_of_cell, list(self.typed))

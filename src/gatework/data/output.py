@@ -22,20 +22,22 @@ if TYPE_CHECKING:
 
 # What a spreadsheet would evaluate. A plain signed number, such as the label -1, is harmless.
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@]|[\t\r])")
+_DATA_SUFFIXES = {f".{name}" for name in "csv tsv txt xlsx xls parquet gz zip ts npy npz dat hea atr".split()}
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: str | os.PathLike[str], model: bool = False) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` only once it is whole and on disk.
 
-    Links are followed and permissions kept. A pipe or a device is written in place.
+    Links are followed and permissions kept. A pipe or a device is written in place. `model` says
+    that a model file is being written: nothing else replaces one, and it replaces no data file.
     """
     with _explaining(path):
         if _is_stream(path):
             with open(path, "ab") as file:
                 yield file
             return
-        with _draft(path) as (file, draft, target):
+        with _draft(path, model) as (file, draft, target):
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -46,10 +48,10 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             os.replace(draft, target)
 
 
-def check_writable(path: str | os.PathLike[str]) -> None:
+def check_writable(path: str | os.PathLike[str], model: bool = False) -> None:
     """Refuse a path that cannot be written. Call it before long work, not after."""
     if not _is_stream(path):
-        with _explaining(path), _draft(path):
+        with _explaining(path), _draft(path, model):
             pass
 
 
@@ -80,7 +82,7 @@ def _is_stream(path: str | os.PathLike[str]) -> bool:
 
 
 @contextmanager
-def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, Path, Path]]:
+def _draft(path: str | os.PathLike[str], model: bool) -> Iterator[tuple[BinaryIO, Path, Path]]:
     """Yield a new file beside the target, its path, and the target's path; then remove what is left."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
     if target.is_dir():
@@ -89,6 +91,13 @@ def _draft(path: str | os.PathLike[str]) -> Iterator[tuple[BinaryIO, Path, Path]
         raise OSError(errno.ENOENT, "its folder does not exist")
     if target.exists() and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
+    if target.is_file() and target.stat().st_size:
+        with open(target, "rb") as file:
+            is_model = b'{"__metadata__":{"gatework"' in file.read(64)
+        if is_model and not model:
+            raise OSError(errno.EEXIST, "it is a Gatework model, and this would destroy it")
+        if model and not is_model and target.suffix.lower() in _DATA_SUFFIXES:
+            raise OSError(errno.EEXIST, "it looks like a data file, which a model would destroy")
     prefix = f".gatework-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
     _remove_abandoned(target.parent, prefix)
     while True:

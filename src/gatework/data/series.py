@@ -20,7 +20,7 @@ from gatework.data.roles import find_roles
 from gatework.data.schema import Column, Schema
 from gatework.data.spacing import choose_frequency
 from gatework.data.table import Source, read_table
-from gatework.data.times import find_time_columns, read_times
+from gatework.data.times import find_time_columns, read_times, unreadable_time_column
 from gatework.data.wording import count, listing, moment, quote
 
 __all__ = ["Dataset", "Series", "SeriesOptions", "read_series"]
@@ -128,7 +128,10 @@ class _Reader:
     def _read_times(self) -> Stamps | None:
         """The time of each row, once the rows without one have left the table; None for row order."""
         if self.roles.time is None:
-            self.roles.time = find_time_columns(self.frame, {*(self.roles.target or ()), *self.roles.labels})
+            taken = {*(self.roles.target or ()), *self.roles.labels}
+            self.roles.time = find_time_columns(self.frame, taken) or unreadable_time_column(
+                self.frame, taken
+            )
         if not self.roles.time:
             return None
         usual = self.like.date_order if self.like else None
@@ -147,7 +150,7 @@ class _Reader:
         settled = self.roles.target and self.roles.past is not None and self.decimal
         names = [name for name in self.frame.columns if name in data or not (settled or name in labels)]
         columns = {name: self.frame[name] for name in names}
-        numbers, self.decimal = read_numbers(columns, codes, self.options.decimal, self.decimal)
+        numbers, self.decimal = read_numbers(columns, codes, self.options.decimal, self.decimal, wary=True)
         return numbers
 
     def _choose_columns(self, numbers: dict[str, Numbers]) -> tuple[Column, ...]:

@@ -71,6 +71,13 @@ def find_time_columns(frame: pd.DataFrame, taken: Collection[str] = ()) -> list[
     return dated + beside if needed and _tells_apart(frame, dated, beside) else dated
 
 
+def unreadable_time_column(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
+    """A column that is named as a date and written with digits. Row order might run against it."""
+    named = [name for name in frame.columns if name not in taken and {*_DATE_WORDS, "month"} & {*words(name)}]
+    written = [name for name in named if frame[name].dtype.kind in "OU" and _numbers(frame[name]) is None]
+    return [name for name in written if _mostly(frame[name], re.compile(r"\d").search)][:1]
+
+
 def read_times(
     frame: pd.DataFrame, columns: Sequence[str], dayfirst: bool | None, usual: Order = None
 ) -> Times:

@@ -53,6 +53,8 @@ def about_units(units: Units, passages: Sequence[Passage]) -> list[str]:
             found.append(
                 f"The {name} gate is saturated {share:.0%} of the time, and learns little while it is."
             )
+        elif share < 0.005:
+            found.append("No gate is saturated.")
         else:
             found.append(
                 f"No gate is mostly saturated. The {name} gate comes closest, at {share:.0%} of the time."

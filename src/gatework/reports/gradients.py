@@ -16,7 +16,7 @@ from gatework.tasks.training.loop import seeded
 from gatework.tasks.training.progress import Progress
 
 INPUTS, HIDDEN = 32, 64
-HEADER = ["Layer", "Weight gradient", "Gradient at step 0", "Product of forget gates", "Steps back to 1e-6"]
+HEADER = ["Layer", "Weight gradient", "Gradient at step 0", "Forget gates' product", "Steps back to 1e-6"]
 _COLOURS = (GREY, GREEN, INK, PURPLE, BLUE, ORANGE)
 _USABLE = -6  # below a millionth of the last step's, a gradient is lost in float32 sums
 _MOST_POINTS = 1_000

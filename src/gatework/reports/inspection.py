@@ -35,7 +35,7 @@ class Inspection:
         self.units: dict[str, Units] = {part: measure(group) for part, group in parts.items()}
         self.findings = findings.about_influence(passages)
         self.findings += filter(None, dict.fromkeys(passage.remark for passage in passages))
-        for part, group in parts.items():
+        for part, group in sorted(parts.items()):
             self.findings += findings.about_units(self.units[part], group)
 
     def save(self, path: str | os.PathLike[str]) -> None:

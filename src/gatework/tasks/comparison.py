@@ -101,14 +101,18 @@ class Comparison:
         best, small = self.most_accurate, self.for_small_device
         tied = [cell.upper() for cell in self.trials if cell != best and self.within_noise(cell)]
         lead = (
-            f"Its lead over the {' and the '.join(tied)} is within noise."
+            f"The gap to the {' and the '.join(tied)} is within noise."
             if tied
             else "Its lead is beyond noise."
         )
+        if np.ptp([self.scores(cell).mean() for cell in self.trials]) < 1e-9:
+            lead = "All three score the same, so the recurrent layer makes no difference here."
         share = self.median(small, "parameters") / self.median(best, "parameters")
         reason = f"It is nearly as good with {share:.0%} of the parameters."
         if small == best:
-            reason = "No smaller cell comes close."
+            reason = (
+                "It is the smallest." if small == "rnn" else "The smaller cells fall behind it on average."
+            )
         return [
             f"For accuracy: the {best.upper()}. {lead}",
             f"For a small device: the {small.upper()}. {reason}",

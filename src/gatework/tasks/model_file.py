@@ -37,7 +37,7 @@ class ModelFile:
         metadata = {"gatework": json.dumps(header | {"settings": self.settings}, allow_nan=False)}
         # Copies, because safetensors refuses tied weights and the views that cuDNN makes of one buffer.
         tensors = {name: t.detach().cpu().contiguous().clone() for name, t in self.tensors.items()}
-        with atomic_write(path) as file:
+        with atomic_write(path, model=True) as file:
             file.write(safetensors.torch.save(tensors, metadata))
 
     @classmethod
@@ -72,7 +72,8 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"
         raise InputError(
-            f"{path} is damaged or is not a Gatework model ({cause}). Copy it again, or train it again."
+            f"{path} is damaged or is not a Gatework model ({cause}). Check the path; a command takes the model first."
+            " If it is the right file, copy it again or train it again."
         ) from error
 
 

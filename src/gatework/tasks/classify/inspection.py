@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from gatework.data.signals import check_channels
 from gatework.errors import InputError
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
 from gatework.tasks.classify.classifier import Classifier
-from gatework.tasks.classify.model import MOST_TOKENS_READ, encode
+from gatework.tasks.classify.model import MOST_TOKENS_READ, Model, encode
 from gatework.tasks.classify.vocabulary import tokenise
 from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.passages import Quality, spread_over
@@ -37,10 +38,23 @@ def passages(classifier: Classifier, data: Any) -> list[Passage]:
             logits = network(x[None], torch.tensor([len(x)], device=x.device))[0]
             score = logits[best] - logits.mean()
         ((layer, read),) = calls
-        influence = influence_of(score, layer, read).repeat(shown.get("stride", 1))[: len(x)]
+        if isinstance(item, str):
+            influence = _by_leaving_out(model, [words[step] for step in steps], best)
+        else:
+            influence = influence_of(score, layer, read).repeat(network.stride)[: len(x)]
         title = f"Example {number + 1:,}, predicted {classifier.classes_[best]}"
         found.append(Passage(title, layer, only_row(layer, read), influence=influence, **shown))
     return found
+
+
+def _by_leaving_out(model: Model, words: list[str], best: int) -> np.ndarray:
+    """How far the odds of the prediction move without each word. A gradient would miss the n-grams."""
+    texts = [
+        " ".join(words[:index] + words[index + 1 :]) for index in range(len(words) + 1)
+    ]  # the last is whole
+    chances = model.probabilities(texts).clip(1e-12)
+    odds = np.log(chances[:, best] / np.delete(chances, best, 1).sum(1).clip(1e-12))
+    return np.abs(odds[:-1] - odds[-1])
 
 
 def _spaced(token: str) -> str:

@@ -15,7 +15,7 @@ from gatework.errors import InputError
 from gatework.tasks.estimator import Estimator
 from gatework.tasks.export.graph import Graph, Port, Run
 from gatework.tasks.loading import load
-from gatework.tasks.model_file import FilePath, ModelFile
+from gatework.tasks.model_file import FilePath
 from gatework.tasks.overwriting import refuse_overwriting
 
 if TYPE_CHECKING:
@@ -52,7 +52,8 @@ def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -
             "For your own torch module, use torch.onnx.export."
         )
     model._check_fitted()
-    _check_destination(path, model)
+    refuse_overwriting([path], model._inputs)
+    check_writable(path)
     graph = _graph(model)
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "export")
@@ -70,16 +71,6 @@ def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -
     with atomic_write(path) as file:
         file.write(content)
     return Export(graph.inputs, graph.outputs, metadata, len(content), difference, graph.unit)
-
-
-def _check_destination(path: FilePath, model: Estimator) -> None:
-    refuse_overwriting([path], model._inputs)
-    check_writable(path)
-    try:
-        ModelFile.read(os.path.expanduser(path))
-    except InputError:
-        return
-    raise InputError(f"{path} is a Gatework model, and writing to it would destroy it. Choose another path.")
 
 
 def _graph(model: Any) -> Graph:

@@ -100,7 +100,7 @@ class Backtest:
         if versus.steady is None and versus.gain >= LEAST_GAIN:
             return f"The model has {versus} than repeating {rival}, on too few rows to rule out chance."
         if abs(versus.gain) >= LEAST_GAIN:
-            doubt = f"{versus} may be chance"
+            doubt = f"it has {versus}, but that may be chance"
             return f"The model is no better than repeating {rival}, as far as these rows show: {doubt}."
         return f"The model is no better than repeating {rival}: it has {versus}."
 

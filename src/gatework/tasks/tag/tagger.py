@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gatework.data.labels import Label, LabelOptions, match_labels, number_labels
-from gatework.data.names import Names
+from gatework.data.labels import Label, LabelOptions, has_header, match_labels, number_labels
+from gatework.data.names import Names, find_columns
 from gatework.data.recordings import (
     Moment,
     Origin,
@@ -139,7 +139,18 @@ class Tagger(Labeller):
     def stream(self, blocks: Iterable[Any]) -> Iterator[np.ndarray]:
         """The labels of one recording that comes in blocks of any sizes, each as soon as it is settled."""
         self._check_fitted()
-        return (self.classes_[labels] for labels, _ in self.model_.tags(blocks))
+        return (self.classes_[labels] for labels, _ in self.model_.tags(map(self._by_name, blocks)))
+
+    def _by_name(self, block: Any) -> Any:
+        """A DataFrame's channels, in the order of training."""
+        if not (
+            isinstance(block, pd.DataFrame)
+            and self.origin_.channels
+            and has_header(block.rename(columns=str))
+        ):
+            return block
+        named = block.rename(columns=str)
+        return named[find_columns(self.origin_.channels, named.columns, "The model was trained on it.")]
 
     def find(self, X: Any, **reading: Any) -> pd.DataFrame:
         """A row for each event or run of one label: [recording,] step, [steps,] prediction, confidence."""
@@ -236,6 +247,15 @@ class Tagger(Labeller):
             raise InputError("There are no labels. Give y, with one for each step.")
         channels = len(self.model_.scaling.centre) if like else recordings[0].values.shape[1]
         check_channels([each.values for each in recordings], channels, "Recording")
+        if (
+            like
+            and like.channels
+            and (found := recordings[0].origin.channels)
+            and {*found}.isdisjoint(like.channels)
+        ):
+            self.progress.warn(
+                f"The model was trained on {listing(like.channels)}, and these are {listing(found)}."
+            )
         self._say(note for each in recordings for note in each.notes)
         return recordings
 
