@@ -35,7 +35,7 @@ TASKS = {
         pd.DataFrame({"text": TEXTS, "label": LABELS}).to_csv(index=False),
     ),
     "tag": (
-        "--epochs 1",
+        "--epochs 30",
         pd.DataFrame(np.c_[switches(1500)], columns=["a", "b", "label"]).to_csv(index=False),
     ),
     "text": ("--epochs 3 --hidden-size 16", "\n".join(TEXTS)),
@@ -53,20 +53,21 @@ def train(task, seed=0):
             raise
 
 
-def in_child(work, seconds=None):
-    """Whether `work` was killed before it ended."""
+def in_child(work, seconds=0, timer=signal.ITIMER_PROF):
+    """Whether `work` was killed before it ended. A timer's signal ends it as abruptly as SIGKILL does.
+
+    By default it counts CPU time, so that on a busy machine the kills still fall all through the run.
+    """
     if not (child := os.fork()):
         try:
+            signal.setitimer(timer, seconds)
             work()
         except BaseException:
             traceback.print_exc()
             os._exit(1)
         os._exit(0)
-    if seconds is not None:
-        time.sleep(seconds)
-        os.kill(child, signal.SIGKILL)
     code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    assert code in (0, -signal.SIGKILL)
+    assert code in (0, -signal.SIGPROF, -signal.SIGALRM)
     return code != 0
 
 
@@ -77,7 +78,9 @@ def kill_repeatedly(task, kills, chance):
     began = time.process_time()
     train(task)
     seconds, unbroken, model = time.process_time() - began, MODEL.read_bytes(), gatework.load(MODEL)
-    assert unbroken != previous
+    model.save(MODEL)
+    saved_again = MODEL.read_bytes()
+    assert previous not in (unbroken, saved_again)
 
     def keep_saving():
         while True:
@@ -86,10 +89,10 @@ def kill_repeatedly(task, kills, chance):
     while seen["kills"] < kills:
         MODEL.write_bytes(previous)
         if chance.random() < 0.3:
-            killed = in_child(keep_saving, chance.uniform(0, 0.05))
+            killed = in_child(keep_saving, chance.uniform(0, 0.05), signal.ITIMER_REAL)
         else:
-            killed = in_child(lambda: train(task), chance.uniform(0, seconds))
-        assert MODEL.read_bytes() in ((previous, unbroken) if killed else (unbroken,))
+            killed = in_child(lambda: train(task), chance.uniform(0, 1.2 * seconds))
+        assert MODEL.read_bytes() in ((previous, unbroken, saved_again) if killed else (unbroken,))
         if CHECKPOINT.exists():
             assert ModelFile.read(CHECKPOINT).task == "checkpoint"
         drafts = len([*Path().glob("*.tmp")])
