@@ -2,7 +2,7 @@
 
     PYTHONPATH=src python -m benchmarks.gpu
 
-`--rehearse` runs tiny cases on the CPU under TRITON_INTERPRET=1, to check this script; its times mean nothing.
+`--rehearse` runs tiny cases on the CPU under TRITON_INTERPRET=1, to check this script. Ignore its times.
 """
 
 import argparse

@@ -67,9 +67,10 @@ def _lone_outlier(name: str, values: np.ndarray, codes: Collection[int]) -> str:
         return ""
     for extreme, near, far in (known[[0, 1, -1]], known[[-1, -2, 0]]):
         if abs(extreme - near) > 10 * abs(near - far) and extreme not in codes:
+            value = f"{extreme:.12g}"
             return (
-                f"Check the value {extreme:.12g} in {listing([name])}: no other is beyond {near:.12g}, and it "
-                f"can throw the forecast far off. Correct it, or name it with {option('missing', f'{extreme:.12g}')}."
+                f"Check the value {value} in {listing([name])}: no other is beyond {near:.12g}, and it can "
+                f"throw the forecast far off. Correct it, or name it with {option('missing', value)}."
             )
     return ""
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 # What a spreadsheet would evaluate. A plain signed number, such as the label -1, is harmless.
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@]|[\t\r])")
-_DATA_SUFFIXES = {f".{name}" for name in "csv tsv txt xlsx xls parquet gz zip ts npy npz dat hea atr".split()}
+_DATA_SUFFIX = re.compile(r"\.(csv|tsv|txt|xlsx?|parquet|gz|zip|ts|np[yz]|dat|hea|atr)", re.IGNORECASE)
 
 
 @contextmanager
@@ -96,7 +96,7 @@ def _draft(path: str | os.PathLike[str], model: bool) -> Iterator[tuple[BinaryIO
             is_model = b'{"__metadata__":{"gatework"' in file.read(64)
         if is_model and not model:
             raise OSError(errno.EEXIST, "it is a Gatework model, and this would destroy it")
-        if model and not is_model and target.suffix.lower() in _DATA_SUFFIXES:
+        if model and not is_model and _DATA_SUFFIX.fullmatch(target.suffix):
             raise OSError(errno.EEXIST, "it looks like a data file, which a model would destroy")
     prefix = f".gatework-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
     _remove_abandoned(target.parent, prefix)

@@ -171,7 +171,8 @@ def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> st
             else int(extras.batch_sizes[0])
         )
         products = "TF32" if (work.dtype, work.precision) == (torch.float32, "tf32") else str(work.dtype)[6:]
-        return f"Triton kernels ({strategy.choose(work, batch, x.device)}, {products} products), because {route.reason}"
+        chosen = strategy.choose(work, batch, x.device)
+        return f"Triton kernels ({chosen}, {products} products), because {route.reason}"
     if route.path == "reference":
         return f"reference loop, because {route.reason}"
     shaped, training = calls.begin(setup, extras, tensors[0]).shaped, needs_gradients(tensors)

@@ -72,8 +72,8 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"
         raise InputError(
-            f"{path} is damaged or is not a Gatework model ({cause}). Check the path; a command takes the model first."
-            " If it is the right file, copy it again or train it again."
+            f"{path} is damaged or is not a Gatework model ({cause}). "
+            "Commands take the model first. If it is the right file, copy it again or train it again."
         ) from error
 
 

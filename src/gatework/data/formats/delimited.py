@@ -46,6 +46,9 @@ def read_delimited(
     commas = any("," in cell and looks_like_number(cell) for row in body for cell in row[:100])
     points = separator == "," or (separator != ";" and not commas)
     padded = {i: str for row in body for i, cell in enumerate(row[:100]) if re.match(r"0\d", cell)}
+    for i, cells in enumerate(zip(*(row[:100] for row in body), strict=False)):
+        if all(any(re.fullmatch(shape, cell) for cell in cells) for shape in (r"\d{3}", r"[1-9]\.\d{3}")):
+            padded[i] = str  # 985 beside 1.008: the point may set off thousands
     first_line = line_starts[min(found.data_start, len(rows))]
     lines = text.split("\n", first_line)[first_line:] or [""]
     frame = _parse(

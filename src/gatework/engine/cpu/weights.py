@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gatework.engine.cpu import ir, packing, rows
+from gatework.engine.cpu import direct, ir, packing, rows
 from gatework.engine.cpu.frame import Frame
 from gatework.engine.cpu.ir import Index, Pointer, Value, loop, select, when
 from gatework.engine.cpu.layout import PORTION
@@ -34,8 +34,11 @@ class Weights:
         self, y: Rows, x: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0
     ) -> None:
         """The owned part of y = x Wᵀ."""
+        is_direct = self._is_direct(count)
+        with loop(0, select(is_direct, count, 0)) as row:
+            direct.apply(y.row(row), x.row(row), *self._matrix(), self.first, self.registers, accumulate)
         x, panels = self._encoded(x, count, self.inputs), self._panels()
-        with self._portions(self.registers) as (first, width):
+        with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
                 source = (*self._matrix(), self.first + first, width, self._stage)
                 packing.pack_transposed(self.precision, panels.start, panels.stride, *source)
@@ -48,8 +51,11 @@ class Weights:
     ) -> None:
         """The owned columns of dx = dy W. Reads all of dy."""
         depth, (start, size) = packing.register_rows(self.gates, self.units), self.own_inputs
+        is_direct = self._is_direct(count)
+        with loop(0, select(is_direct, count, 0)) as row:
+            direct.pull_back(dx.row(row), dy.row(row), *self._matrix(), start, size, accumulate)
         dy, panels = self._encoded(dy, count, depth), self._panels("_backward")
-        with self._portions(ir.ceil_div(size, self.lanes)) as (first, width):
+        with self._portions(select(is_direct, 0, ir.ceil_div(size, self.lanes))) as (first, width):
             column = start + first * self.lanes
             with when(unpacked):
                 columns = ir.at_most(start + size - column, width * self.lanes)
@@ -60,7 +66,9 @@ class Weights:
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
         total, single_use = self._panels("_gradient"), self.frame.plan.single_use != 0
-        with when(self._has_gradient):
+        with when(self._has_gradient & self._is_direct(count)):
+            direct.write_gradient(*x, *dy, count, *self._matrix("_gradient"), self.first, self.registers)
+        with when(self._has_gradient & (self._is_direct(count) == 0)):
             x, right = self._paired(x, dy, count)
             with self._each_panel() as (panel, first, width):
                 part = Rows(total.start + select(single_use, 0, panel) * total.stride, total.step)
@@ -84,6 +92,9 @@ class Weights:
     def clear_gradient(self) -> None:
         total = self._panels("_gradient")
         rows.clear(total.start, ir.ceil_div(self.registers, ir.target().panel) * total.stride)
+
+    def _is_direct(self, count: Value) -> Value:
+        return (self.frame.plan.single_use != 0) & (count <= direct.MOST_ROWS * (self.precision == "fp32"))
 
     @property
     def _has_gradient(self) -> Value:

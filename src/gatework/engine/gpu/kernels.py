@@ -57,7 +57,7 @@ def _product(
 
 @triton.jit
 def _meet(table, turn, PERSISTENT: tl.constexpr):
-    """Wait for this program's threads and, if PERSISTENT, for all programs, which must be resident together."""
+    """Wait for this program's threads and, if PERSISTENT, for all programs, which must be resident."""
     tl.debug_barrier()
     if PERSISTENT:
         goal = (turn + 1) * tl.num_programs(0) * tl.num_programs(1)

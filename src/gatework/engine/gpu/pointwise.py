@@ -34,7 +34,8 @@ PRIMITIVES = {
     "standardize": "({0} - {1}) * {2}",
     "detach": "{0}",
 }
-_HEAD = """def {name}(table, step, slot, rows, units, inside, real, reset, H: tl.constexpr, NARROW: tl.constexpr):
+_HEAD = """def {name}(table, step, slot, rows, units, inside, real, reset,
+        H: tl.constexpr, NARROW: tl.constexpr):
     batch = tl.load(table + {batch})
     slots = tl.load(table + {steps}) * batch"""
 

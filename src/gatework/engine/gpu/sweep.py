@@ -33,7 +33,8 @@ def run(sweep: Sweep, x: Tensor, states: list[Tensor], weights: list[Tensor]) ->
     for tensor, shape in zip(weights, sweep.setup.weight_shapes(), strict=True):
         if tensor.shape != shape or tensor.device != x.device:
             raise RuntimeError(
-                f"expected a weight of shape {shape} on {x.device}, got {tuple(tensor.shape)} on {tensor.device}"
+                f"expected a weight of shape {shape} on {x.device}, "
+                f"got {tuple(tensor.shape)} on {tensor.device}"
             )
     work, states = work_for(sweep.setup, weights[0]), [state.float() for state in states]
     if not (sweep.setup.recompute and needs_gradients([x, *states, *weights])):
@@ -97,7 +98,7 @@ def _planes(tensors: Any, like: Tensor) -> Tensor:
 
 
 class _Recurrence(torch.autograd.Function):
-    """Its tensors are the input's products (T, B, gates * H), the states, and the weights after `weight_ih`."""
+    """Takes the input's products (T, B, gates * H), the states, and the weights after `weight_ih`."""
 
     @staticmethod
     def forward(

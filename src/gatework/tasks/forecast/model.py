@@ -38,6 +38,7 @@ class Blueprint:
             0 <= self.recipe.anchor < view.drafts,
             0 <= self.recipe.past_lags <= view.lookback,
             0 <= self.recipe.harmonics <= 16,
+            0 < view.covariate_limit <= 1e6,
             1 <= framing.short_gap <= LONGEST_LOOKBACK,
             all(2 <= period <= LONGEST_LOOKBACK for period in framing.periods),
             all(2 <= season <= view.lookback for season in view.seasons),
