@@ -171,7 +171,7 @@ def test_a_write_in_progress_is_not_taken_for_abandoned(tmp_path):
 
 @posix
 def test_kills_lose_no_model_and_leave_no_drafts(tmp_path):
-    command = [sys.executable, "-m", "tests.killing", tmp_path, "15", "text"]
+    command = [sys.executable, "-m", "tests.killing", tmp_path, "8", "text", "tag"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
-    assert "'kills': 15" in result.stdout
+    assert result.stdout.count("'kills': 8") == 2

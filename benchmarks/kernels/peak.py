@@ -27,12 +27,12 @@ def _spin(precision, /, values: ir.Pointer, turns: ir.Value):
 
 @cache
 def peak(precision="fp32"):
-    """Operations a second: the best of several runs."""
+    """Operations a second: the best of many runs, since a shared machine is often slower."""
     target = required_host()
     precision = target.precision_for(precision)
     spin, buffers, best = _spin.function(target, precision), np.full((CORES, 1024), 1e-9, np.float32), np.inf
     with ThreadPoolExecutor(CORES) as pool:
-        for _ in range(12):
+        for _ in range(100):
             start = time.perf_counter()
             list(pool.map(lambda buffer: spin(buffer.ctypes.data, TURNS), buffers))
             best = min(best, time.perf_counter() - start)

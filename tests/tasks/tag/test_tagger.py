@@ -141,12 +141,13 @@ def test_an_event_is_paired_once_and_within_the_tolerance():
 
 def test_an_interrupted_run_goes_on(tmp_path):
     tagger, data, checkpoint = Tagger(epochs=8), switches(3000), tmp_path / "checkpoint"
-    with CtrlC(at=0.5) as tagger.progress, pytest.raises(KeyboardInterrupt):
+    with CtrlC(at=0.1) as tagger.progress, pytest.raises(KeyboardInterrupt):
         tagger.fit(*data, checkpoint=checkpoint)
     before = ModelFile.read(checkpoint).settings["stages"]["Training"]["history"]["validation"]
     history = Tagger(epochs=8).fit(*data, checkpoint=checkpoint, resume=True).history_
     assert history.validation[: len(before)] == before
-    assert history.validation[-1] < before[-1]
+    assert len(before) < len(history.validation)
+    assert history == Tagger(epochs=8).fit(*data).history_
 
 
 def test_saving_and_loading(tmp_path, for_events):

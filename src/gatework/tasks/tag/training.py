@@ -137,11 +137,15 @@ def train_network(
     network.output.bias.data.copy_(torch.from_numpy(np.tile(prior, shape.frame)))
     network.to(device)
     pieces: Iterator[tuple[Tensor, Tensor]] = iter(())
+    left = 0  # pieces of the batch in hand
 
     def loss(generator: np.random.Generator) -> Tensor:
-        nonlocal pieces
-        while (piece := next(pieces, None)) is None:
-            pieces = _losses(network, tape.draw(generator), tape.background)
+        nonlocal pieces, left
+        if not left:
+            windows = tape.draw(generator)
+            pieces = _losses(network, windows, tape.background)
+            left = math.ceil(windows.x.shape[1] / (PIECE * shape.frame))
+        piece, left = next(pieces), left - 1
         return piece[0] / piece[1].clamp_min(1)
 
     held = tape.validation() if len(tape.held_starts) else None
@@ -156,4 +160,4 @@ def train_network(
     stage = Stage(
         "Training", steps, 5e-3, 0.05, average_over=steps // 20 + 1, check_every=steps // 15 + 1, patience=8
     )
-    return network, train(network, loss, validate if held else None, stage, run)
+    return network, train(network, loss, validate if held else None, stage, run, settled=lambda: not left)

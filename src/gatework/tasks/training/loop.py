@@ -77,13 +77,15 @@ def train(
     validate: Callable[[], float] | None,
     stage: Stage,
     run: Run,
+    settled: Callable[[], bool] = lambda: True,
 ) -> History:
     """Train `model`, and leave it in eval mode with the best weights, or the last without `validate`.
 
     `loss` draws one batch with the generator that it is given. That generator, and torch's, depend only
-    on the seed, the stage and the step, so a resumed run repeats an unbroken one bit for bit.
+    on the seed, the stage and the step, so a resumed run repeats an unbroken one bit for bit. Where `loss`
+    carries anything else from step to step, a checkpoint waits until `settled` says that it holds nothing.
     """
-    return _Training(model, loss, validate, stage, run).finish()
+    return _Training(model, loss, validate, stage, run).finish(settled)
 
 
 class _Training:
@@ -108,7 +110,7 @@ class _Training:
                 for name, tensor in section(tensors, prefix).items():
                     live[name].copy_(tensor)
 
-    def finish(self) -> History:
+    def finish(self, settled: Callable[[], bool]) -> History:
         resumed_at, saved = self.at.done, Clock(CHECKPOINT_SECONDS)
         with _deferred_interrupt() as interrupted, seeded(self.run.seed, self.device):
             if not self.history.steps:
@@ -122,11 +124,11 @@ class _Training:
                     self.history.ended_by = "steps" if self.at.step == self.stage.steps else "time"
                 if self.history.ended_by or self.at.step % self.stage.check_every == 0:
                     self._check()
-                if self.history.ended_by or interrupted.is_set() or saved.used >= 1:
+                if self.history.ended_by or ((interrupted.is_set() or saved.used >= 1) and settled()):
                     self._save()
                     saved = Clock(CHECKPOINT_SECONDS)
-                if interrupted.is_set():
-                    raise KeyboardInterrupt
+                    if interrupted.is_set():
+                        raise KeyboardInterrupt
                 if not self.history.ended_by:
                     self._report(self.at.done)
         self._report(1.0)
