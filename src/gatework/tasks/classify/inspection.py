@@ -41,7 +41,7 @@ def passages(classifier: Classifier, data: Any) -> list[Passage]:
         if isinstance(item, str):
             influence = _by_leaving_out(model, [words[step] for step in steps], best)
         else:
-            influence = influence_of(score, layer, read).repeat(network.stride)[: len(x)]
+            influence = influence_of(score, layer, read).repeat(shown["stride"])[: len(x)]
         title = f"Example {number + 1:,}, predicted {classifier.classes_[best]}"
         found.append(Passage(title, layer, only_row(layer, read), influence=influence, **shown))
     return found
