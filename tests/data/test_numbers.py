@@ -48,7 +48,7 @@ def test_a_mark_that_could_be_either_needs_the_option(read, cell, with_point, wi
         read(text)
     assert read(text, decimal=".").series[0].values[1, 0] == with_point
     assert read(text, decimal=",").series[0].values[1, 0] == with_comma
-    assert read(table(["987", cell], ",")).series[0].values[1, 0] == with_point
+    assert read(table(["2", cell], ",")).series[0].values[1, 0] == with_point
 
 
 @pytest.mark.parametrize("separator", ";\t")
