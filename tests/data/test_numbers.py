@@ -51,6 +51,12 @@ def test_a_mark_that_could_be_either_needs_the_option(read, cell, with_point, wi
     assert read(table(["2", cell], ",")).series[0].values[1, 0] == with_point
 
 
+def test_hundreds_beside_a_mark_in_a_comma_separated_file(read):
+    assert read(table(["987", "1,234"], ",")).series[0].values[1, 0] == 1234
+    with pytest.raises(InputError, match="--decimal"):
+        read(table(["987", "1.234"], ","))
+
+
 @pytest.mark.parametrize("separator", ";\t")
 def test_another_column_settles_the_mark(read, separator):
     text = "a;b\n1.234;2,5\n987;3\n".replace(";", separator)
