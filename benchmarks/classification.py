@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 
 import gatework
 from benchmarks.rows import print_table, read_arguments
-from gatework.data.examples import read_examples
+from gatework.data.labelled.examples import read_examples
 from gatework.tasks.classify.ngrams import NGrams
 
 SIGNALS = ["ECG5000", "ECG200", "GunPoint", "BasicMotions", "JapaneseVowels"]

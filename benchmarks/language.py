@@ -11,7 +11,7 @@ import torch
 
 import gatework
 from benchmarks.rows import print_table, read_arguments
-from gatework.data.running_text import read_text
+from gatework.data.text.running_text import read_text
 from gatework.tasks.text.alphabet import Alphabet
 from gatework.tasks.text.network import Shape, TextNetwork
 from gatework.tasks.text.reader import Reader

@@ -8,7 +8,7 @@ import zlib
 
 import gatework
 from benchmarks.rows import print_table, read_arguments
-from gatework.data.pairs import Columns, read_pairs
+from gatework.data.text.pairs import Columns, read_pairs
 
 
 def multi30k(folder):

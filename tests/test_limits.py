@@ -17,10 +17,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from gatework import InputError, LanguageModel, Translator
-from gatework.data.examples import read_examples
-from gatework.data.limits import LIMITS
-from gatework.data.output import atomic_write
-from gatework.data.recordings import read_recordings
+from gatework.base.limits import LIMITS
+from gatework.base.output import atomic_write
+from gatework.data.labelled.examples import read_examples
+from gatework.data.labelled.recordings import read_recordings
 from gatework.data.series import read_series
 from gatework.data.table import read_table
 from gatework.tasks import model_file
@@ -171,7 +171,7 @@ def test_a_write_in_progress_is_not_taken_for_abandoned(tmp_path):
 
 @posix
 def test_kills_lose_no_model_and_leave_no_drafts(tmp_path):
-    command = [sys.executable, "-m", "tests.killing", tmp_path, "8", "text", "tag"]
+    command = [sys.executable, "-m", "tests.support.killing", tmp_path, "8", "text", "tag"]
     result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
     assert result.stdout.count("'kills': 8") == 2

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 
 from benchmarks.kernels.turns import CORES
-from gatework.engine.cpu import ir
-from gatework.engine.cpu.compiler import routine
-from gatework.engine.cpu.precision import VALUES_PER_WORD, multiply_add
-from gatework.engine.cpu.target import required_host
+from gatework.engine.cpu.codegen import ir
+from gatework.engine.cpu.codegen.compiler import routine
+from gatework.engine.cpu.codegen.target import required_host
+from gatework.engine.cpu.kernels.precision import VALUES_PER_WORD, multiply_add
 
 SUMS, TURNS = 14, 10_000_000
 

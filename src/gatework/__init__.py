@@ -4,8 +4,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gatework.base.errors import InputError
     from gatework.cells import Step, UnsupportedOperation, cell
-    from gatework.errors import InputError
     from gatework.layers import (
         GRU,
         LSTM,
@@ -56,7 +56,7 @@ __all__ = [
 ]
 
 # Names load on first use, so that `gatework --help` never waits for torch.
-_HOMES = {"InputError": "errors", "export": "tasks.export.exporter", "inspect": "reports.inspection"}
+_HOMES = {"InputError": "base.errors", "export": "tasks.export.exporter", "inspect": "reports.inspection"}
 _HOMES |= dict.fromkeys(
     ["Classifier", "Forecaster", "LanguageModel", "Tagger", "Translator", "load"], "tasks"
 )

@@ -1,7 +1,7 @@
 from gatework.cells import Variant
 from gatework.cells.derivative import RULES
 from gatework.cells.program import program_for
-from gatework.engine.cpu.functions import PRIMITIVES
+from gatework.engine.cpu.codegen.functions import PRIMITIVES
 
 
 def test_the_tape_is_as_small_as_a_hand_written_one():

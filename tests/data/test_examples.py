@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gatework.data.examples import as_examples, read_examples
-from gatework.data.labels import LabelOptions, match_labels, number_labels
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.data.labelled.examples import as_examples, read_examples
+from gatework.data.labelled.labels import LabelOptions, match_labels, number_labels
 
 TEXTS = [
     "a fine, warm film",

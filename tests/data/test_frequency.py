@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from gatework.data.frequency import Frequency
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.data.time.frequency import Frequency
 
 
 def frame(times):

@@ -16,14 +16,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gatework
-from gatework.data.dates import read_dates
-from gatework.data.examples import read_examples
-from gatework.data.numbers import read_numbers
-from gatework.data.pairs import Columns, read_pairs, read_sentences
-from gatework.data.recordings import read_recordings
-from gatework.data.running_text import read_text
+from gatework.base.errors import InputError
+from gatework.data.labelled.examples import read_examples
+from gatework.data.labelled.recordings import read_recordings
 from gatework.data.series import read_series
-from gatework.errors import InputError
+from gatework.data.text.pairs import Columns, read_pairs, read_sentences
+from gatework.data.text.running_text import read_text
+from gatework.data.time.dates import read_dates
+from gatework.data.values.numbers import read_numbers
 from gatework.tasks.model_file import ModelFile
 from tests.tasks.test_model_file import leaves
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 nan = np.nan
 

@@ -9,8 +9,8 @@ import sys
 import pandas as pd
 import pytest
 
-from gatework.data.output import atomic_write, check_writable, write_csv
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.output import atomic_write, check_writable, write_csv
 
 
 def test_formulas_stay_text_and_numbers_stay_numbers(tmp_path):
@@ -64,5 +64,5 @@ def test_a_bad_path_is_refused_beforehand(tmp_path):
 
 
 def test_checking_a_path_imports_nothing_heavy():
-    code = "import sys, gatework.data.output; print({'numpy', 'pandas', 'torch'} & {*sys.modules})"
+    code = "import sys, gatework.base.output; print({'numpy', 'pandas', 'torch'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gatework.data.pairs import Columns, read_pairs, read_sentences, tidy
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.data.text.pairs import Columns, read_pairs, read_sentences, tidy
 
 PAIRS = [
     ("Hi, Tom.", "你好，汤姆。"),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 
 @settings(max_examples=60)

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 import wfdb
 
-from gatework.data.labels import LabelOptions
-from gatework.data.recordings import as_recordings, read_recordings
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.data.labelled.labels import LabelOptions
+from gatework.data.labelled.recordings import as_recordings, read_recordings
 
 VALUES = np.round(np.sin(np.arange(40)[:, None] * [0.3, 0.7]), 3)
 STATES = ["rest"] * 25 + ["walk"] * 15

@@ -3,8 +3,8 @@ import gzip
 import pandas as pd
 import pytest
 
-from gatework.data.running_text import gather_text
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.data.text.running_text import gather_text
 
 TEXT = "  春眠不觉晓，处处闻啼鸟。\n\n夜来风雨声，花落知多少。\t\n"
 

@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+from gatework.base.errors import InputError
 from gatework.data.schema import Schema
-from gatework.errors import InputError
 
 DAYS = pd.date_range("2024-01-01", periods=40)
 NOISE = np.random.default_rng(0).normal(size=(40, 100)).round(3)

@@ -10,9 +10,9 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from gatework.data import limits
+from gatework.base import limits
+from gatework.base.errors import InputError
 from gatework.data.table import read_table
-from gatework.errors import InputError
 
 CLEAN = "city,count,note\nCôte,1,a b\nNA,2,c\nOrléans,3,None\n"
 ROWS = [["Côte", 1, "a b"], ["NA", 2, "c"], ["Orléans", 3, "None"]]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 DAYS = pd.date_range("2023-12-20", periods=50)
 HOURS = pd.date_range("2024-01-30", periods=80, freq="h")

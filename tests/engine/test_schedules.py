@@ -10,11 +10,11 @@ import torch
 
 import gatework
 from gatework.engine.cpu import threads
-from gatework.engine.cpu.schedule import Schedule, Sizes, Work, choose, choose_for_stack
-from gatework.engine.cpu.shaped import Shaped
-from gatework.engine.cpu.target import describe
+from gatework.engine.cpu.codegen.target import describe
+from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose, choose_for_stack
+from gatework.engine.cpu.runtime.shaped import Shaped
 from tests.layers.test_parity import FEATURES, check_features
-from tests.parity import (
+from tests.support.parity import (
     assert_close,
     assert_matches_torch,
     environment,

@@ -8,11 +8,13 @@ import torch
 import gatework
 from gatework.cells import Variant, Zoneout
 from gatework.cells.program import program_for
-from gatework.engine.cpu import launch, pointwise, target
-from gatework.engine.cpu.backward import backward
-from gatework.engine.cpu.forward import forward
+from gatework.engine.cpu.codegen import target
+from gatework.engine.cpu.kernels import pointwise
+from gatework.engine.cpu.kernels.backward import backward
+from gatework.engine.cpu.kernels.forward import forward
+from gatework.engine.cpu.runtime import launch
 from gatework.layers import stream
-from tests.parity import assert_close
+from tests.support.parity import assert_close
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 

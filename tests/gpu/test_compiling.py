@@ -9,7 +9,7 @@ import gatework
 from gatework.cells import Variant, Zoneout
 from gatework.cells.derivative import RULES
 from gatework.cells.program import program_for
-from tests.parity import environment
+from tests.support.parity import environment
 
 triton = pytest.importorskip("triton")
 pytestmark = pytest.mark.skipif("TRITON_INTERPRET" in os.environ, reason="the interpreter compiles nothing")

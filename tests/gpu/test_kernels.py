@@ -10,7 +10,7 @@ import gatework
 from examples.custom_cells import leaky_rnn, slstm
 from tests.layers.test_custom_cells import EXPRESSIONS
 from tests.layers.test_parity import FEATURES, KINDS, check_features
-from tests.parity import (
+from tests.support.parity import (
     assert_close,
     assert_matches,
     environment,

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 import gatework
 from examples.custom_cells import coupled_lstm, leaky_rnn, slstm
 from gatework.cells.symbol import _OPERATIONS
-from tests.parity import assert_close, assert_matches, randomized, whole_trace
+from tests.support.parity import assert_close, assert_matches, randomized, whole_trace
 
 
 @pytest.mark.parametrize("recompute", [False, True])

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pack_padded_sequence
 
 import gatework
 from examples import policy_update
-from tests.parity import assert_close, environment, floats, random_state, randomized
+from tests.support.parity import assert_close, environment, floats, random_state, randomized
 
 both_paths = pytest.mark.parametrize("backend", ["cpu", "reference"])
 

@@ -7,8 +7,8 @@ from torch import nn
 
 import gatework
 from examples.custom_cells import slstm
+from gatework.base.progress import Progress
 from gatework.reports import gradients
-from gatework.tasks.training.progress import Progress
 
 
 @pytest.mark.parametrize(

@@ -15,9 +15,10 @@ from torch.nn.utils import prune
 from torch.nn.utils.rnn import PackedSequence
 
 import gatework
-from gatework.engine.cpu import compiler, memory
-from gatework.engine.cpu.target import host, runnable
-from tests.parity import (
+from gatework.engine.cpu.codegen import compiler
+from gatework.engine.cpu.codegen.target import host, runnable
+from gatework.engine.cpu.runtime import memory
+from tests.support.parity import (
     assert_close,
     assert_matches,
     assert_matches_torch,

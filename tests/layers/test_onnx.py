@@ -7,7 +7,7 @@ from torch.export import Dim
 
 import gatework
 from examples.custom_cells import leaky_rnn
-from tests.parity import assert_close, floats, randomized
+from tests.support.parity import assert_close, floats, randomized
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

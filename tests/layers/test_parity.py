@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from torch.nn.utils.rnn import pack_padded_sequence
 
 import gatework
-from gatework.engine.cpu.target import runnable
-from tests.parity import (
+from gatework.engine.cpu.codegen.target import runnable
+from tests.support.parity import (
     assert_matches,
     assert_matches_torch,
     environment,

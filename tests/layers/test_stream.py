@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from torch import nn
 
 import gatework
-from gatework.engine.cpu import streaming
+from gatework.engine.cpu.runtime import streaming
 from tests.layers.test_parity import KINDS, torch_layers
-from tests.parity import assert_close, environment, floats, random_state, randomized, thread_count
+from tests.support.parity import assert_close, environment, floats, random_state, randomized, thread_count
 
 PRECISIONS = {"fp32": 1e-5, "bf16": 1e-2, "int8": 3e-2}
 
@@ -171,7 +171,7 @@ def test_errors_do_not_build_up_over_10000_steps_and_nan_stays_in_its_row(precis
     assert output[5:, 1].isnan().all()
 
 
-@pytest.mark.skipif("avx2" not in gatework.engine.cpu.target.runnable(), reason="needs AVX2")
+@pytest.mark.skipif("avx2" not in gatework.engine.cpu.codegen.target.runnable(), reason="needs AVX2")
 def test_narrow_precisions_without_their_instructions():
     program = """
 import torch, gatework

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from torch.testing._internal.common_modules import ModuleErrorEnum, module_db
 
 import gatework
-from tests.parity import assert_close, environment, floats
+from tests.support.parity import assert_close, environment, floats
 
 NAMES = ["LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"]
 INFOS = {name: next(info for info in module_db if info.module_cls is getattr(nn, name)) for name in NAMES}

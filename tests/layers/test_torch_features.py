@@ -12,8 +12,8 @@ from torch.utils.checkpoint import checkpoint
 
 import gatework
 from examples.custom_cells import slstm
-from gatework.engine import Extras, Layout, operators
-from tests.parity import (
+from gatework.engine import Layout, Masks, operators
+from tests.support.parity import (
     assert_close,
     floats,
     plain_call,
@@ -84,8 +84,8 @@ def test_the_compiled_graph_does_not_depend_on_the_length():
 @pytest.mark.parametrize("layout", [Layout.TIME_MAJOR, Layout.BATCH_MAJOR])
 def test_opcheck(layout):
     layer, x = gatework.LSTM(3, 20, layer_norm=True), torch.randn(4, 4, 3, requires_grad=True)
-    setup, extras = layer._setup(3, 1, layout, True, True), Extras(lengths=torch.tensor([4, 0, 2, 1]))
-    shared = (*operators.arguments(setup, extras), [x, *random_state(layer, 4), *layer._weights(0)])
+    setup, masks = layer._setup(3, 1, layout, True, True), Masks(lengths=torch.tensor([4, 0, 2, 1]))
+    shared = (*operators.arguments(setup, masks), [x, *random_state(layer, 4), *layer._weights(0)])
     assert set(torch.library.opcheck(operators.layer, (*shared, True)).values()) == {"SUCCESS"}
     with torch.no_grad():
         *results, tape = operators.layer(*shared, True)

@@ -1,6 +1,6 @@
 import signal
 
-from gatework.tasks.training.progress import Progress
+from gatework.base.progress import Progress
 
 
 class CtrlC(Progress):

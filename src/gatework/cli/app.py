@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
+from gatework.base.errors import InputError
 from gatework.cli import export, forecasting, insight, labelling, language, models
 from gatework.cli.options import flattened
-from gatework.errors import InputError
 
 app = typer.Typer(
     help="Train and use LSTMs straight from a data file.\n\nStart with: gatework forecast FILE --horizon 14",

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from gatework.base.output import check_writable
+from gatework.base.overwriting import refuse_overwriting
 from gatework.cli.terminal import TerminalProgress, say
-from gatework.data.output import check_writable
 from gatework.tasks.estimator import Estimator
-from gatework.tasks.overwriting import refuse_overwriting
 from gatework.tasks.training import ranks
 
 

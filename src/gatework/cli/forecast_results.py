@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
+from gatework.base.output import write_csv
+from gatework.base.wording import count
 from gatework.cli.options import Reading, refuse_foreign
 from gatework.cli.terminal import errors, say, show_table
-from gatework.data.output import write_csv
-from gatework.data.series import Dataset
-from gatework.data.wording import count
+from gatework.data.series.reading import Dataset
 from gatework.tasks.forecast.forecaster import Forecaster
 from gatework.tasks.forecast.scores import Backtest
 

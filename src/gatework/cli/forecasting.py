@@ -8,7 +8,7 @@ from typer import Option
 from gatework.cli.options import DataFiles, Forecasting, Out, Reading, Training, given
 
 if TYPE_CHECKING:
-    from gatework.data.series import Dataset
+    from gatework.data.series.reading import Dataset
     from gatework.tasks import Forecaster
 
 _MODEL = Option(metavar="FILE", help="Save the model here.")

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from gatework.base.errors import InputError
 from gatework.cli.options import DataFiles, ModelFile, Reading, given, refuse_foreign
-from gatework.errors import InputError
 
 _Page = Annotated[Path | None, Option(metavar="HTML", help="Also write a page with charts here.")]
 
@@ -64,9 +64,9 @@ def compare(
     from rich.console import Console
 
     from gatework import tasks
+    from gatework.base.wording import listing, quote
     from gatework.cli.files import check_outputs
     from gatework.cli.terminal import TerminalProgress, say, show_table
-    from gatework.data.wording import listing, quote
     from gatework.tasks import comparison
     from gatework.tasks.loading import TASKS
 

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 from rich.console import Console
 
+from gatework.base.output import write_csv
+from gatework.base.wording import count
 from gatework.cli.terminal import plain, say, show_table
-from gatework.data.labels import categorical
-from gatework.data.output import write_csv
-from gatework.data.wording import count
+from gatework.data.labelled.labels import categorical
 
 if TYPE_CHECKING:
     from gatework.tasks.classify.classifier import Classifier

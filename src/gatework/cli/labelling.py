@@ -100,10 +100,10 @@ def _train(task: "Classifier | Tagger", data: list[Path], model: Path, **options
 
 def predict(task: "Classifier | Tagger", data: Path, out: Path | None, options: dict[str, Any]) -> None:
     """One row of CSV for each row of `data`. `options` holds those of the command that were given."""
+    from gatework.base.output import write_csv
+    from gatework.base.wording import count
     from gatework.cli import label_results
     from gatework.cli.terminal import TerminalProgress, say
-    from gatework.data.output import write_csv
-    from gatework.data.wording import count
 
     refuse_foreign(options, _OPTIONS[task.task] - {"tolerance"}, task.task)
     with TerminalProgress() as task.progress:

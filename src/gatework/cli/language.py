@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+from gatework.base.errors import InputError
 from gatework.cli.options import ModelFile, NewModel, Training, given, refuse_foreign
-from gatework.errors import InputError
 
 if TYPE_CHECKING:
     from gatework.tasks.text.language_model import LanguageModel
@@ -112,8 +112,8 @@ def predict(
     task: "LanguageModel | Translator", data: Path, out: Path | None, options: dict[str, Any]
 ) -> None:
     """One line for each line of `data`. `options` holds those of the command that were given."""
+    from gatework.base.output import atomic_write
     from gatework.cli.terminal import TerminalProgress
-    from gatework.data.output import atomic_write
 
     with TerminalProgress() as task.progress:
         text = "".join(f"{line}\n" for line in task.predict(data, **_apply(task, options)))

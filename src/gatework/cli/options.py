@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 
 def _columns(help: str) -> Any:

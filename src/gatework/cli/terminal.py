@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from gatework.tasks.training.progress import Progress
+from gatework.base.progress import Progress
 
 LOG_SECONDS = 10.0
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")

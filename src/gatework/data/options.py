@@ -6,9 +6,9 @@ from typing import Literal, get_args
 
 import numpy as np
 
-from gatework.data.names import Names, fold
-from gatework.data.wording import listing, option, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import listing, option, quote
+from gatework.data.values.names import Names, fold
 
 Layout = Literal["long", "rows", "columns"]
 

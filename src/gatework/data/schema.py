@@ -5,10 +5,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from gatework.data.dates import Order
-from gatework.data.frequency import Frequency
+from gatework.base.errors import InputError
 from gatework.data.options import Layout
-from gatework.errors import InputError
+from gatework.data.time.dates import Order
+from gatework.data.time.frequency import Frequency
 
 Role = Literal["target", "past", "future"]
 ROLES: tuple[Role, ...] = ("target", "past", "future")

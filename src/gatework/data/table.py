@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from gatework.base.errors import InputError
+from gatework.base.limits import check_size
 from gatework.data.formats.files import decode, is_workbook, read_bytes
 from gatework.data.formats.header import column_names
-from gatework.data.limits import check_size
-from gatework.errors import InputError
 
 Source = str | os.PathLike[str] | pd.DataFrame
 

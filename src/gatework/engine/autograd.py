@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gatework.engine import reference
 from gatework.engine.call import Tensors
-from gatework.engine.cpu import calls, pointers
+from gatework.engine.cpu.runtime import calls, pointers
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 
@@ -39,7 +39,7 @@ class FusedLayer(torch.autograd.Function):
             ctx.needs_input_grad[2:],
         )
         if torch.is_grad_enabled() or any(map(is_batched, gradients)):
-            again = partial(reference.run, call.shaped.setup, call.extras)
+            again = partial(reference.run, call.shaped.setup, call.masks)
             return None, None, *through_reference(again, saved[:-2], gradients, needed)
         alive: list[Any] = []
         if changes is not None and changes._version != version:

@@ -92,7 +92,7 @@ class Setup(NamedTuple):
         return [(*leading, self.directions * self.width), *self.state_shapes(batch), *records]
 
 
-class Extras(NamedTuple):
+class Masks(NamedTuple):
     """The tensors that take no gradient."""
 
     batch_sizes: Tensor | None = None  # (T,) int64, for packed input
@@ -103,5 +103,5 @@ class Extras(NamedTuple):
     seeds: Tensor | None = None  # (directions,) int32, for zoneout
 
 
-NO_EXTRAS = Extras()
+NO_MASKS = Masks()
 Tensors = Sequence[Any]  # of Tensor, or None where the layout above allows it

@@ -11,9 +11,10 @@ from torch.autograd import forward_ad
 
 from gatework.engine import autograd, onnx, operators, padded, reference
 from gatework.engine.autograd import needs_gradients
-from gatework.engine.call import NO_EXTRAS, Extras, Layout, Setup, Tensors, constant_to_compiler
-from gatework.engine.cpu import calls, pointers, threads
-from gatework.engine.cpu.target import host
+from gatework.engine.call import NO_MASKS, Layout, Masks, Setup, Tensors, constant_to_compiler
+from gatework.engine.cpu import threads
+from gatework.engine.cpu.codegen.target import host
+from gatework.engine.cpu.runtime import calls, pointers
 from gatework.engine.environment import forced_backend, forced_isa
 
 
@@ -101,12 +102,12 @@ def _has_kernels() -> bool:
 
 
 def run(
-    route: Route, setup: Setup, extras: Extras, tensors: Tensors, shortcut: Hashable = None
+    route: Route, setup: Setup, masks: Masks, tensors: Tensors, shortcut: Hashable = None
 ) -> Sequence[Tensor]:
     """A `shortcut` key, which must determine the setup and x's shape, lets `run_again` repeat the call."""
     if route.path == "cpu":
-        call, alive = calls.begin(setup, extras, tensors[0]), list[Any]()
-        if shortcut is not None and extras is NO_EXTRAS:
+        call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
+        if shortcut is not None and masks is NO_MASKS:
             if len(_shortcuts) >= _MOST_SHORTCUTS:
                 _shortcuts.clear()
             _shortcuts[shortcut, forced_backend(), forced_isa()] = call
@@ -114,12 +115,12 @@ def run(
     if route.path == "triton":
         from gatework.engine.gpu import sweep
 
-        return padded.run(sweep.run, setup, extras, tensors)
+        return padded.run(sweep.run, setup, masks, tensors)
     if route.path == "onnx":
-        return onnx.run(setup, extras, tensors)
+        return onnx.run(setup, masks, tensors)
     if route.path == "operator":
-        return operators.run(setup, extras, tensors, needs_gradients(tensors))
-    return reference.run(setup, extras, tensors)
+        return operators.run(setup, masks, tensors, needs_gradients(tensors))
+    return reference.run(setup, masks, tensors)
 
 
 def is_ordinary() -> bool:
@@ -158,7 +159,7 @@ def run_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> lis
     return calls.forward_as_wavefront(setups, x, tensors)
 
 
-def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> str:
+def describe(route: Route, setup: Setup, masks: Masks, tensors: Tensors) -> str:
     if route.path == "torch":
         return f"torch's own operator{' (cuDNN)' * tensors[0].is_cuda}, because {route.reason}"
     if route.path == "triton":
@@ -167,14 +168,14 @@ def describe(route: Route, setup: Setup, extras: Extras, tensors: Tensors) -> st
         x, work = tensors[0], sweep.work_for(setup, tensors[-1])
         batch = (
             x.shape[setup.layout == Layout.TIME_MAJOR]
-            if extras.batch_sizes is None
-            else int(extras.batch_sizes[0])
+            if masks.batch_sizes is None
+            else int(masks.batch_sizes[0])
         )
         products = "TF32" if (work.dtype, work.precision) == (torch.float32, "tf32") else str(work.dtype)[6:]
         chosen = strategy.choose(work, batch, x.device)
         return f"Triton kernels ({chosen}, {products} products), because {route.reason}"
     if route.path == "reference":
         return f"reference loop, because {route.reason}"
-    shaped, training = calls.begin(setup, extras, tensors[0]).shaped, needs_gradients(tensors)
+    shaped, training = calls.begin(setup, masks, tensors[0]).shaped, needs_gradients(tensors)
     schedule = shaped.schedule(training, threads.available())
     return f"fused CPU kernels ({shaped.target.summary(setup.precision)}), {schedule.summary()}"

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gatework.cells import Cell
-from gatework.engine.call import Extras, Layout, Setup
+from gatework.engine.call import Layout, Masks, Setup
 
 # cell: (node, its gates by our names, attributes)
 _NODES: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
@@ -18,16 +18,16 @@ _NODES: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
 }
 
 
-def _refuse_what_onnx_lacks(setup: Setup, extras: Extras) -> None:
+def _refuse_what_onnx_lacks(setup: Setup, masks: Masks) -> None:
     lacking = {
         f"the cell {Cell.find(setup.cell).name}": setup.cell not in _NODES,
         "proj_size": setup.variant.projected,
         "layer_norm": setup.variant.layer_norm,
         "zoneout": setup.zoneout,
-        "recurrent_dropout in training mode": extras.keep is not None,
+        "recurrent_dropout in training mode": masks.keep is not None,
         "trace": setup.traced,
-        "mask (use lengths)": extras.mask is not None,
-        "reset": extras.reset is not None,
+        "mask (use lengths)": masks.mask is not None,
+        "reset": masks.reset is not None,
         "a PackedSequence (use lengths)": setup.layout == Layout.PACKED,
         "lengths or peephole with dynamo=False": torch.jit.is_tracing(),
     }
@@ -35,9 +35,9 @@ def _refuse_what_onnx_lacks(setup: Setup, extras: Extras) -> None:
         raise NotImplementedError(f"ONNX's recurrent nodes cannot express {names[0]}")
 
 
-def run(setup: Setup, extras: Extras, tensors: Sequence[Tensor]) -> list[Tensor]:
+def run(setup: Setup, masks: Masks, tensors: Sequence[Tensor]) -> list[Tensor]:
     """What `engine.run` returns, as one node. The initial states must be tensors."""
-    _refuse_what_onnx_lacks(setup, extras)
+    _refuse_what_onnx_lacks(setup, masks)
     (node, order, attributes), cell = _NODES[setup.cell], Cell.find(setup.cell)
     x, states = tensors[0], tensors[1 : 1 + len(cell.states)]
     if setup.layout == Layout.SINGLE_STEP:
@@ -60,7 +60,7 @@ def run(setup: Setup, extras: Extras, tensors: Sequence[Tensor]) -> list[Tensor]
             directions.append(torch.cat(parts))
         return torch.stack(directions)
 
-    lengths = None if extras.lengths is None else extras.lengths.int()
+    lengths = None if masks.lengths is None else masks.lengths.int()
     inputs = [x, joined("weight_ih"), joined("weight_hh"), joined("bias_ih", "bias_hh"), lengths, *states]
     inputs += [joined("peephole_input", "peephole_output", "peephole_forget")] * setup.variant.peephole
     attributes = attributes | {

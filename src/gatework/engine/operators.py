@@ -9,38 +9,38 @@ import torch
 from torch import Tensor
 
 from gatework.cells import Variant
-from gatework.engine.call import Extras, Setup, Tensors
-from gatework.engine.cpu import calls, pointers
-from gatework.engine.cpu.shaped import tape_size
-from gatework.engine.cpu.target import required_host
+from gatework.engine.call import Masks, Setup, Tensors
+from gatework.engine.cpu.codegen.target import required_host
+from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.cpu.runtime.shaped import tape_size
 
 _SETUP = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
-_EXTRAS = ", ".join(f"Tensor? {name}" for name in Extras._fields)
-_SHARED = 5 + len(Extras._fields)  # arguments before the differentiable ones
+_MASKS = ", ".join(f"Tensor? {name}" for name in Masks._fields)
+_SHARED = 5 + len(Masks._fields)  # arguments before the differentiable ones
 
 
-def arguments(setup: Setup, extras: Extras) -> tuple[Any, ...]:
+def arguments(setup: Setup, masks: Masks) -> tuple[Any, ...]:
     """What the operators take first. A schema has no room for our own types."""
     variant, numbers = [int(flag) for flag in setup.variant], [int(number) for number in setup[2:-2]]
-    return setup.cell, variant, numbers, setup.precision, setup.zoneout, *extras
+    return setup.cell, variant, numbers, setup.precision, setup.zoneout, *masks
 
 
 def _parse(
     cell: str, variant: list[Any], numbers: list[Any], precision: str, zoneout: float, *rest: Any
 ) -> Any:
     setup = Setup(cell, Variant(*variant), *numbers, precision, zoneout)  # type: ignore[call-arg]
-    return setup, Extras(*rest[: len(Extras._fields)]), *rest[len(Extras._fields) :]
+    return setup, Masks(*rest[: len(Masks._fields)]), *rest[len(Masks._fields) :]
 
 
 @torch.library.custom_op(
     "gatework::layer",
     mutates_args=(),
-    schema=f"({_SETUP}, {_EXTRAS}, Tensor[] tensors, bool training) -> Tensor[]",
+    schema=f"({_SETUP}, {_MASKS}, Tensor[] tensors, bool training) -> Tensor[]",
 )
 def layer(*args: Any) -> list[Tensor]:
     """The results, and last the tape, which is empty unless `training`."""
-    setup, extras, tensors, training = _parse(*args)
-    call = calls.begin(setup, extras, tensors[0])
+    setup, masks, tensors, training = _parse(*args)
+    call = calls.begin(setup, masks, tensors[0])
     tape, alive = call.shaped.new_tape() if training else tensors[0].new_empty(0), list[Any]()
     # Parts stay unwritten. Nothing reads them but `opcheck`, so only a small tape is cleared.
     if tape.numel() < 1 << 18:
@@ -63,12 +63,12 @@ def _(*args: Any) -> list[Tensor]:
 @torch.library.custom_op(
     "gatework::layer_backward",
     mutates_args=(),
-    schema=f"({_SETUP}, {_EXTRAS}, Tensor[] tensors, Tensor output, Tensor tape, "
+    schema=f"({_SETUP}, {_MASKS}, Tensor[] tensors, Tensor output, Tensor tape, "
     "Tensor?[] gradients, bool[] needed) -> Tensor[]",
 )
 def layer_backward(*args: Any) -> list[Tensor]:
-    setup, extras, tensors, output, tape, gradients, needed = _parse(*args)
-    call, alive = calls.begin(setup, extras, tensors[0]), list[Any]()
+    setup, masks, tensors, output, tape, gradients, needed = _parse(*args)
+    call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
     found = calls.backward(
         call, pointers.of((*tensors, tape, output), call.shaped.saved_shapes, alive), gradients, needed
     )
@@ -88,7 +88,7 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 
 
 def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
-    saved, count = ctx.saved_tensors, len(Extras._fields)
+    saved, count = ctx.saved_tensors, len(Masks._fields)
     output, tape, *tensors = saved[count:]
     found = iter(
         layer_backward(*ctx.settings, *saved[:count], tensors, output, tape, gradients[:-1], ctx.needed)
@@ -99,6 +99,6 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
 layer.register_autograd(_differentiate, setup_context=_save)
 
 
-def run(setup: Setup, extras: Extras, tensors: Tensors, training: bool) -> list[Tensor]:
+def run(setup: Setup, masks: Masks, tensors: Tensors, training: bool) -> list[Tensor]:
     """Initial states must be tensors here, since they give the batch size of packed input."""
-    return layer(*arguments(setup, extras), list(tensors), training)[:-1]
+    return layer(*arguments(setup, masks), list(tensors), training)[:-1]

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gatework.cells import noise
-from gatework.engine.call import Extras, Layout, Setup, Tensors
+from gatework.engine.call import Layout, Masks, Setup, Tensors
 
 
 class Sweep(NamedTuple):
@@ -29,9 +29,9 @@ class Sweep(NamedTuple):
 Sweeper = Callable[[Sweep, Tensor, list[Tensor], list[Tensor]], tuple[Tensor, ...]]
 
 
-def run(sweeper: Sweeper, setup: Setup, extras: Extras, tensors: Tensors) -> tuple[Tensor, ...]:
+def run(sweeper: Sweeper, setup: Setup, masks: Masks, tensors: Tensors) -> tuple[Tensor, ...]:
     count, each = setup.outline.states, len(setup.weight_shapes())
-    x, present, positions = _as_padded(setup, extras, tensors[0])
+    x, present, positions = _as_padded(setup, masks, tensors[0])
     shapes = setup._replace(layout=Layout.TIME_MAJOR).state_shapes(x.shape[1])
     initial = [
         x.new_zeros(shape) if state is None else state.reshape(shape)
@@ -39,9 +39,9 @@ def run(sweeper: Sweeper, setup: Setup, extras: Extras, tensors: Tensors) -> tup
     ]
     sweeps = []
     for direction in range(setup.directions):
-        keep = None if extras.keep is None else extras.keep[direction]
-        keys = None if extras.seeds is None else noise.row_key(extras.seeds[direction], positions.int())
-        sweep, weights = Sweep(setup, direction == 1, keep, present, extras.reset, keys), tensors[1 + count :]
+        keep = None if masks.keep is None else masks.keep[direction]
+        keys = None if masks.seeds is None else noise.row_key(masks.seeds[direction], positions.int())
+        sweep, weights = Sweep(setup, direction == 1, keep, present, masks.reset, keys), tensors[1 + count :]
         own = list(weights[direction * each : (direction + 1) * each])
         sweeps.append(sweeper(sweep, x, [state[direction] for state in initial], own))
     outputs, *others = zip(*sweeps, strict=True)
@@ -60,10 +60,10 @@ def run(sweeper: Sweeper, setup: Setup, extras: Extras, tensors: Tensors) -> tup
     )
 
 
-def _as_padded(setup: Setup, extras: Extras, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
+def _as_padded(setup: Setup, masks: Masks, x: Tensor) -> tuple[Tensor, Tensor | None, Tensor]:
     """x as (T, B, I) with zeros where a step is not real, the real steps, and their indices in x."""
-    present = extras.mask
-    if (sizes := extras.batch_sizes) is not None:
+    present = masks.mask
+    if (sizes := masks.batch_sizes) is not None:
         rows = torch.arange(int(sizes[0]))
         present = (rows < sizes[:, None]).to(x.device)
         positions = ((sizes.cumsum(0) - sizes)[:, None] + rows).to(x.device)
@@ -72,7 +72,7 @@ def _as_padded(setup: Setup, extras: Extras, x: Tensor) -> tuple[Tensor, Tensor 
         x = x[None] if setup.layout == Layout.SINGLE_STEP else x
         x = x.transpose(0, 1) if setup.layout == Layout.BATCH_MAJOR else x
         positions = torch.arange(x.shape[0] * x.shape[1], device=x.device).view(x.shape[:2])
-    if extras.lengths is not None:
-        within = torch.arange(len(x), device=x.device)[:, None] < extras.lengths.to(x.device)
+    if masks.lengths is not None:
+        within = torch.arange(len(x), device=x.device)[:, None] < masks.lengths.to(x.device)
         present = within if present is None else present & within
     return x if present is None else torch.where(present[..., None], x, 0), present, positions

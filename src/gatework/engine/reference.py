@@ -7,7 +7,7 @@ from torch.nn.functional import linear
 from gatework.cells import Cell, Step, noise
 from gatework.cells.step import Initial, Values
 from gatework.engine import padded
-from gatework.engine.call import Extras, Setup, Tensors
+from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.padded import Sweep
 
 
@@ -60,8 +60,8 @@ class Stepper:
         return new, [records[name].to(self._dtype) for name in self._record_names]
 
 
-def run(setup: Setup, extras: Extras, tensors: Tensors) -> tuple[Tensor, ...]:
-    return padded.run(_sweep, setup, extras, tensors)
+def run(setup: Setup, masks: Masks, tensors: Tensors) -> tuple[Tensor, ...]:
+    return padded.run(_sweep, setup, masks, tensors)
 
 
 def _sweep(sweep: Sweep, x: Tensor, states: list[Tensor], weights: list[Tensor]) -> tuple[Tensor, ...]:

@@ -13,7 +13,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 from gatework import engine
 from gatework.cells import Cell, Variant, Zoneout
 from gatework.cells.program import Program, program_for
-from gatework.engine import Extras, Setup
+from gatework.engine import Masks, Setup
 from gatework.layers.initialization import TORCH_NAMES, initialize
 from gatework.layers.options import Keywords, Options
 
@@ -155,10 +155,10 @@ class Fused(nn.Module):
         states = (None,) * len(cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
         return key, engine.run_again(key, (input, *states, *self._weights(0)))
 
-    def _with_noise(self, extras: Extras, setup: Setup, batch: int, like: Tensor) -> Extras:
+    def _with_noise(self, masks: Masks, setup: Setup, batch: int, like: Tensor) -> Masks:
         """Draw what recurrent dropout and zoneout need for one call of one layer."""
         if not (self.training and (self.recurrent_dropout or self.zoneout)):
-            return extras
+            return masks
         keep = seeds = None
         if self.recurrent_dropout:
             keep = nn.functional.dropout(
@@ -166,7 +166,7 @@ class Fused(nn.Module):
             )
         if self.zoneout:
             seeds = torch.randint(2**31 - 1, (setup.directions,), dtype=torch.int32, device=like.device)
-        return Extras(extras.batch_sizes, extras.lengths, extras.mask, extras.reset, keep, seeds)
+        return Masks(masks.batch_sizes, masks.lengths, masks.mask, masks.reset, keep, seeds)
 
     def _states_from(self, hx: State) -> tuple[Tensor, ...]:
         names = self._cell.states

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from gatework import engine
-from gatework.engine import NO_EXTRAS, Layout
+from gatework.engine import NO_MASKS, Layout
 from gatework.layers.sequence import SequenceLayer
 from gatework.layers.single_step import StepLayer
 from gatework.layers.stream import Stream
@@ -30,11 +30,11 @@ def explain(
         setup = layer._setup(
             layer.input_size, 1 + bool(layer.bidirectional), request.layout, False, layer.training
         )
-        return engine.describe(request.route, setup, request.extras, [request.x, *request.weights[0]])
+        return engine.describe(request.route, setup, request.masks, [request.x, *request.weights[0]])
     if isinstance(layer, StepLayer):
         route, tensors = layer._request(x, hx)
         setup = layer._setup(layer.input_size, 1, Layout.SINGLE_STEP, False, layer.training)
-        return engine.describe(route, setup, NO_EXTRAS, tensors)
+        return engine.describe(route, setup, NO_MASKS, tensors)
     if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
         return "torch's own operator, because this is torch's module; gatework.accelerate converts it"
     raise TypeError(f"explain takes a recurrent layer or a Stream, got {type(layer).__name__}")

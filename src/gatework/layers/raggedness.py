@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gatework.engine import Extras
+from gatework.engine import Masks
 
 Lengths = Tensor | Sequence[int] | int | None
 
 
-def as_extras(x: Tensor, batch_first: bool, batched: bool, lengths: Lengths, mask: Any, reset: Any) -> Extras:
+def as_masks(x: Tensor, batch_first: bool, batched: bool, lengths: Lengths, mask: Any, reset: Any) -> Masks:
     """`x` has its batch dimension by now, though the caller's input may have had none."""
     steps, batch = (x.shape[1], x.shape[0]) if batch_first else (x.shape[0], x.shape[1])
 
@@ -26,7 +26,7 @@ def as_extras(x: Tensor, batch_first: bool, batched: bool, lengths: Lengths, mas
         tensor = tensor if tensor.dtype is torch.bool else tensor != 0
         return tensor[:, None] if not batched else tensor.t() if batch_first else tensor
 
-    return Extras(None, _lengths(lengths, steps, batch), flags("mask", mask), flags("reset", reset))
+    return Masks(None, _lengths(lengths, steps, batch), flags("mask", mask), flags("reset", reset))
 
 
 def _lengths(given: Lengths, steps: int, batch: int) -> Tensor | None:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gatework import engine
-from gatework.engine import NO_EXTRAS, Extras, Layout, Route
+from gatework.engine import NO_MASKS, Layout, Masks, Route
 from gatework.layers import raggedness
 from gatework.layers.base import Fused, State, check_like, under_autocast
 from gatework.layers.raggedness import Lengths
@@ -21,7 +21,7 @@ class Request(NamedTuple):
     x: Tensor
     states: tuple[Tensor, ...]  # empty for zeros
     weights: list[list[Tensor]]  # for each layer
-    extras: Extras
+    masks: Masks
     layout: int
     batch: int
     route: Route
@@ -95,7 +95,7 @@ class SequenceLayer(Fused):
         if packed:
             if ragged:
                 raise ValueError("lengths, mask and reset go with a padded tensor, not with a PackedSequence")
-            layout, batch, extras = Layout.PACKED, int(input.batch_sizes[0]), Extras(input.batch_sizes)
+            layout, batch, masks = Layout.PACKED, int(input.batch_sizes[0]), Masks(input.batch_sizes)
         else:
             batch_axis = 0 if self.batch_first else 1
             x = x if batched else x.unsqueeze(batch_axis)
@@ -104,10 +104,10 @@ class SequenceLayer(Fused):
             if reset is not None and self.bidirectional:
                 raise ValueError("reset needs a layer with one direction, and this one is bidirectional")
             layout, batch = Layout.BATCH_MAJOR if self.batch_first else Layout.TIME_MAJOR, x.shape[batch_axis]
-            extras = (
-                raggedness.as_extras(x, self.batch_first, batched, lengths, mask, reset)
+            masks = (
+                raggedness.as_masks(x, self.batch_first, batched, lengths, mask, reset)
                 if ragged
-                else NO_EXTRAS
+                else NO_MASKS
             )
         states = () if hx is None else self._checked_states(hx, batched, batch, like)
         if packed and input.sorted_indices is not None:
@@ -120,7 +120,7 @@ class SequenceLayer(Fused):
             [*states, *weights[0]],
             self._is_plain() and mask is None and reset is None and not traced and packs,
         )
-        return Request(x, states, weights, extras, layout, batch, route)
+        return Request(x, states, weights, masks, layout, batch, route)
 
     def _checked_input(self, x: Tensor, packed: bool, like: Tensor) -> Tensor:
         if packed and x.dim() != 2:
@@ -179,7 +179,7 @@ class SequenceLayer(Fused):
         self, request: Request, traced: bool, shortcut: Hashable = None
     ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
         """The output, the final states, and each layer's own results."""
-        x, states, weights, extras, layout, batch, route = request
+        x, states, weights, masks, layout, batch, route = request
         directions, count = 2 if self.bidirectional else 1, len(self._cell.states)
         states = self._explicit_states(request) if route.needs_states else states
         initial: Any = [states or (None,) * count] * self.num_layers
@@ -190,7 +190,7 @@ class SequenceLayer(Fused):
             results = engine.run(
                 route,
                 setup,
-                self._with_noise(extras, setup, batch, x),
+                self._with_noise(masks, setup, batch, x),
                 (x, *initial[0], *weights[0]),
                 shortcut,
             )
@@ -200,7 +200,7 @@ class SequenceLayer(Fused):
         tensors: list[Any] = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
         noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
         layers: Any = None
-        if route.path == "cpu" and directions == 1 and extras is NO_EXTRAS and not noisy:
+        if route.path == "cpu" and directions == 1 and masks is NO_MASKS and not noisy:
             layers = engine.run_wavefront(setups, x, tensors)
         if layers is None:
             layers = []
@@ -209,7 +209,7 @@ class SequenceLayer(Fused):
                     x = self._between_layers(layers[-1][0], layout)
                     layers[-1][0] = layers[-1][0] if traced else None  # frees it, unless autograd needs it
                 layers.append(
-                    list(engine.run(route, setup, self._with_noise(extras, setup, batch, x), (x, *own)))
+                    list(engine.run(route, setup, self._with_noise(masks, setup, batch, x), (x, *own)))
                 )
         finals = [torch.cat([results[1 + index] for results in layers]) for index in range(count)]
         return layers[-1][0], finals, layers

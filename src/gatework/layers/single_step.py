@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gatework import cells, engine
-from gatework.engine import NO_EXTRAS, Layout, Route
+from gatework.engine import NO_MASKS, Layout, Route
 from gatework.layers.base import Fused, State, check_like
 from gatework.layers.options import Keywords
 
@@ -41,8 +41,8 @@ class StepLayer(Fused, nn.RNNCellBase):
             results = new if len(states) > 1 else (new,)
         else:
             setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training)
-            extras = self._with_noise(NO_EXTRAS, setup, 0, input)
-            results = engine.run(route, setup, extras, tensors, shortcut)
+            masks = self._with_noise(NO_MASKS, setup, 0, input)
+            results = engine.run(route, setup, masks, tensors, shortcut)
         if input.dim() == 1:
             results = [result.squeeze(0) for result in results]
         return results[0] if len(results) == 1 else tuple(results)

@@ -31,7 +31,7 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
         else:
             self._update_flat_weights()  # cuDNN wants them in one buffer
             weights = self._flat_weights
-        (x, _, _, extras, layout, *_), states = request, self._explicit_states(request)
+        (x, _, _, masks, layout, *_), states = request, self._explicit_states(request)
         # cuDNN has no backward pass in eval mode, so that is training without dropout.
         mode = (self.dropout * self.training, self.training or torch.is_grad_enabled())
 
@@ -40,11 +40,11 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
             return getattr(torch, self._cell.name)(*input, hx if len(hx) > 1 else hx[0], *rest, **layout)
 
         if layout == Layout.PACKED:
-            output, *finals = operator(x, extras.batch_sizes, hx=states)
-        elif extras.lengths is None:
+            output, *finals = operator(x, masks.batch_sizes, hx=states)
+        elif masks.lengths is None:
             output, *finals = operator(x, hx=states, batch_first=self.batch_first)
         else:
-            output, finals = _packing(operator, x, extras.lengths, states, self.batch_first)
+            output, finals = _packing(operator, x, masks.lengths, states, self.batch_first)
         return output, finals
 
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gatework.engine import Layout
-from gatework.engine.cpu.streaming import Floats, PackedStack, Runner
-from gatework.engine.cpu.target import required_host
+from gatework.engine.cpu.codegen.target import required_host
+from gatework.engine.cpu.runtime.streaming import Floats, PackedStack, Runner
 from gatework.layers.base import Fused
 from gatework.layers.conversion import as_ours
 from gatework.layers.sequence import SequenceLayer

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gatework.data.wording import count, quote
+from gatework.base.wording import count, quote
 from gatework.layers.anatomy import Passage, Units, steps_used
 
 _MANY_DEAD, _MOSTLY_SATURATED = 0.25, 0.5

@@ -6,14 +6,14 @@ import os
 import numpy as np
 import pandas as pd
 
-from gatework.data.series import Series
+from gatework.base.overwriting import refuse_overwriting
+from gatework.data.series.reading import Series
 from gatework.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, Figure, band, figure, line
 from gatework.reports.page import write_page
 from gatework.tasks import Forecaster
 from gatework.tasks.forecast.bands import as_share
 from gatework.tasks.forecast.scores import Backtest
 from gatework.tasks.forecast.sources import Data, paths
-from gatework.tasks.overwriting import refuse_overwriting
 from gatework.tasks.training.loop import History
 
 MOST_VIEWS, MOST_POINTS = 40, 2_000  # bound the page's size

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from gatework.base.progress import Progress
 from gatework.layers import GRU, LSTM, RNN, gradient_flow
 from gatework.layers.sequence import SequenceLayer
 from gatework.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, Figure, figure, line
 from gatework.reports.page import write_page
 from gatework.tasks.training.loop import seeded
-from gatework.tasks.training.progress import Progress
 
 INPUTS, HIDDEN = 32, 64
 HEADER = ["Layer", "Weight gradient", "Gradient at step 0", "Forget gates' product", "Steps back to 1e-6"]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 from gatework.layers.anatomy import Passage, Units, evaluating, influence_of, measure
 from gatework.layers.conversion import as_sequence_layer
 from gatework.reports import findings, heat_maps

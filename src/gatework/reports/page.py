@@ -7,7 +7,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from gatework.data.output import atomic_write
+from gatework.base.output import atomic_write
 
 
 def render_page(template: str, **values: Any) -> str:

@@ -17,13 +17,13 @@ from scipy import stats
 from torch import nn
 
 from gatework import tasks
+from gatework.base.progress import Progress
 from gatework.layers import Stream
 from gatework.layers.anatomy import Passage, reach
 from gatework.layers.sequence import SequenceLayer
 from gatework.tasks.cells import LAYERS
 from gatework.tasks.loading import TASKS
 from gatework.tasks.passages import Quality, passages_of, quality_of
-from gatework.tasks.training.progress import Progress
 
 HEADER = ["Cell", "Quality", "Parameters", "Training speed", "Streaming step", "Peak memory", "Reach"]
 _TOLERATED = 0.02  # the share of quality that a small device may give up

@@ -10,17 +10,17 @@ import msgspec
 import torch
 from torch import Tensor
 
-from gatework.data.wording import listing, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.overwriting import refuse_overwriting
+from gatework.base.progress import Progress
+from gatework.base.wording import listing, quote
 from gatework.tasks.cells import Cell
 from gatework.tasks.model_file import FilePath, ModelFile
 from gatework.tasks.options import check_cell, find_device, start_clock, whole_number
-from gatework.tasks.overwriting import refuse_overwriting
 from gatework.tasks.training import ranks
 from gatework.tasks.training.checkpoint import Checkpoint
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.loop import History, Run
-from gatework.tasks.training.progress import Progress
 
 MOST_SEED = 2**63 - 1
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from gatework import tasks
-from gatework.data.wording import quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import quote
 from gatework.tasks.model_file import FilePath, ModelFile, refusing_damage
 from gatework.tasks.training import checkpoint
 

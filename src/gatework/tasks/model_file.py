@@ -13,14 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from gatework.data.output import atomic_write
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.output import FilePath, atomic_write
 
 FORMAT = 1
 MOST_BYTES = 2**32
 MOST_WEIGHTS = 200_000_000  # a checkpoint holds up to five float32 numbers for each
 Module = TypeVar("Module", bound=nn.Module)
-FilePath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)

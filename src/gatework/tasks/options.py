@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from gatework.data.wording import listing, option, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import listing, option, quote
 from gatework.tasks.cells import LAYERS
 from gatework.tasks.training.clock import Clock
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 from gatework.layers.anatomy import Passage
 
 MOST_EXAMPLES = 12

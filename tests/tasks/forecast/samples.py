@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatework import Forecaster
-from gatework.tasks.training.progress import Progress
+from gatework.base.progress import Progress
 
 
 class Recorder(Progress):

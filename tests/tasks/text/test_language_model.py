@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 import gatework
 from gatework import InputError, LanguageModel
+from gatework.base.progress import Progress
 from gatework.tasks.model_file import ModelFile
 from gatework.tasks.text.alphabet import UNKNOWN, Alphabet
 from gatework.tasks.text.sampling import draw
 from gatework.tasks.text.training import hold_out
-from gatework.tasks.training.progress import Progress
 from tests.tasks.interrupting import CtrlC
 
 LINES = ["the cat sat on the mat.", "a dog ran to the park.", "春眠不觉晓，处处闻啼鸟。", "夜来风雨声🙂"]

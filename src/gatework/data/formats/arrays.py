@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gatework.base.errors import InputError
+from gatework.base.limits import check_size
+from gatework.base.wording import listing
 from gatework.data.formats.unpacking import check_archive
-from gatework.data.limits import check_size
-from gatework.data.wording import listing
-from gatework.errors import InputError
 
 _VALUES, _LABELS = ("x", "data", "signals", "signal", "arr_0"), ("y", "labels", "label", "arr_1")
 

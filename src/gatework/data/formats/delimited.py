@@ -7,10 +7,10 @@ from itertools import islice
 
 import pandas as pd
 
+from gatework.base.errors import InputError
+from gatework.base.limits import LIMITS, check_size, check_table
 from gatework.data.formats.header import TOP_ROWS, Header, column_names, find_header
-from gatework.data.limits import LIMITS, check_size, check_table
-from gatework.data.numbers import looks_like_number
-from gatework.errors import InputError
+from gatework.data.values.numbers import looks_like_number
 
 _SPACES = " "  # as a separator, any run of spaces
 _NO_SEPARATOR = "\x1f"  # what a table of one column is split by

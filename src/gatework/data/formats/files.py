@@ -7,9 +7,9 @@ from types import ModuleType
 
 import chardet
 
+from gatework.base.errors import InputError
+from gatework.base.limits import LIMITS, check_size
 from gatework.data.formats.unpacking import is_workbook, unpack
-from gatework.data.limits import LIMITS, check_size
-from gatework.errors import InputError
 
 __all__ = ["decode", "import_extra", "is_workbook", "read_bytes"]
 

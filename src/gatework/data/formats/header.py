@@ -6,11 +6,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from gatework.data.dates import looks_like_date
-from gatework.data.missing import BLANKS
-from gatework.data.names import fold
-from gatework.data.numbers import looks_like_number
-from gatework.data.wording import count
+from gatework.base.wording import count
+from gatework.data.time.dates import looks_like_date
+from gatework.data.values.missing import BLANKS
+from gatework.data.values.names import fold
+from gatework.data.values.numbers import looks_like_number
 
 TOP_ROWS = 100  # the header is sought among so many rows
 _LEFT_COLUMNS = 40  # and judged by so many columns

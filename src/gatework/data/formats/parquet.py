@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from gatework.base.errors import InputError
+from gatework.base.limits import LIMITS, check_size, check_table
 from gatework.data.formats.files import import_extra
-from gatework.data.limits import LIMITS, check_size, check_table
-from gatework.errors import InputError
 
 
 def read_parquet(data: bytes, name: str) -> pd.DataFrame:

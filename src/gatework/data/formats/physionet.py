@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from gatework.base.errors import InputError
+from gatework.base.limits import check_size
+from gatework.base.wording import option
 from gatework.data.formats.files import import_extra, read_bytes
-from gatework.data.limits import check_size
-from gatework.data.wording import option
-from gatework.errors import InputError
 
 BEATS = frozenset("NLRBAaJSVrFejnE/fQ?")  # the other symbols mark rhythms, noise and comments
 _SUFFIXES = (".hea", ".dat", ".atr", ".mat")

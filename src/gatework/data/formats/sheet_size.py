@@ -10,7 +10,7 @@ import zipfile
 from functools import reduce
 from itertools import accumulate
 
-from gatework.data.limits import LIMITS, check_size
+from gatework.base.limits import LIMITS, check_size
 
 # Cells that close at once, as in `<c r="A1" s="2"/>`, hold only a style, and take no room.
 _PLACED_CELL = re.compile(rb"""r=["']([A-Za-z]{1,9}+)(\d{1,12}+)["'][^>/]{0,200}+>(?!</)""")

@@ -4,8 +4,8 @@ import re
 
 import numpy as np
 
-from gatework.data.limits import check_size
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.limits import check_size
 
 _DATA = re.compile(r"^[ \t]*@data[ \t]*$", re.IGNORECASE | re.MULTILINE)
 _SETTING = re.compile(r"^[ \t]*@(\w+)[ \t]+(\w+)", re.MULTILINE)

@@ -8,9 +8,9 @@ import zlib
 from copy import copy
 from typing import IO
 
-from gatework.data.limits import LIMITS, check_size
-from gatework.data.wording import listing
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.limits import LIMITS, check_size
+from gatework.base.wording import listing
 
 _ZIP, _GZIP, _OLD_EXCEL = b"PK\x03\x04", b"\x1f\x8b", b"\xd0\xcf\x11\xe0"
 _DAMAGE = (OSError, EOFError, RuntimeError, ValueError, OverflowError, zipfile.BadZipFile, zlib.error)

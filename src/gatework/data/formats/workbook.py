@@ -5,12 +5,12 @@ import zipfile
 
 import pandas as pd
 
+from gatework.base.errors import InputError
+from gatework.base.wording import listing, option, quote
 from gatework.data.formats.files import import_extra
 from gatework.data.formats.header import TOP_ROWS, column_names, find_header
 from gatework.data.formats.sheet_size import check_sheets
-from gatework.data.names import fold
-from gatework.data.wording import listing, option, quote
-from gatework.errors import InputError
+from gatework.data.values.names import fold
 
 
 def read_workbook(

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, NamedTuple, get_type_hints
 
-from gatework.engine.cpu.ir import I64, Pointer
+from gatework.engine.cpu.codegen.ir import I64, Pointer
 
 Address = Annotated[int, "address"]  # 0 where there is nothing
 

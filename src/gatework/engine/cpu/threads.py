@@ -10,9 +10,9 @@ from functools import cache
 import llvmlite.binding as llvm
 import torch
 
-from gatework.engine.cpu import ir
-from gatework.engine.cpu.compiler import routine
-from gatework.engine.cpu.ir import I32, I64, VOID, Pointer, Value, Variable, when
+from gatework.engine.cpu.codegen import ir
+from gatework.engine.cpu.codegen.compiler import routine
+from gatework.engine.cpu.codegen.ir import I32, I64, VOID, Pointer, Value, Variable, when
 
 _SPINS_BEFORE_YIELDING = 200
 _forked = False

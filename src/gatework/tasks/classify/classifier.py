@@ -11,12 +11,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gatework.data.example_tables import Examples, Form
-from gatework.data.examples import as_examples, read_examples
-from gatework.data.labels import BLANK, Label, LabelOptions, match_labels, number_labels
-from gatework.data.names import Names
-from gatework.data.wording import count, listing, option, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import count, listing, option, quote
+from gatework.data.labelled.example_tables import Examples, Form
+from gatework.data.labelled.examples import as_examples, read_examples
+from gatework.data.labelled.labels import BLANK, Label, LabelOptions, match_labels, number_labels
+from gatework.data.values.names import Names
 from gatework.tasks.cells import Cell
 from gatework.tasks.classify.fitting import Effort, Validation, fit_model
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model

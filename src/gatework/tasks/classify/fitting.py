@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 from gatework.tasks.cells import Cell
 from gatework.tasks.classify import ngrams, recipes
 from gatework.tasks.classify.embedding import initial_embedding

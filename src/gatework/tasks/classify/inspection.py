@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gatework.data.signals import check_channels
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.data.labelled.signals import check_channels
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
 from gatework.tasks.classify.classifier import Classifier
 from gatework.tasks.classify.model import MOST_TOKENS_READ, Model, encode

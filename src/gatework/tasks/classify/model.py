@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.data.signals import check_channels
+from gatework.data.labelled.signals import check_channels
 from gatework.tasks.classify.networks import Shape, build_network
 from gatework.tasks.classify.ngrams import NGrams
 from gatework.tasks.classify.sequences import Sequences, logits_of

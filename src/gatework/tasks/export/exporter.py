@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gatework.base.errors import InputError
+from gatework.base.output import atomic_write, check_writable
+from gatework.base.overwriting import refuse_overwriting
 from gatework.data.formats.files import import_extra
-from gatework.data.output import atomic_write, check_writable
-from gatework.errors import InputError
 from gatework.tasks.estimator import Estimator
 from gatework.tasks.export.graph import Graph, Port, Run
 from gatework.tasks.loading import load
 from gatework.tasks.model_file import FilePath
-from gatework.tasks.overwriting import refuse_overwriting
 
 if TYPE_CHECKING:
     import onnx

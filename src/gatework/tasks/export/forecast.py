@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gatework.data.dates import to_ticks
-from gatework.data.frequency import SECOND
-from gatework.data.series import Dataset, Series
+from gatework.data.series.reading import Dataset, Series
+from gatework.data.time.dates import to_ticks
+from gatework.data.time.frequency import SECOND
 from gatework.tasks.export.graph import Graph, Port, Run, largest_gap, stacked
 from gatework.tasks.export.steps import at, carried, finite, nearest_known, positions
 from gatework.tasks.forecast import bands

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gatework.data.series import Dataset
+from gatework.data.series.reading import Dataset
 from gatework.tasks.forecast import chance
 from gatework.tasks.forecast.model import Forecasts, Model
 from gatework.tasks.forecast.panel import Origins, Panel

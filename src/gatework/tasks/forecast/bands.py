@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gatework.data.wording import option
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import option
 
 LEVELS = np.linspace(0, 0.99, 100)
 PRIOR_WEIGHT = 10  # in independent errors

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gatework.data.series import Dataset
-from gatework.data.wording import listing
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import listing
+from gatework.data.series.reading import Dataset
 from gatework.layers import explain
 from gatework.tasks.cells import Cell
 from gatework.tasks.forecast import backtest, bands, tables

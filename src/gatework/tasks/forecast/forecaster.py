@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import torch
 
-from gatework.data.limits import check_size
-from gatework.data.names import Names
+from gatework.base.errors import InputError
+from gatework.base.limits import check_size
+from gatework.base.wording import count
 from gatework.data.schema import Schema
-from gatework.data.series import Dataset, SeriesOptions
-from gatework.data.wording import count
-from gatework.errors import InputError
+from gatework.data.series.reading import Dataset, SeriesOptions
+from gatework.data.values.names import Names
 from gatework.tasks.cells import Cell
 from gatework.tasks.estimator import Estimator
 from gatework.tasks.forecast import backtest, bands, fitting, seen, sources, tables

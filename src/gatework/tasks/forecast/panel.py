@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from gatework.data.limits import check_size
-from gatework.data.series import Dataset
+from gatework.base.limits import check_size
+from gatework.data.series.reading import Dataset
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from gatework.data.wording import count, listing
+from gatework.base.wording import count, listing
 
 LEAST_GAIN = 0.01  # a smaller difference is not worth a claim, however steady it is
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from gatework.data.wording import option
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import option
 from gatework.tasks.forecast.linear import LinearPath, Recipe, Regression, Trial
 from gatework.tasks.forecast.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.seasons import LONGEST_LOOKBACK

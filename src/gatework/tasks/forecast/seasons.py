@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 
-from gatework.data.series import Dataset
+from gatework.data.series.reading import Dataset
 
 LONGEST_LOOKBACK = 1500
 MOST_SERIES = 200  # enough to find a season that the series share

@@ -8,7 +8,7 @@ import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor
 
-from gatework.data.series import Dataset, Series
+from gatework.data.series.reading import Dataset, Series
 
 # A run's length, and the distinct values it needs so that it is unlikely to turn up in other data.
 RUNS = ((6, 6), (32, 2))

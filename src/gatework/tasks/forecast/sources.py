@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gatework.base.errors import InputError
+from gatework.base.progress import Progress
+from gatework.base.wording import count, listing, quote
 from gatework.data.schema import Schema
-from gatework.data.series import Dataset, SeriesOptions, read_series
+from gatework.data.series.reading import Dataset, SeriesOptions, read_series
 from gatework.data.table import Source
-from gatework.data.wording import count, listing, quote
-from gatework.errors import InputError
 from gatework.tasks.forecast.panel import Origins, Panel
 from gatework.tasks.model_file import FilePath
-from gatework.tasks.training.progress import Progress
 
 Data = Source | Sequence[Source] | Dataset
 LEAST_VALUES = 3  # to forecast from

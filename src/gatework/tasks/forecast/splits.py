@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gatework.data.series import Dataset
-from gatework.data.wording import count, option
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import count, option
+from gatework.data.series.reading import Dataset
 from gatework.tasks.forecast.panel import Origins, Panel
 
 HELD_OUT = 0.12  # of the usual series, for validation and again for the backtest

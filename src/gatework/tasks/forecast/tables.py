@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from gatework.data.series import Dataset
+from gatework.data.series.reading import Dataset
 from gatework.tasks.forecast.model import Forecasts
 from gatework.tasks.forecast.panel import Origins, Panel
 

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gatework.data.labels import BLANK, Label, LabelOptions, check_classes
-from gatework.data.wording import listing, option, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import listing, option, quote
+from gatework.data.labelled.labels import BLANK, Label, LabelOptions, check_classes
 from gatework.tasks.estimator import Estimator
 
 

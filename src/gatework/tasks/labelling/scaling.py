@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 _MOST_STEPS = 500_000  # that the scale is measured on
 WIDEST = 100.0  # in spreads; further values are clipped

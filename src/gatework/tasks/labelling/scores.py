@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gatework.data.labels import Label
+from gatework.data.labelled.labels import Label
 
 
 def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 import torch
 from scipy.ndimage import correlate1d, maximum_filter1d
 
-from gatework.data.signals import as_signal, check_channels
+from gatework.data.labelled.signals import as_signal, check_channels
 from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.tag.network import TagNetwork
 from gatework.tasks.tag.timing import Events

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gatework.data.labels import Label
+from gatework.data.labelled.labels import Label
 from gatework.tasks.labelling.scores import class_scores, confusion_matrix, rates
 
 

@@ -10,9 +10,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from gatework.data.labels import Label, LabelOptions, has_header, match_labels, number_labels
-from gatework.data.names import Names, find_columns
-from gatework.data.recordings import (
+from gatework.base.errors import InputError
+from gatework.base.wording import count, listing, option, quote
+from gatework.data.labelled.labels import Label, LabelOptions, has_header, match_labels, number_labels
+from gatework.data.labelled.recordings import (
     Moment,
     Origin,
     Recording,
@@ -21,9 +22,8 @@ from gatework.data.recordings import (
     read_recordings,
     steps_of,
 )
-from gatework.data.signals import check_channels
-from gatework.data.wording import count, listing, option, quote
-from gatework.errors import InputError
+from gatework.data.labelled.signals import check_channels
+from gatework.data.values.names import Names, find_columns
 from gatework.tasks.cells import Cell
 from gatework.tasks.labelling.labeller import Labeller, class_array, digest, given_classes, is_path
 from gatework.tasks.labelling.scaling import Scaling

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 import numpy as np
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 _WIDEST_FRAME = 16
 Steps = Annotated[int, msgspec.Meta(ge=0, le=1024)]

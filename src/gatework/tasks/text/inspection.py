@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import torch
 
-from gatework.data.running_text import Text, gather_text
+from gatework.data.text.running_text import Text, gather_text
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
 from gatework.tasks.passages import MOST_EXAMPLES, Quality, best_validation, spread_over
 from gatework.tasks.text.language_model import LanguageModel

@@ -13,9 +13,9 @@ import msgspec
 import torch
 from torch import Tensor
 
-from gatework.data.running_text import Text, gather_text, read_text, split_lines, with_line_feeds
-from gatework.data.wording import count, option, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import count, option, quote
+from gatework.data.text.running_text import Text, gather_text, read_text, split_lines, with_line_feeds
 from gatework.tasks.cells import Cell
 from gatework.tasks.estimator import MOST_SEED, Estimator
 from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section

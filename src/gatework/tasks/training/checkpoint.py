@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 from gatework.tasks.model_file import FilePath, ModelFile, prefixed, section
 from gatework.tasks.training import ranks
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.progress import Progress
 from gatework.tasks.model_file import prefixed, section
 from gatework.tasks.training import ranks
 from gatework.tasks.training.checkpoint import Checkpoint
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.optimiser import Optimiser
-from gatework.tasks.training.progress import Progress
 
 WARM_UP = 0.05  # shares of a stage: the rate rises, holds, and then falls to zero
 COOL_DOWN = 0.7

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 
-from gatework.errors import InputError
+from gatework.base.errors import InputError
 
 Anything = TypeVar("Anything")
 rank, size = 0, 1

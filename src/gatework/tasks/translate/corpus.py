@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gatework.data.pairs import Pairs
-from gatework.data.wording import count, quote
-from gatework.errors import InputError
-from gatework.tasks.training.progress import Progress
+from gatework.base.errors import InputError
+from gatework.base.progress import Progress
+from gatework.base.wording import count, quote
+from gatework.data.text.pairs import Pairs
 from gatework.tasks.translate.batches import Rows, Sentences, group_by_size
 from gatework.tasks.translate.subwords import LONGEST_SENTENCE, Subwords
 

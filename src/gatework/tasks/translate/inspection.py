@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from gatework.data.pairs import Columns, read_sentences
+from gatework.data.text.pairs import Columns, read_sentences
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
 from gatework.tasks.passages import Quality, best_validation, spread_over
 from gatework.tasks.translate.subwords import END, START

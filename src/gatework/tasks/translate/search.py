@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map
 
-from gatework.tasks.training.progress import Progress
+from gatework.base.progress import Progress
 from gatework.tasks.translate.batches import Sentences, group_by_size
 from gatework.tasks.translate.network import TranslationNetwork
 from gatework.tasks.translate.subwords import END, PAD, START, UNKNOWN

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gatework.data.pairs import Columns, Pairs, read_pairs, read_sentences, tidy
-from gatework.data.wording import count, quote
-from gatework.errors import InputError
+from gatework.base.errors import InputError
+from gatework.base.wording import count, quote
+from gatework.data.text.pairs import Columns, Pairs, read_pairs, read_sentences, tidy
 from gatework.tasks.cells import Cell
 from gatework.tasks.estimator import Estimator
 from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section

@@ -1,0 +1,1 @@
+"""What every part shares: errors, wording, limits, notes, progress and safe writing. No torch."""

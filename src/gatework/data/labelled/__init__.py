@@ -1,0 +1,1 @@
+"""Examples and recordings with their labels."""

@@ -1,0 +1,1 @@
+"""Running text, and sentences with their translations."""

@@ -1,0 +1,1 @@
+"""Dates, times of day, and the spacing of a series."""

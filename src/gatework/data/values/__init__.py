@@ -1,0 +1,1 @@
+"""Single values as people write them: numbers, missing values and column names."""

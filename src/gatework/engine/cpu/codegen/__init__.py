@@ -1,0 +1,1 @@
+"""Tools that turn Python into machine code through LLVM."""

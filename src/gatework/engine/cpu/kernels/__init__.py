@@ -1,0 +1,1 @@
+"""The kernels. This Python runs once, to emit LLVM IR."""

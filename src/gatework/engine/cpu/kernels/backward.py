@@ -1,0 +1,165 @@
+"""The backward kernel: one direction of one layer, for any cell.
+
+It works through chunks of time, last first, so that only one chunk's gate gradients ever exist.
+"""
+
+from gatework.engine.cpu.codegen import ir
+from gatework.engine.cpu.codegen.compiler import routine
+from gatework.engine.cpu.codegen.ir import Pointer, Value, Variable, loop, select, when
+from gatework.engine.cpu.kernels import rows
+from gatework.engine.cpu.kernels.band import Band, gather_inputs
+from gatework.engine.cpu.kernels.frame import Frame, load_parameters
+from gatework.engine.cpu.kernels.rows import Rows
+from gatework.engine.cpu.kernels.worker import Worker
+from gatework.engine.cpu.layout import CHECKPOINT_STEPS, FROM_INITIAL
+from gatework.engine.cpu.threads import Barrier
+
+
+@routine
+def backward(precision: str, /, table: Pointer, thread: Value) -> None:
+    worker = _Backward(precision, table, thread)
+    job, plan = worker.job, worker.plan
+    hidden, everyone = worker.buffer("hidden"), Barrier(job.scratch, plan.groups * plan.team)
+    load_parameters(*worker.frame.handle)
+    rows.clear(worker.buffer("parameter_gradients").start, worker.parameter_floats)
+    with worker.bands() as band:
+        worker.load_states(band, "final", hidden)
+        with loop(0, band.rows) as number, when(band.is_reset(job.steps, band.row(number))):
+            worker.clear_states(number, hidden, worker.buffer("memory"))
+        chunks = ir.ceil_div(band.steps, plan.chunk_steps)
+        with loop(0, chunks) as turn:
+            begin = (chunks - 1 - turn) * plan.chunk_steps
+            worker.run_chunk(band, begin, ir.at_most(begin + plan.chunk_steps, band.steps))
+        with loop(0, band.rows) as number:
+            worker.store_states(band, number, "initial_gradients", hidden)
+    matrices = (worker.ih, worker.hh, worker.hr)
+    with when(worker.started.get() == 0):  # all of this group's rows are empty
+        for weights in matrices:
+            weights.clear_gradient()
+    everyone.wait()
+    for weights in matrices:
+        weights.write_gradient(worker.group, worker.member)
+    with when(thread == 0):
+        worker.write_parameter_gradients()
+
+
+class _Backward(Worker):
+    def __init__(self, precision: str, table: Pointer, thread: Value) -> None:
+        super().__init__(precision, table, thread)
+        self.started = Variable(0)  # after the first chunk, weights are packed and totals exist
+        self.parameter_floats = (
+            ir.ceil_div(self.plan.hidden, ir.target().lanes) * self.buffer("parameters").stride
+        )
+
+    def run_chunk(self, band: Band, begin: Value, end: Value) -> None:
+        plan, started = self.plan, self.started.get()
+        slots = band.locate(begin, end)
+        previous, x = self.gather_previous(slots), gather_inputs(self.frame, slots)
+        self.team.wait()
+        fed = self.dropped_out(previous, 0, slots)
+        input_sums, hidden_sums = self.buffer("input_sums"), self.buffer("hidden_sums")
+        with when(plan.recompute != 0):
+            # Every hidden state is known from the output, so no product has to wait for a step.
+            self.ih.apply(input_sums, x, slots, started == 0)
+            self.hh.apply(hidden_sums, fed, slots, started == 0, 1 - plan.split)
+            self.replay(band, begin, end)
+        in_chunk = self.buffer("chunk_parameter_gradients").start
+        rows.clear(in_chunk, self.parameter_floats)
+        slot = Variable(slots)
+        with loop(0, end - begin) as turn:
+            step = end - 1 - turn
+            count = band.running(step)
+            slot.add(0 - count)
+            self.run_step(step, slot.get(), count, (started | turn) == 0)
+        rows.add(self.buffer("parameter_gradients").start, in_chunk, self.parameter_floats)
+
+        self.ih.add_gradient(x, input_sums, slots, started)
+        self.hh.add_gradient(fed, hidden_sums, slots, started)
+        self.hr.add_gradient(self.buffer("unprojected"), self.buffer("projected_gradient"), slots, started)
+        with when(self.job.x_gradient.given):
+            self.ih.pull_back(x, input_sums, slots, started == 0)
+            gradient, (first, size) = self.frame.sequence("x_gradient", laid_out_like="x"), self.ih.own_inputs
+            with loop(0, slots) as index:
+                place = self.frame.slot(index)
+                rows.put(gradient.at(place.time, place.row) + first, x.row(index) + first, size)
+        self.started.set(1)
+        self.team.wait(begin > 0)
+
+    def gather_previous(self, slots: Value) -> Rows:
+        """The hidden state that went into each slot. It is in the output, so the tape needs no copy."""
+        previous, output, (first, size) = self.buffer("previous"), self.frame.sequence("output"), self.outputs
+        initial = self.frame.listed("initial").pointer_at(0)
+        with loop(0, slots) as index:
+            slot = self.frame.slot(index)
+            source = select(
+                slot.before >= 0, output.at(slot.before, slot.row), initial + slot.row * self.plan.width
+            )
+            present = (slot.before >= 0) | ((slot.before == FROM_INITIAL) & initial.given)
+            rows.fetch_or_clear(previous.row(index) + first, source + first, size, present)
+        return previous
+
+    def replay(self, band: Band, begin: Value, end: Value) -> None:
+        """Run the cell over the chunk again, from its checkpoints, to fill the chunk's tape."""
+        memory, previous, slot = self.buffer("replayed"), self.buffer("previous"), Variable(0)
+        with loop(begin, end) as step:
+            count, first = band.running(step), slot.get()
+            with when(step % CHECKPOINT_STEPS == 0), loop(0, count) as number:
+                with self.states(number, previous, memory, first=1) as state:
+                    kept = band.checkpoint(number, step).row(state.number - 1) + state.span.first
+                    rows.fetch(state.scratch, kept, state.span.size)
+            self.apply_resets(first, count, previous, memory, first=1)
+            operands = (
+                self.buffer("hidden_sums").row(first),
+                previous.row(first),
+                previous.start,
+                memory.start,
+            )
+            self.run_cell(self.plan.cell_forward, first, count, *operands, self.buffer("chunk_tape").start)
+            slot.add(count)
+
+    def run_step(self, step: Value, slot: Value, count: Value, unpacked: Value) -> None:
+        plan, keep, hidden, (first, size) = self.plan, self.job.keep, self.buffer("hidden"), self.outputs
+        with when(plan.projected != 0):
+            self.unproject(slot, count, unpacked)
+        self.run_cell(plan.cell_backward, slot, count)
+        self.team.wait()
+        # The cell has left the gradient along its direct paths in `hidden`; the product's is added.
+        spare = hidden.moved(plan.band_rows)
+        into = Rows(select(keep.given, spare.start, hidden.start), hidden.stride)
+        sums = self.buffer("hidden_sums").moved(slot)
+        with when((step > 0) | self.frame.listed("initial_gradients").pointer_at(0).given):
+            self.hh.pull_back(
+                into, sums, count, unpacked, select(keep.given | (plan.projected != 0), 0, 1), step
+            )
+        with when(keep.given), loop(0, count) as number:
+            factors = keep + (self.frame.slot(slot + number).row * plan.width + first)
+            rows.scale(spare.row(number) + first, spare.row(number) + first, factors, size)
+            rows.add(hidden.row(number) + first, spare.row(number) + first, size)
+        self.apply_resets(slot, count, hidden, self.buffer("memory"))
+
+    def unproject(self, slot: Value, count: Value, unpacked: Value) -> None:
+        hidden, total, (first, size) = (
+            self.buffer("hidden"),
+            self.buffer("projected_gradient").moved(slot),
+            self.outputs,
+        )
+        from_output = self.frame.sequence("output_gradient")
+        with loop(0, count) as number:
+            place = self.frame.slot(slot + number)
+            rows.fetch(total.row(number) + first, hidden.row(number) + first, size)
+            rows.add(total.row(number) + first, from_output.at(place.time, place.row) + first, size)
+            rows.clear(hidden.row(number) + first, size)
+        self.team.wait()
+        self.hr.pull_back(self.buffer("unprojected_gradient"), total, count, unpacked)
+
+    def write_parameter_gradients(self) -> None:
+        total, team = self.buffer("parameter_gradients").start, self.plan.team
+        with loop(1, self.plan.groups * team) as thread:
+            theirs = Frame.of_thread(self.frame.handle[0], thread // team, thread % team)
+            rows.add(total, theirs.buffer("parameter_gradients").start, self.parameter_floats)
+        with self.frame.parameter_registers("parameter_gradients", "parameter_gradients") as (
+            tensor,
+            place,
+            left,
+        ):
+            tensor.store(place.load(), left)

@@ -1,0 +1,143 @@
+"""The matrix product behind every kernel: C = A B or C += A B, one tile of registers at a time."""
+
+from typing import NamedTuple
+
+from gatework.engine.cpu.codegen import ir
+from gatework.engine.cpu.codegen.compiler import routine
+from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, Variable, loop, select
+from gatework.engine.cpu.kernels.precision import dequantize, multiply_add
+from gatework.engine.cpu.kernels.rows import Rows
+
+_SUMS_IN_FLIGHT = 8  # two multiply-adds start each cycle, and each takes four
+_DEPTH_BLOCK = 128  # words; keeps the part of B in use, and the part being prefetched, near the core
+_LINE = 16  # floats in a cache line
+
+
+class Panels(NamedTuple):
+    """B, as panels that are `Target.panel` registers wide."""
+
+    start: Pointer
+    step: Index  # from one of a panel's rows to the next
+    stride: Index  # from one panel to the next
+
+
+def panel_floats() -> int:
+    return ir.target().panel * ir.target().lanes
+
+
+class Extent(NamedTuple):
+    rows: Value  # of C
+    width: Value  # of C, in registers
+    depth: Value  # of the sum, in words
+
+
+def multiply(
+    precision: str, c: Rows, a: Rows, b: Panels, extent: Extent, accumulate: Index, a_step: Index = 1,
+    backwards: Index = 0,
+) -> None:  # fmt: skip
+    """C = A B, or C += A B to `accumulate`.
+
+    A's words are `a_step` apart, which lets it be a transpose. Taking the panels `backwards` on
+    every other call finds the last ones still in the cache. Each sum is formed in the same order
+    whatever the tile, so a row's result does not depend on its neighbours.
+    """
+    _multiply(precision, *c, *a, a_step, *b, *extent, accumulate, backwards)
+
+
+def _panels_at_once(height: int) -> int:
+    """A tile with few rows spans several panels, to have enough independent sums."""
+    return ir.ceil_div(_SUMS_IN_FLIGHT, height * ir.target().panel)
+
+
+@routine
+def _multiply(
+    precision: str, /, c: Pointer, c_stride: Value, a: Pointer, a_stride: Value, a_step: Value,
+    b: Pointer, b_step: Value, b_stride: Value, rows: Value, width: Value, depth: Value,
+    accumulate: Value, backwards: Value,
+) -> None:  # fmt: skip
+    target = ir.target()
+    span = ir.constant(1)
+    for height in range(1, target.tile_rows):
+        span = select(rows == height, _panels_at_once(height), span)
+    wide = width // (span * target.panel)
+    strips = wide + ir.ceil_div(width - wide * span * target.panel, target.panel)
+    block = depth if precision == "int8" else ir.constant(_DEPTH_BLOCK)  # scales follow the last word
+    with loop(0, strips) as turn:
+        strip = select(backwards != 0, strips - 1 - turn, turn)
+        panel = select(strip < wide, strip * span, strip + wide * (span - 1))
+        across = select(
+            strip < wide, span * target.panel, ir.at_most(width - panel * target.panel, target.panel)
+        )
+        with loop(0, depth, block) as first:
+            words = ir.at_most(depth - first, block)
+            here = b + (panel * b_stride + first * b_step)
+            following = b + select(backwards != 0, panel - 1, panel + 1) * b_stride
+            ahead = select(first + words < depth, here + words * b_step, following)
+            operands = _Operands(
+                Rows(c + panel * panel_floats(), c_stride),
+                Rows(a + first * a_step, a_stride),
+                a_step,
+                Panels(here, b_step, b_stride),
+                words,
+                (accumulate | first) != 0,
+            )
+            _strip(precision, operands, rows, across, ahead)
+
+
+class _Operands(NamedTuple):
+    c: Rows
+    a: Rows
+    a_step: Value
+    b: Panels
+    depth: Value
+    accumulate: Value
+
+
+def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer) -> None:
+    """All rows of C, over `across` registers."""
+    target = ir.target()
+    heights = range(1, target.tile_rows + 1)
+    shapes = {(height, width) for height in heights for width in range(1, target.panel + 1)}
+    shapes |= {(height, _panels_at_once(height) * target.panel) for height in heights}
+    done, tile = Variable(0), Variable(0)
+    with ir.repeat_while(lambda: done.get() < rows):
+        # The last two tiles share what is left evenly: 16 rows are 6 + 5 + 5, not 6 + 6 + 4.
+        left = rows - done.get()
+        tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
+        c, a = operands.c.moved(done.get()), operands.a.moved(done.get())
+        # Between them, the tiles prefetch the next block of B, one line for each of its rows.
+        line = ahead + tile.get() % ir.ceil_div(panel_floats(), _LINE) * _LINE
+        for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
+            _tile(precision, operands._replace(c=c, a=a), *divmod(shape, 32), line)
+        done.add(tall)
+        tile.add(1)
+
+
+def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: Pointer) -> None:
+    c, a, a_step, b, depth, accumulate = operands
+    target = ir.target()
+    columns = [
+        b.start + b.stride * (j // target.panel) + j % target.panel * target.lanes for j in range(width)
+    ]
+    rows = [a.row(i) for i in range(height)]
+    sums = [ir.splat(0)] * (height * width)
+    with ir.carrying(sums, depth, a_step, b.step) as (in_a, in_b):
+        weights = [(column + in_b).load() for column in columns]
+        if height > 2:  # a shorter tile has no load to spare
+            (ahead + in_b).prefetch()
+        for i, row in enumerate(rows):
+            value = row[in_a].broadcast()
+            for j in range(width):
+                sums[i * width + j] = multiply_add(precision, sums[i * width + j], value, weights[j])
+    if precision == "int8":
+        extras = [[(column + b.step * (depth + k)).load() for k in (0, 1)] for column in columns]
+        scales = [row[depth].broadcast() for row in rows]
+        sums = [dequantize(total, scales[n // width], *extras[n % width]) for n, total in enumerate(sums)]
+    places = [start + j * target.lanes for start in map(c.row, range(height)) for j in range(width)]
+    with ir.branch(accumulate) as (then, otherwise):
+        with then:
+            for place, total in zip(places, sums, strict=True):
+                place.store(place.load() + total)
+        with otherwise:
+            for place, total in zip(places, sums, strict=True):
+                place.store(total)

@@ -1,0 +1,153 @@
+"""The three products that involve a weight matrix, over one thread's share of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gatework.engine.cpu.codegen import ir
+from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, when
+from gatework.engine.cpu.kernels import direct, packing, rows
+from gatework.engine.cpu.kernels.frame import Frame
+from gatework.engine.cpu.kernels.packing import Matrix
+from gatework.engine.cpu.kernels.precision import encode, words
+from gatework.engine.cpu.kernels.rows import Rows
+from gatework.engine.cpu.kernels.tiles import Extent, Panels, multiply, panel_floats
+from gatework.engine.cpu.layout import PORTION
+
+
+class Weights:
+    """W is "ih", "hh" or "hr", with y = x Wᵀ. The thread owns some units of y and some columns of x.
+
+    In each product, `count` is the number of rows, and W is packed on the way if it is `unpacked`.
+    """
+
+    def __init__(self, frame: Frame, name: str, precision: str, member: Value) -> None:
+        plan, self.lanes = frame.plan, ir.target().lanes
+        self.frame, self.name, self.precision = frame, name, precision
+        self.gates = 1 if name == "hr" else plan.gates
+        self.units = plan.width if name == "hr" else plan.hidden
+        self.inputs = getattr(plan, {"ih": "inputs", "hh": "width", "hr": "hidden"}[name])
+        self.own_units, self.own_inputs = frame.share(self.units, member), frame.share(self.inputs, member)
+        # The registers of y that are owned.
+        self.first = self.own_units.first // self.lanes * self.gates
+        self.registers = ir.ceil_div(self.own_units.size, self.lanes) * self.gates
+
+    def apply(
+        self, y: Rows, x: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0
+    ) -> None:
+        """The owned part of y = x Wᵀ."""
+        is_direct = self._is_direct(count)
+        with loop(0, select(is_direct, count, 0)) as row:
+            direct.apply(y.row(row), x.row(row), *self._matrix(), self.first, self.registers, accumulate)
+        x, panels = self._encoded(x, count, self.inputs), self._panels()
+        with self._portions(select(is_direct, 0, self.registers)) as (first, width):
+            with when(unpacked):
+                source = (*self._matrix(), self.first + first, width, self._stage)
+                packing.pack_transposed(self.precision, panels.start, panels.stride, *source)
+            own = y.moved(columns=(self.first + first) * self.lanes)
+            extent = Extent(count, width, words(self.precision, self.inputs))
+            multiply(self.precision, own, x, panels, extent, accumulate, backwards=turn & 1)
+
+    def pull_back(
+        self, dx: Rows, dy: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0
+    ) -> None:
+        """The owned columns of dx = dy W. Reads all of dy."""
+        depth, (start, size) = packing.register_rows(self.gates, self.units), self.own_inputs
+        is_direct = self._is_direct(count)
+        with loop(0, select(is_direct, count, 0)) as row:
+            direct.pull_back(dx.row(row), dy.row(row), *self._matrix(), start, size, accumulate)
+        dy, panels = self._encoded(dy, count, depth), self._panels("_backward")
+        with self._portions(select(is_direct, 0, ir.ceil_div(size, self.lanes))) as (first, width):
+            column = start + first * self.lanes
+            with when(unpacked):
+                columns = ir.at_most(start + size - column, width * self.lanes)
+                packing.pack(self.precision, *panels, *self._matrix(), column, columns)
+            own, extent = dx.moved(columns=column), Extent(count, width, words(self.precision, depth))
+            multiply(self.precision, own, dy, panels, extent, accumulate, backwards=turn & 1)
+
+    def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
+        """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
+        total, single_use = self._panels("_gradient"), self.frame.plan.single_use != 0
+        with when(self._has_gradient & self._is_direct(count)):
+            direct.write_gradient(*x, *dy, count, *self._matrix("_gradient"), self.first, self.registers)
+        with when(self._has_gradient & (self._is_direct(count) == 0)):
+            x, right = self._paired(x, dy, count)
+            with self._each_panel() as (panel, first, width):
+                part = Rows(total.start + select(single_use, 0, panel) * total.stride, total.step)
+                extent = Extent(self.inputs, width, words(self.precision, count))
+                columns = right._replace(start=right.start + panel * right.stride)
+                multiply(self.precision, part, Rows(x.start, 1), columns, extent, accumulate, a_step=x.stride)
+                with when(single_use):
+                    self._unpack(part.start, first, width)
+
+    def write_gradient(self, group: Value, member: Value) -> None:
+        """Add up the groups' totals, each group taking some panels, and store them in torch's layout."""
+        plan, total = self.frame.plan, self._panels("_gradient")
+        pending = self._has_gradient & (plan.single_use == 0)
+        with when(pending), self._each_panel(group, plan.groups) as (panel, first, width):
+            offset = panel * total.stride
+            with loop(0, plan.groups) as other, when(other != group):
+                theirs = Frame.of_thread(self.frame.handle[0], other, member).buffer(f"{self.name}_gradient")
+                rows.add(total.start + offset, theirs.start + offset, self.inputs * total.step)
+            self._unpack(total.start + offset, first, width)
+
+    def clear_gradient(self) -> None:
+        total = self._panels("_gradient")
+        rows.clear(total.start, ir.ceil_div(self.registers, ir.target().panel) * total.stride)
+
+    def _is_direct(self, count: Value) -> Value:
+        return (self.frame.plan.single_use != 0) & (count <= direct.MOST_ROWS * (self.precision == "fp32"))
+
+    @property
+    def _has_gradient(self) -> Value:
+        return self._matrix("_gradient").start.given
+
+    @property
+    def _stage(self) -> Pointer:
+        return self.frame.buffer("stage").start
+
+    def _matrix(self, use: str = "") -> Matrix:
+        return Matrix(
+            getattr(self.frame.job, f"weight_{self.name}{use}"), self.gates, self.units, self.inputs
+        )
+
+    def _panels(self, use: str = "") -> Panels:
+        buffer = self.frame.buffer(self.name + use)
+        return Panels(buffer.start, panel_floats(), buffer.stride)
+
+    @contextmanager
+    def _portions(self, registers: Value) -> Iterator[tuple[Value, Value]]:
+        """All registers at once or, for weights that are used once, a few at a time."""
+        size = select(self.frame.plan.single_use != 0, PORTION // self.lanes, registers)
+        with loop(0, registers, size) as first:
+            yield first, ir.at_most(registers - first, size)
+
+    @contextmanager
+    def _each_panel(self, start: Index = 0, step: Index = 1) -> Iterator[tuple[Value, Value, Value]]:
+        """(number, first register, registers) of the owned panels."""
+        size = ir.target().panel
+        with loop(start, ir.ceil_div(self.registers, size), step) as panel:
+            yield panel, panel * size, ir.at_most(self.registers - panel * size, size)
+
+    def _encoded(self, x: Rows, count: Value, depth: Value) -> Rows:
+        if self.precision == "fp32":
+            return x
+        scratch = self.frame.buffer("encoded")
+        with loop(0, count) as index:
+            encode(self.precision, False, scratch.row(index), x.row(index), depth)
+        return scratch
+
+    def _paired(self, x: Rows, dy: Rows, count: Value) -> tuple[Rows, Panels]:
+        """Both sides of xᵀ dy as words. The sum runs over rows, so a narrow word joins neighbouring rows."""
+        if self.precision == "fp32":
+            return x, packing.packed_like(dy.moved(columns=self.first * self.lanes))
+        left, buffer = self.frame.buffer("encoded"), self.frame.buffer("encoded_right")
+        right = Panels(buffer.start, panel_floats(), buffer.stride)
+        owned = self.first * self.lanes, self.registers * self.lanes
+        for panels, source, columns in ((packing.packed_like(left), x, (0, self.inputs)), (right, dy, owned)):
+            packing.pack(self.precision, *panels, *Matrix(source.start, 1, count, source.stride), *columns)
+        return left, right
+
+    def _unpack(self, panel: Pointer, first: Value, width: Value) -> None:
+        packing.unpack_transposed(
+            panel, 0, *self._matrix("_gradient"), self.first + first, width, self._stage
+        )

@@ -1,0 +1,1 @@
+"""What runs for each call: checks, plans, memory and launches."""
