@@ -1,10 +1,12 @@
 """Runs one recurrent layer: on fused kernels where it can, and on the reference loop elsewhere."""
 
+from gatework.engine.backend import TORCH
 from gatework.engine.call import NO_MASKS, Layout, Masks, Setup
-from gatework.engine.dispatch import Route, choose, describe, is_ordinary, run, run_again, run_wavefront
+from gatework.engine.dispatch import Route, choose, describe, is_ordinary, run, run_again, run_stack
 
 __all__ = [
     "NO_MASKS",
+    "TORCH",
     "Layout",
     "Masks",
     "Route",
@@ -14,5 +16,5 @@ __all__ = [
     "is_ordinary",
     "run",
     "run_again",
-    "run_wavefront",
+    "run_stack",
 ]

@@ -10,6 +10,7 @@ from torch import Tensor
 from gatework.engine import reference
 from gatework.engine.call import Tensors
 from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.torch_internals import direct_apply, has_storage, version
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 
@@ -28,12 +29,12 @@ class FusedLayer(torch.autograd.Function):
             changes = output.detach()
             changes.data = _NOTHING
         ctx.save_for_backward(*tensors, tape, None if changes is None else output.data)
-        ctx.forward_pass = call, changes, 0 if changes is None else changes._version
+        ctx.forward_pass = call, changes, 0 if changes is None else version(changes)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        (call, changes, version), saved, needed = (
+        (call, changes, seen), saved, needed = (
             ctx.forward_pass,
             ctx.saved_tensors,
             ctx.needs_input_grad[2:],
@@ -42,7 +43,7 @@ class FusedLayer(torch.autograd.Function):
             again = partial(reference.run, call.shaped.setup, call.masks)
             return None, None, *through_reference(again, saved[:-2], gradients, needed)
         alive: list[Any] = []
-        if changes is not None and changes._version != version:
+        if changes is not None and version(changes) != seen:
             saved = (*saved[:-1], calls.forward(call, calls.addresses(call.shaped, saved[:-2], alive))[0])
         return (
             None,
@@ -53,11 +54,10 @@ class FusedLayer(torch.autograd.Function):
 
 def is_batched(gradient: Tensor | None) -> bool:
     """As `is_grads_batched` and `vmap` make them."""
-    return gradient is not None and not torch._C._has_storage(gradient)
+    return gradient is not None and not has_storage(gradient)
 
 
-# `Function.apply` first looks for torch.func's wrappers, which the dispatcher has ruled out.
-_apply = super(torch.autograd.Function, FusedLayer).apply
+_apply = direct_apply(FusedLayer)
 
 
 def needs_gradients(tensors: Tensors) -> bool:

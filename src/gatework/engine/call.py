@@ -11,15 +11,14 @@ Its results are: the output; the final states; and the records, if traced.
 A single step has x of (B, I) and states of (B, ·), and its results are the new states alone.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any, Final, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, Final, NamedTuple
 
 from torch import Tensor
 
 from gatework.cells import Variant
 from gatework.cells.program import Program, program_for
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from gatework.engine.torch_internals import constant_to_compiler
 
 
 class Layout:
@@ -36,12 +35,6 @@ class Outline(NamedTuple):
     states: int
     parameters: tuple[tuple[str, int], ...]  # (name, blocks)
     records: tuple[str, ...]
-
-
-def constant_to_compiler(function: Function) -> Function:
-    """What `torch.compiler.assume_constant_result` does, without its second of importing the compiler."""
-    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
-    return function
 
 
 @constant_to_compiler

@@ -1,84 +1,81 @@
-"""Chooses the path for a call, and runs it."""
+"""Chooses the back end for a call, and runs it."""
 
 import os
 from collections.abc import Hashable, Sequence
-from importlib.util import find_spec
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-from gatework.engine import autograd, onnx, operators, padded, reference
-from gatework.engine.autograd import needs_gradients
-from gatework.engine.call import NO_MASKS, Layout, Masks, Setup, Tensors, constant_to_compiler
-from gatework.engine.cpu import threads
-from gatework.engine.cpu.codegen.target import host
-from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine import onnx
+from gatework.engine.backend import REFERENCE, TORCH, Backend, Mode, Query, Shortcut
+from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
+from gatework.engine.cpu.backend import BACKEND as CPU
 from gatework.engine.environment import forced_backend, forced_isa
+from gatework.engine.gpu.backend import BACKEND as TRITON
+from gatework.engine.torch_internals import (
+    any_autocast,
+    constant_to_compiler,
+    dispatch_modes,
+    is_jit_tracing,
+    is_transformed,
+    missing,
+)
+
+BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (CPU, TRITON, REFERENCE)}
+_BY_DEVICE = {backend.device: backend for backend in BACKENDS.values()}
+_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
+_MOST_SHORTCUTS = 512
+_shortcuts: dict[Hashable, Shortcut] = {}
 
 
 class Route(NamedTuple):
-    path: str  # "cpu", "operator" (the same kernels, for a tracer), "triton", "onnx", "torch" or "reference"
-    reason: str = ""
+    backend: Backend
+    query: Query
+    reason: str = ""  # why this is not the device's fused back end, taken unasked
 
     @property
     def needs_states(self) -> bool:
         """Whether zero states must be given as tensors, and not as None."""
-        return self.path not in ("cpu", "triton", "reference")
+        return self.backend.needs_states or self.query.mode != Mode.EAGER
 
 
-FUSED, TRACED = Route("cpu"), Route("operator")
-_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
-_MOST_SHORTCUTS = 512
-_shortcuts: dict[Hashable, calls.Call] = {}
-
-
-def choose(x: Tensor, others: Tensors, torch_has_it: bool) -> Route:
-    """`torch_has_it` if torch's own operator could take the call."""
+def choose(
+    setup: Setup, masks: Masks, x: Tensor, others: Tensors, torch_has_it: bool, layers: int = 1
+) -> Route:
+    """The device's fused back end, or else torch's operator, or else the reference loop. See `Query`."""
     compiling = torch.compiler.is_compiling()
-    if (compiling or torch._C._is_tracing()) and _is_exporting():
+    query = Query(setup, masks, x, others, layers, torch_has_it, _mode(compiling, (x, *others)))
+    if query.mode == Mode.ONNX:
         # The older exporter traces, and has its own nodes for torch's operator.
-        return Route("torch" if torch_has_it and not compiling else "onnx", "it is being exported to ONNX")
-    setting = os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend()
-    forced = os.fsdecode(setting).lower() if setting else ""
-    if forced == "reference":
-        return Route("reference", "GATEWORK_BACKEND=reference")
-    if forced == "triton":
-        if obstacle := _why_not_triton(x, compiling):
-            raise RuntimeError(f"GATEWORK_BACKEND=triton cannot run this call: {obstacle}")
-        return Route("triton", "GATEWORK_BACKEND=triton")
-    if forced not in ("", "cpu"):
-        raise RuntimeError(
-            f"GATEWORK_BACKEND={forced} does not exist; the choices are cpu, triton and reference"
-        )
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        route = Route("reference", "torch.func and forward-mode derivatives need torch's own operations")
-    elif obstacle := _obstacle(x, compiling):
-        route = Route("torch" if torch_has_it else "reference", obstacle)
-    elif compiling or torch._C._len_torch_dispatch_stack() or not _PLAIN.issuperset(map(type, (x, *others))):
-        return TRACED
-    else:
-        return FUSED
-    if forced:
-        raise RuntimeError(f"GATEWORK_BACKEND=cpu cannot run this call: {route.reason}")
-    return route
+        backend = TORCH if torch_has_it and not compiling else onnx.BACKEND
+        return Route(backend, query, "it is being exported to ONNX")
+    if setting := os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend():
+        return _forced(os.fsdecode(setting).lower(), query)
+    fused = CPU if x.is_cpu else _BY_DEVICE.get(x.device.type, CPU)
+    if reason := fused.obstacle(query) or fused.drawback(query):
+        return Route(REFERENCE if TORCH.obstacle(query) else TORCH, query, reason)
+    return Route(fused, query)
 
 
-def _obstacle(x: Tensor, compiling: bool) -> str:
-    if x.is_cuda:
-        return (
-            "the Triton kernels have not been proved on hardware, and run only with GATEWORK_BACKEND=triton"
-        )
-    if not x.is_cpu:
-        return f"the fused kernels run on the CPU, and the input is on {x.device}"
-    if x.dtype is not torch.float32:
-        return f"the fused kernels take float32, and the input is {x.dtype}"
-    if x.numel() == 0:
-        return "the batch is empty"
-    if not compiling and torch._C._is_tracing():
-        return "torch.jit.trace records only torch's own operators"
-    return "" if _has_kernels() else "there are no fused kernels for this processor"
+def _forced(name: str, query: Query) -> Route:
+    if name not in BACKENDS:
+        raise RuntimeError(f"GATEWORK_BACKEND={name} does not exist; the choices are {', '.join(BACKENDS)}")
+    if obstacle := BACKENDS[name].obstacle(query):
+        raise RuntimeError(f"GATEWORK_BACKEND={name} cannot run this call: {obstacle}")
+    return Route(BACKENDS[name], query, f"GATEWORK_BACKEND={name}")
+
+
+def _mode(compiling: bool, tensors: Tensors) -> int:
+    if (compiling or is_jit_tracing()) and _is_exporting():
+        return Mode.ONNX
+    if is_transformed():
+        return Mode.TRANSFORM
+    if not compiling and is_jit_tracing():
+        return Mode.JIT_TRACE
+    if compiling or dispatch_modes() or not _PLAIN.issuperset(map(type, tensors)):
+        return Mode.GRAPH
+    return Mode.EAGER
 
 
 @constant_to_compiler
@@ -86,52 +83,28 @@ def _is_exporting() -> bool:
     return torch.onnx.is_in_onnx_export()  # which Dynamo, the exporter's second try, would answer with False
 
 
-def _why_not_triton(x: Tensor, compiling: bool) -> str:
-    if compiling or torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
-        return "the Triton kernels run only in eager mode"
-    if not (x.is_cuda or (x.is_cpu and os.environ.get("TRITON_INTERPRET") == "1")):
-        return f"the Triton kernels run on a CUDA device, and the input is on {x.device}"
-    if x.dtype not in (torch.float32, torch.bfloat16, torch.float16) or x.numel() == 0:
-        return f"the Triton kernels do not take {x.dtype} of shape {tuple(x.shape)}"
-    return "" if find_spec("triton") else "Triton is not installed; `pip install triton` adds it"
-
-
-@constant_to_compiler
-def _has_kernels() -> bool:
-    return host() is not None
-
-
 def run(
     route: Route, setup: Setup, masks: Masks, tensors: Tensors, shortcut: Hashable = None
 ) -> Sequence[Tensor]:
     """A `shortcut` key, which must determine the setup and x's shape, lets `run_again` repeat the call."""
-    if route.path == "cpu":
-        call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
-        if shortcut is not None and masks is NO_MASKS:
-            if len(_shortcuts) >= _MOST_SHORTCUTS:
-                _shortcuts.clear()
-            _shortcuts[shortcut, forced_backend(), forced_isa()] = call
-        return autograd.run(call, calls.addresses(call.shaped, tensors, alive), tensors)
-    if route.path == "triton":
-        from gatework.engine.gpu import sweep
-
-        return padded.run(sweep.run, setup, masks, tensors)
-    if route.path == "onnx":
-        return onnx.run(setup, masks, tensors)
-    if route.path == "operator":
-        return operators.run(setup, masks, tensors, needs_gradients(tensors))
-    return reference.run(setup, masks, tensors)
+    backend = route.backend
+    if route.query.mode == Mode.GRAPH:
+        return backend.run_in_graph(setup, masks, tensors)
+    if shortcut is not None and masks is NO_MASKS and (prepared := backend.shortcut(setup, tensors[0])):
+        if len(_shortcuts) >= _MOST_SHORTCUTS:
+            _shortcuts.clear()
+        _shortcuts[shortcut, forced_backend(), forced_isa()] = prepared
+    return backend.run(setup, masks, tensors)
 
 
 def is_ordinary() -> bool:
     """No compiler, tracer, transform or autocast is at work."""
     return not (
         torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._is_tracing()
-        or torch._C._is_any_autocast_enabled()
+        or is_transformed()
+        or dispatch_modes()
+        or is_jit_tracing()
+        or any_autocast()
     )
 
 
@@ -140,42 +113,21 @@ def run_again(shortcut: Hashable, tensors: Tensors) -> Sequence[Tensor] | None:
 
     A small cell's step takes less time than choosing its path and wording its errors would.
     """
-    call = _shortcuts.get((shortcut, forced_backend(), forced_isa()))
-    if call is None or len(tensors) != len(call.shaped.shapes):
-        return None
-    try:
-        given = pointers.if_ready(tensors, call.shaped.shapes)
-    except RuntimeError:  # a tensor without storage, such as a sparse one
-        return None
-    if given is None or 0 in given[1 + call.shaped.states :]:
-        return None
-    return autograd.run(call, given, tensors)
+    prepared = _shortcuts.get((shortcut, forced_backend(), forced_isa()))
+    return None if prepared is None else prepared(tensors)
 
 
-def run_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
-    """Each layer's results, if a fused stack of one-way layers is faster side by side; otherwise None."""
-    if threads.available() == 1 or needs_gradients([x, *(tensor for layer in tensors for tensor in layer)]):
-        return None
-    return calls.forward_as_wavefront(setups, x, tensors)
+def run_stack(
+    route: Route, setups: list[Setup], x: Tensor, tensors: list[Tensors]
+) -> list[list[Tensor]] | None:
+    """See `Backend.run_stack`."""
+    return route.backend.run_stack(setups, x, tensors) if route.query.mode == Mode.EAGER else None
 
 
-def describe(route: Route, setup: Setup, masks: Masks, tensors: Tensors) -> str:
-    if route.path == "torch":
-        return f"torch's own operator{' (cuDNN)' * tensors[0].is_cuda}, because {route.reason}"
-    if route.path == "triton":
-        from gatework.engine.gpu import strategy, sweep
-
-        x, work = tensors[0], sweep.work_for(setup, tensors[-1])
-        batch = (
-            x.shape[setup.layout == Layout.TIME_MAJOR]
-            if masks.batch_sizes is None
-            else int(masks.batch_sizes[0])
-        )
-        products = "TF32" if (work.dtype, work.precision) == (torch.float32, "tf32") else str(work.dtype)[6:]
-        chosen = strategy.choose(work, batch, x.device)
-        return f"Triton kernels ({chosen}, {products} products), because {route.reason}"
-    if route.path == "reference":
-        return f"reference loop, because {route.reason}"
-    shaped, training = calls.begin(setup, masks, tensors[0]).shaped, needs_gradients(tensors)
-    schedule = shaped.schedule(training, threads.available())
-    return f"fused CPU kernels ({shaped.target.summary(setup.precision)}), {schedule.summary()}"
+def describe(route: Route) -> str:
+    text = route.backend.describe(route.query)
+    if route.reason:
+        text += f", because {route.reason}"
+    if missing:
+        text += f"; calls take a slower path, because this release lacks {', '.join(sorted(set(missing)))}"
+    return text

@@ -1,14 +1,6 @@
-"""The environment variables that steer the engine."""
+"""The environment variables that steer the engine. They are read at every call."""
 
-import os
-from collections.abc import Callable
-from functools import partial
+from gatework.engine.torch_internals import environment_reader
 
-
-def _reader(name: str) -> Callable[[], bytes | str | None]:
-    # They are read at every call, and `os.environ.get` would take a tenth of a small layer's time.
-    return partial(os.environ._data.get, os.environ.encodekey(name))  # type: ignore[attr-defined]
-
-
-forced_backend = _reader("GATEWORK_BACKEND")
-forced_isa = _reader("GATEWORK_ISA")
+forced_backend = environment_reader("GATEWORK_BACKEND")
+forced_isa = environment_reader("GATEWORK_ISA")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gatework.cells import Cell
+from gatework.engine.backend import Backend, Query
 from gatework.engine.call import Layout, Masks, Setup
 
 # cell: (node, its gates by our names, attributes)
@@ -79,3 +80,16 @@ def run(setup: Setup, masks: Masks, tensors: Sequence[Tensor]) -> list[Tensor]:
         return [final[0] for final in finals]
     output = output[:, 0] if setup.directions == 1 else torch.cat([output[:, 0], output[:, 1]], 2)
     return [output.transpose(0, 1) if setup.layout == Layout.BATCH_MAJOR else output, *finals]
+
+
+class Onnx(Backend):
+    name = "onnx"
+
+    def run(self, setup: Setup, masks: Masks, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return run(setup, masks, tensors)
+
+    def describe(self, query: Query) -> str:
+        return "ONNX nodes"
+
+
+BACKEND = Onnx()

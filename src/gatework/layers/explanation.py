@@ -5,7 +5,6 @@ from typing import Any
 from torch import nn
 
 from gatework import engine
-from gatework.engine import NO_MASKS, Layout
 from gatework.layers.sequence import SequenceLayer
 from gatework.layers.single_step import StepLayer
 from gatework.layers.stream import Stream
@@ -26,15 +25,9 @@ def explain(
     if isinstance(layer, SequenceLayer | StepLayer) and x is None:
         raise TypeError("explain needs an input, since the path depends on its dtype, device and size")
     if isinstance(layer, SequenceLayer):
-        request = layer._request(x, hx, lengths, mask, reset, traced=False)
-        setup = layer._setup(
-            layer.input_size, 1 + bool(layer.bidirectional), request.layout, False, layer.training
-        )
-        return engine.describe(request.route, setup, request.masks, [request.x, *request.weights[0]])
+        return engine.describe(layer._request(x, hx, lengths, mask, reset, traced=False).route)
     if isinstance(layer, StepLayer):
-        route, tensors = layer._request(x, hx)
-        setup = layer._setup(layer.input_size, 1, Layout.SINGLE_STEP, False, layer.training)
-        return engine.describe(route, setup, NO_MASKS, tensors)
+        return engine.describe(layer._request(x, hx)[0])
     if isinstance(layer, nn.RNNBase | nn.RNNCellBase):
         return "torch's own operator, because this is torch's module; gatework.accelerate converts it"
     raise TypeError(f"explain takes a recurrent layer or a Stream, got {type(layer).__name__}")

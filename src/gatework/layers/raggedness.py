@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from gatework.engine import Masks
+from gatework.engine.torch_internals import transforms_active
 
 Lengths = Tensor | Sequence[int] | int | None
 
@@ -39,9 +40,7 @@ def _lengths(given: Lengths, steps: int, batch: int) -> Tensor | None:
         )
     whole = lengths.long()
     # Values are out of a tracer's sight; the fused kernels check the range again when they run.
-    if not (
-        torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    ):
+    if not (torch.compiler.is_compiling() or torch.jit.is_tracing() or transforms_active()):
         values = lengths.tolist()
         if lengths.dtype is torch.bool or values != whole.tolist():
             raise ValueError(f"lengths must be whole numbers, got {lengths}")

@@ -57,7 +57,7 @@ class SequenceLayer(Fused):
         if results is not None:
             return results[0], results[1] if len(results) == 2 else tuple(results[1:])
         request = self._request(input, hx, lengths, mask, reset, traced=False)
-        if request.route.path == "torch":
+        if request.route.backend is engine.TORCH:
             return self._as_given(input, *self._torch_operator(request))
         output, finals, _ = self._run_layers(request, False, shortcut)
         return self._as_given(input, output, finals)
@@ -115,11 +115,9 @@ class SequenceLayer(Fused):
         packs = lengths is None or not (
             torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta or batch == 0
         )
-        route = engine.choose(
-            x,
-            [*states, *weights[0]],
-            self._is_plain() and mask is None and reset is None and not traced and packs,
-        )
+        torch_has_it = self._is_plain() and mask is None and reset is None and not traced and packs
+        setup = self._setup(self.input_size, 2 if self.bidirectional else 1, layout, traced, self.training)
+        route = engine.choose(setup, masks, x, [*states, *weights[0]], torch_has_it, self.num_layers)
         return Request(x, states, weights, masks, layout, batch, route)
 
     def _checked_input(self, x: Tensor, packed: bool, like: Tensor) -> Tensor:
@@ -185,7 +183,7 @@ class SequenceLayer(Fused):
         initial: Any = [states or (None,) * count] * self.num_layers
         if states and self.num_layers > 1:
             initial = list(zip(*(state.split(directions) for state in states), strict=True))
-        setup = self._setup(self.input_size, directions, layout, traced, self.training)
+        setup = route.query.setup
         if self.num_layers == 1:
             results = engine.run(
                 route,
@@ -200,8 +198,8 @@ class SequenceLayer(Fused):
         tensors: list[Any] = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
         noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
         layers: Any = None
-        if route.path == "cpu" and directions == 1 and masks is NO_MASKS and not noisy:
-            layers = engine.run_wavefront(setups, x, tensors)
+        if directions == 1 and masks is NO_MASKS and not noisy:
+            layers = engine.run_stack(route, setups, x, tensors)
         if layers is None:
             layers = []
             for setup, own in zip(setups, tensors, strict=True):

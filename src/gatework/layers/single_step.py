@@ -32,7 +32,7 @@ class StepLayer(Fused, nn.RNNCellBase):
         if results is not None:
             return results[0] if len(results) == 1 else tuple(results)
         route, tensors = self._request(input, hx)
-        if route.path == "torch":
+        if route.backend is engine.TORCH:
             x, *states = tensors[: 1 + len(self._cell.states)]
             weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
             new = getattr(torch, f"{self._cell.name}_cell")(
@@ -40,7 +40,7 @@ class StepLayer(Fused, nn.RNNCellBase):
             )
             results = new if len(states) > 1 else (new,)
         else:
-            setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training)
+            setup = route.query.setup
             masks = self._with_noise(NO_MASKS, setup, 0, input)
             results = engine.run(route, setup, masks, tensors, shortcut)
         if input.dim() == 1:
@@ -66,7 +66,8 @@ class StepLayer(Fused, nn.RNNCellBase):
             if state.shape != shape:
                 self._refuse_state(index, states[index], batch)
             states[index] = check_like("The state", state, weights[0])
-        route = engine.choose(x, states + weights, self._is_plain())
+        setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training)
+        route = engine.choose(setup, NO_MASKS, x, states + weights, self._is_plain())
         if hx is None and route.needs_states:
             states = [x.new_zeros(shape) for _ in states]
         return route, [x, *states, *weights]

@@ -1,0 +1,76 @@
+"""The CPU kernels as a back end."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gatework.engine import autograd, operators
+from gatework.engine.autograd import needs_gradients
+from gatework.engine.backend import Backend, Mode, Query, Shortcut
+from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
+from gatework.engine.cpu import threads
+from gatework.engine.cpu.codegen.target import host
+from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.torch_internals import constant_to_compiler
+
+
+@constant_to_compiler
+def _has_kernels() -> bool:
+    return host() is not None
+
+
+class Cpu(Backend):
+    name = device = "cpu"
+
+    def obstacle(self, query: Query) -> str:
+        x = query.x
+        if query.mode == Mode.TRANSFORM:
+            return "torch.func and forward-mode derivatives need torch's own operations"
+        if not x.is_cpu:
+            return f"the fused kernels run on the CPU, and the input is on {x.device}"
+        if x.dtype is not torch.float32:
+            return f"the fused kernels take float32, and the input is {x.dtype}"
+        if x.numel() == 0:
+            return "the batch is empty"
+        if query.mode == Mode.JIT_TRACE:
+            return "torch.jit.trace records only torch's own operators"
+        return "" if _has_kernels() else "there are no fused kernels for this processor"
+
+    def run(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
+        call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
+        return autograd.run(call, calls.addresses(call.shaped, tensors, alive), tensors)
+
+    def run_in_graph(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
+        return operators.run(setup, masks, tensors, needs_gradients(tensors))
+
+    def run_stack(self, setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
+        if threads.available() == 1 or needs_gradients([x, *(each for layer in tensors for each in layer)]):
+            return None
+        return calls.forward_as_wavefront(setups, x, tensors)
+
+    def shortcut(self, setup: Setup, x: Tensor) -> Shortcut:
+        call = calls.begin(setup, NO_MASKS, x)
+        shapes, first_weight = call.shaped.shapes, 1 + call.shaped.states
+
+        def run(tensors: Tensors) -> Sequence[Tensor] | None:
+            if len(tensors) != len(shapes):
+                return None
+            try:
+                given = pointers.if_ready(tensors, shapes)
+            except RuntimeError:  # a tensor without storage, such as a sparse one
+                return None
+            if given is None or 0 in given[first_weight:]:
+                return None
+            return autograd.run(call, given, tensors)
+
+        return run
+
+    def describe(self, query: Query) -> str:
+        shaped = calls.begin(query.setup, query.masks, query.x).shaped
+        schedule = shaped.schedule(needs_gradients([query.x, *query.others]), threads.available())
+        return f"fused CPU kernels ({shaped.target.summary(query.setup.precision)}), {schedule.summary()}"
+
+
+BACKEND = Cpu()

@@ -1,0 +1,76 @@
+"""The private names of torch and CPython that the layers use, each with a slower stand-in.
+
+A release that drops one of them costs speed and never correctness. `missing` lists them, for `explain`.
+"""
+
+import os
+from collections.abc import Callable
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+missing: list[str] = []
+
+
+def _find(name: str, stand_in: Any, root: Any = torch) -> Any:
+    try:
+        return attrgetter(name)(root)
+    except AttributeError:
+        missing.append(f"{root.__name__}.{name}")
+        return stand_in
+
+
+def _has_data_pointer(tensor: Tensor) -> bool:
+    try:
+        tensor.data_ptr()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _autocast_on_some_device() -> bool:
+    return torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+
+
+# Where there is no public way to ask, the stand-in says yes: the paths for transforms and for dispatch
+# modes are right for ordinary calls too.
+transforms_active: Callable[[], bool] = _find("_C._are_functorch_transforms_active", lambda: True)
+dispatch_modes: Callable[[], int] = _find("_C._len_torch_dispatch_stack", lambda: 1)
+is_jit_tracing: Callable[[], bool] = _find("_C._is_tracing", getattr(torch.jit, "is_tracing", lambda: False))
+any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", _autocast_on_some_device)
+has_storage: Callable[[Tensor], bool] = _find("_C._has_storage", _has_data_pointer)
+_has_dual_level = _find("autograd.forward_ad._current_level", None) is not None
+_has_version = _find("Tensor._version", None) is not None
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation may be at work."""
+    return transforms_active() or not _has_dual_level or forward_ad._current_level >= 0
+
+
+def version(tensor: Tensor) -> object:
+    """Equal to its earlier value only if the tensor has not been changed in place since."""
+    return tensor._version if _has_version else object()
+
+
+def direct_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """`function.apply` without its search for `torch.func`'s wrappers, for callers that rule those out."""
+    return getattr(super(torch.autograd.Function, function), "apply", function.apply)
+
+
+def constant_to_compiler(function: Function) -> Function:
+    """What `torch.compiler.assume_constant_result` does, without its second of importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+def environment_reader(name: str) -> Callable[[], bytes | str | None]:
+    """Reads a variable. `os.environ.get` would take a tenth of a small layer's time."""
+    get, encode = _find("environ._data.get", None, os), _find("environ.encodekey", None, os)
+    return partial(get, encode(name)) if get and encode else partial(os.environ.get, name)
