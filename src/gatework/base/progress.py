@@ -1,11 +1,20 @@
-"""What training tells its caller while it runs."""
+"""What reading and training tell their caller while they run."""
 
 import logging
 import warnings
+from collections.abc import Iterable
+
+from gatework.base.notes import Note
 
 
 class Progress:
-    """For Python callers: notes go to the `gatework` logger. The command line overrides each method."""
+    """For Python callers: notes go to the `gatework` logger. The command line overrides these methods."""
+
+    def show(self, notes: Iterable[Note | str]) -> None:
+        """Pass each distinct note to `note` or to `warn`, by its level."""
+        for note in dict.fromkeys(notes):
+            is_warning = note.level == "warning" if isinstance(note, Note) else "Check the value" in note
+            (self.warn if is_warning else self.note)(str(note))
 
     def note(self, text: str) -> None:
         """What was understood or done."""
@@ -21,3 +30,6 @@ class Progress:
 
     def advance(self, stage: str, done: float, detail: str = "") -> None:
         """`done` runs from 0 to 1 over a stage, and reaches 1 however the stage ends."""
+
+    def stepped(self, seconds: float) -> None:
+        """The training loop has taken one optimiser step, in so many seconds."""

@@ -95,7 +95,7 @@ class Forecaster(Estimator):
         unused = () if fitted.model.blueprint.recipe.view.past_scales else ("past",)
         columns = tuple(column for column in dataset.schema.columns if column.role not in unused)
         self.schema_ = replace(dataset.schema, columns=columns)
-        self.notes_ = (*dataset.notes, fitting.describe(fitted.model.blueprint, dataset))
+        self.notes_ = (*map(str, dataset.notes), fitting.describe(fitted.model.blueprint, dataset))
         # The backtest's forecasts, for the report. They hold the user's data, so no file keeps them.
         self.backtest_table_: pd.DataFrame | None = fitted.table
         self._marks = seen.mark(dataset)

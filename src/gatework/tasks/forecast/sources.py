@@ -43,8 +43,7 @@ def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Prog
         found = Dataset(
             series, found.schema, tuple(f"{name}: {n}" for name, part in named for n in part.notes)
         )
-    for note in found.notes:
-        (progress.warn if "Check the value" in note else progress.note)(note)
+    progress.show(found.notes)
     for one in found.series:
         if (np.abs(one.values) > LARGEST).any():
             raise InputError(

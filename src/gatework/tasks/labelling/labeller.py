@@ -36,8 +36,7 @@ class Labeller(Estimator):
 
     def _say(self, notes: Iterable[str]) -> tuple[str, ...]:
         distinct = tuple(dict.fromkeys(notes))
-        for note in distinct:
-            (self.progress.warn if "Check the value" in note else self.progress.note)(note)
+        self.progress.show(distinct)
         return distinct
 
     def _check_epochs(self) -> None:

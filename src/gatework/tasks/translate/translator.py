@@ -124,8 +124,7 @@ class Translator(Estimator):
 
     def _read(self, data: tuple[Any, ...], columns: Columns) -> Pairs:
         pairs = read_pairs(data, columns)
-        for note in pairs.notes:
-            self.progress.note(note)
+        self.progress.show(pairs.notes)
         return pairs
 
     def _search(self, sentences: list[str], beam: int, batch_size: int) -> list[list[int]]:
