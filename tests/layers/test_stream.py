@@ -10,6 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.utils import parametrizations, parametrize
 
 import gatework
 from gatework.engine.cpu.runtime import streaming
@@ -98,6 +99,51 @@ def test_state_is_saved_restored_reset_and_forked():
     assert saved.any()
 
 
+@pytest.mark.parametrize("form", [torch.tensor, np.array, lambda rows: np.array(rows, np.uint8), list, tuple])
+@pytest.mark.parametrize("flags", [[0, 0, 0, 1], [0, 0, 0], [1, 1]])
+def test_integers_that_could_be_flags_or_indices_are_refused(form, flags):
+    stream = gatework.Stream(gatework.GRU(3, 5), batch=len(flags))
+    stream.step(torch.ones(len(flags), 3))
+    with pytest.raises(ValueError, match="flag for each row, or indices"):
+        stream.reset(form(flags))
+    assert stream.state.all()
+
+
+@pytest.mark.parametrize(
+    ("batch", "rows", "zeroed"),
+    [
+        (4, torch.tensor([0.0, 0, 0, 1]), [3]),
+        (4, [False, True, False, False], [1]),
+        (4, torch.tensor([0, 1]), [0, 1]),
+        (4, np.array([3, 2, 1, 0]), [0, 1, 2, 3]),
+        (4, -1, [3]),
+        (4, [], []),
+        (4, slice(2, None), [2, 3]),
+        (2, [0, 1], [0, 1]),
+        (1, [0], [0]),
+        (1, False, []),
+    ],
+)
+def test_rows_that_have_one_reading(batch, rows, zeroed):
+    stream = gatework.Stream(gatework.GRU(3, 5), batch)
+    stream.step(torch.ones(batch, 3))
+    stream.reset(rows)
+    assert np.flatnonzero(~stream.state[0].any(1)).tolist() == zeroed
+
+
+@pytest.mark.parametrize("kind", [gatework.LSTM])
+def test_a_parametrized_layer_streams_as_in_eval_mode_and_is_left_as_it_was(kind):
+    layer, x = kind(3, 5), torch.randn(6, 1, 3)
+    parametrizations.spectral_norm(layer, "weight_ih_l0")
+    parametrize.register_parametrization(layer, "weight_hh_l0", nn.Dropout(0.5))
+    before, found_class = copy.deepcopy(layer.state_dict()), type(layer)
+    stream = gatework.Stream(layer)
+    assert type(layer) is found_class
+    assert all(module.training for module in layer.modules())
+    torch.testing.assert_close(layer.state_dict(), before, rtol=0, atol=0)
+    assert_close(stream.run(x), layer.eval()(x)[0])
+
+
 def test_kinds_of_input():
     stream, x = gatework.Stream(gatework.LSTM(3, 5)), np.array([[1, 2, 3]], np.float32)
     expected = stream.fork().step(x)
@@ -148,6 +194,8 @@ def test_out_takes_the_result_without_allocating():
         (lambda s: s.run(1.0), ValueError, r"\(T, 2, 3\)"),
         (lambda s: setattr(s, "state", torch.zeros(1, 2, 5)), ValueError, "shapes"),
         (lambda s: s.reset([2]), IndexError, "2"),
+        (lambda s: s.reset(torch.ones(2, 1).bool()), IndexError, r"shape \(2,\)"),
+        (lambda s: s.reset(np.array([0, 1])), ValueError, "flag"),
         (lambda s: gatework.Stream(gatework.GRU(3, 5, bidirectional=True)), ValueError, "GRU.*bidirectional"),
         (lambda s: gatework.Stream(gatework.GRU(3, 5), batch=0), ValueError, "batch"),
         (lambda s: gatework.Stream(gatework.GRU(3, 5), precision="fp8"), ValueError, "precision"),

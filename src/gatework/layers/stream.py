@@ -2,6 +2,8 @@
 
 import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -116,15 +118,20 @@ class Stream:
                 destination[...] = source
 
     def reset(self, rows: Any = None) -> None:
-        """Zero the state of all rows, or of those that an index, a list of them or a boolean mask picks."""
+        """Zero the state of all rows, or of those that an index, a list of them or a boolean mask picks.
+
+        Integers that could be flags or indices, such as `tensor([0, 0, 1])` on three rows, are refused.
+        """
+        _refuse_flags_or_indices(rows, self.batch)
+        picked = _picked(rows, self.batch)
         with self._lock:
             for state in self._runner.states:
-                state[:, _as_index(rows)] = 0
+                state[:, picked] = 0
 
     def fork(self, rows: Any = None) -> "Stream":
         """A stream with the same weights and a copy of the state, or of some `rows`, which may repeat."""
+        picked = _picked(rows, self.batch)
         with self._lock:
-            picked = np.atleast_1d(np.arange(self.batch)[_as_index(rows)])
             states = [state[:, picked].copy() for state in self._runner.states]
         fork = object.__new__(Stream)
         fork.precision, fork._has_layers = self.precision, self._has_layers
@@ -151,17 +158,59 @@ class Stream:
 
 
 def _pack(layer: Fused, precision: str) -> PackedStack:
-    layers = list(layer._frozen(Layout.TIME_MAJOR, torch.float32))
+    with _evaluating(layer):
+        layers = list(layer._frozen(Layout.TIME_MAJOR, torch.float32))
     setups = [setup._replace(precision=precision) for setup, _ in layers]
     return PackedStack(
         required_host(), setups, [[each.numpy() for each in weights] for _, (weights,) in layers]
     )
 
 
-def _as_index(rows: Any) -> Any:
-    if isinstance(rows, Tensor):
-        return rows.numpy(force=True)
-    return slice(None) if rows is None else list(rows) if isinstance(rows, tuple) else rows
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    """In training mode, a parametrization may drop weights out, or update itself when it is read."""
+    modes = [(each, each.training) for each in module.modules()]
+    try:
+        for each, _ in modes:
+            each.training = False
+        yield
+    finally:
+        for each, training in modes:
+            each.training = training
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if isinstance(values, Tensor):
+        narrow = values.dtype is torch.bfloat16  # which NumPy lacks
+        return (values.float() if narrow else values).numpy(force=True)
+    return np.asarray(values)
+
+
+def _picked(rows: Any, batch: int) -> np.ndarray:
+    """The indices of `rows`. Integers are indices; booleans, and floats that are 0 or 1, are flags."""
+    if rows is None or isinstance(rows, slice):
+        return np.arange(batch)[rows or slice(None)]
+    array = _as_array(rows)
+    if array.ndim <= 1 and (array.dtype.kind in "iu" or not array.size):
+        return np.arange(batch)[array.reshape(-1).astype(np.int64)]
+    if array.shape not in ((), (batch,)) or not np.isin(array, (0, 1)).all():
+        raise IndexError(
+            f"rows must be an index, a list of indices, or a boolean mask of shape ({batch},), "
+            f"got {array.dtype} of shape {array.shape}"
+        )
+    return np.flatnonzero(np.broadcast_to(array, batch))
+
+
+def _refuse_flags_or_indices(rows: Any, batch: int) -> None:
+    array = _as_array(rows)
+    if array.dtype.kind not in "iu" or array.size != batch or not np.isin(array, (0, 1)).all():
+        return
+    # A Python list holds indices, unless it repeats one.
+    if isinstance(rows, Tensor | np.ndarray) or len(np.unique(array)) < batch:
+        raise ValueError(
+            f"{batch} integers that are all 0 or 1 could be a flag for each row, or indices of rows. "
+            "Give flags as booleans, such as `done == 1`, and indices as a list without repeats"
+        )
 
 
 def _is_ready(block: Any) -> bool:
@@ -174,10 +223,7 @@ def _is_ready(block: Any) -> bool:
 
 
 def _as_floats(values: Any, name: str) -> Floats:
-    if isinstance(values, Tensor):
-        narrow = values.dtype is torch.bfloat16  # which NumPy lacks
-        values = (values.float() if narrow else values).numpy(force=True)
-    array = np.asarray(values)
+    array = _as_array(values)
     if array.dtype is _FLOAT32:
         return array
     if array.dtype.kind not in "fiub":
