@@ -1,6 +1,7 @@
 """The layers behave as torch's do, judged by torch's own samples."""
 
 import copy
+import operator
 import pickle
 import warnings
 
@@ -197,7 +198,8 @@ def test_a_forced_path_that_does_not_exist_fails(variable):
 
 def test_accelerate_and_restore():
     class Special(nn.LSTM):
-        pass
+        def forward(self, x):
+            return super().forward(2 * x)
 
     model = nn.ModuleDict(
         {"a": nn.LSTM(3, 5, 2), "b": nn.RNNCell(3, 5, nonlinearity="relu"), "c": Special(3, 5)}
@@ -214,7 +216,7 @@ def test_accelerate_and_restore():
     assert len(calls) == 2
     with warnings.catch_warnings(action="error"):
         gatework.restore(model)
-    assert [type(module) for module in model.values()] == [nn.LSTM, nn.RNNCell, Special]
+    assert all(map(operator.is_, map(type, model.values()), [nn.LSTM, nn.RNNCell, Special]))
     with pytest.warns(UserWarning, match="LSTM"):
         assert type(gatework.restore(gatework.LSTM(3, 5, layer_norm=True))) is gatework.LSTM
 

@@ -3,12 +3,18 @@
 A layer is one node of the graph, so compile time does not depend on the number of steps.
 """
 
+from collections.abc import Sequence
+from functools import partial
+from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from gatework.base.import_hooks import when_imported
 from gatework.cells import Variant
+from gatework.engine import reference
+from gatework.engine.autograd import through_reference
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.codegen.target import required_host
 from gatework.engine.cpu.runtime import calls, pointers
@@ -82,6 +88,7 @@ def _(*args: Any) -> list[Tensor]:
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     ctx.settings, ctx.needed = inputs[:5], [tensor.requires_grad for tensor in inputs[_SHARED]]
+    ctx.taped = inputs[-1]
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(output[-1])
     ctx.save_for_backward(*inputs[5:_SHARED], output[0], output[-1], *inputs[_SHARED])
@@ -90,6 +97,12 @@ def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
 def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     saved, count = ctx.saved_tensors, len(Masks._fields)
     output, tape, *tensors = saved[count:]
+    setup, masks = _parse(*ctx.settings, *saved[:count])
+    if torch.is_grad_enabled():
+        again = partial(reference.run, setup, masks)
+        return *[None] * _SHARED, through_reference(again, tensors, gradients[:-1], ctx.needed), None
+    if not ctx.taped:  # exported under `no_grad`
+        output, *_, tape = layer(*ctx.settings, *saved[:count], tensors, True)
     found = iter(
         layer_backward(*ctx.settings, *saved[:count], tensors, output, tape, gradients[:-1], ctx.needed)
     )
@@ -97,6 +110,29 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
 
 
 layer.register_autograd(_differentiate, setup_context=_save)
+
+
+def product_flops(setup: Setup, positions: int, needed: Sequence[bool] | None = None) -> int:
+    """Of a call's matrix products, or with `needed` of its backward pass. Padding counts as steps."""
+    shapes = setup.weight_shapes() * setup.directions
+    sizes = [prod(shape) if len(shape) == 2 else 0 for shape in shapes]
+    total = sum(sizes)
+    if needed is not None:
+        total += sum(size for size, need in zip(sizes, needed[-len(sizes) :], strict=True) if need)
+        total -= 0 if needed[0] else setup.directions * sizes[0]
+    return 2 * positions * total
+
+
+def _register_flops(flop_counter: Any) -> None:
+    def count(*args: Any, out_shape: Any, backward: bool) -> int:
+        setup, _, shapes, *rest = _parse(*args)
+        return product_flops(setup, prod(shapes[0][:-1]), rest[-1] if backward else None)
+
+    flop_counter.register_flop_formula(torch.ops.gatework.layer)(partial(count, backward=False))
+    flop_counter.register_flop_formula(torch.ops.gatework.layer_backward)(partial(count, backward=True))
+
+
+when_imported("torch.utils.flop_counter", _register_flops)
 
 
 def run(setup: Setup, masks: Masks, tensors: Tensors, training: bool) -> list[Tensor]:

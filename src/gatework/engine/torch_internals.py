@@ -5,13 +5,15 @@ A release that drops one of them costs speed and never correctness. `missing` li
 
 import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+
+from gatework.base.import_hooks import when_imported
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -74,3 +76,15 @@ def environment_reader(name: str) -> Callable[[], bytes | str | None]:
     """Reads a variable. `os.environ.get` would take a tenth of a small layer's time."""
     get, encode = _find("environ._data.get", None, os), _find("environ.encodekey", None, os)
     return partial(get, encode(name)) if get and encode else partial(os.environ.get, name)
+
+
+@cache
+def let_compiler_trace_rnns() -> None:
+    """Dynamo refuses any instance of `nn.LSTM`, `nn.GRU` or `nn.RNN`, unless its `allow_rnn` is set."""
+
+    def allow(config: Any) -> None:
+        # An assignment would hold for this thread alone, and override the user's own.
+        if (entry := getattr(config, "_config", {}).get("allow_rnn")) is not None:
+            entry.default = True
+
+    when_imported("torch._dynamo", lambda dynamo: allow(dynamo.config))

@@ -1,5 +1,6 @@
 """The torch modules."""
 
+from gatework.layers import interop
 from gatework.layers.conversion import accelerate, restore
 from gatework.layers.custom import Recurrent
 from gatework.layers.explanation import explain
@@ -26,3 +27,5 @@ __all__ = [
     "restore",
     "truncated",
 ]
+
+interop.register()

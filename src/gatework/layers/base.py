@@ -15,6 +15,7 @@ from gatework.cells import Cell, Variant, Zoneout
 from gatework.cells.program import Program, program_for
 from gatework.engine import Masks, Setup
 from gatework.layers.initialization import TORCH_NAMES, initialize
+from gatework.layers.interop import Interoperable
 from gatework.layers.options import Keywords, Options
 
 State = Any  # a tensor, or a tuple of them for a cell with several states
@@ -24,7 +25,7 @@ State = Any  # a tensor, or a tuple of them for a cell with several states
 _SETTINGS = itemgetter("_names", "layer_norm", "recompute", "zoneout", "recurrent_dropout", "training")
 
 
-class Fused(nn.Module):
+class Fused(Interoperable):
     """A module whose recurrence is `_cell`. Subclasses also derive from torch's base class, if it has one."""
 
     input_size: int

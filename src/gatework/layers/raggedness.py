@@ -24,7 +24,8 @@ def as_masks(x: Tensor, batch_first: bool, batched: bool, lengths: Lengths, mask
             raise ValueError(
                 f"{name} must have shape {shape}, one entry a step of the input, got {tuple(tensor.shape)}"
             )
-        tensor = tensor if tensor.dtype is torch.bool else tensor != 0
+        # Always a copy: a backward pass may read it after the caller has changed theirs in place.
+        tensor = tensor.clone() if tensor.dtype is torch.bool else tensor != 0
         return tensor[:, None] if not batched else tensor.t() if batch_first else tensor
 
     return Masks(None, _lengths(lengths, steps, batch), flags("mask", mask), flags("reset", reset))
@@ -38,7 +39,7 @@ def _lengths(given: Lengths, steps: int, batch: int) -> Tensor | None:
         raise ValueError(
             f"lengths must have one entry for each of the {batch} rows, got shape {tuple(lengths.shape)}"
         )
-    whole = lengths.long()
+    whole = lengths.to(torch.int64, copy=True)
     # Values are out of a tracer's sight; the fused kernels check the range again when they run.
     if not (torch.compiler.is_compiling() or torch.jit.is_tracing() or transforms_active()):
         values = lengths.tolist()

@@ -56,6 +56,8 @@ class SequenceLayer(Fused):
         shortcut, results = self._again(input, hx, self.batch_first) if simple else (None, None)
         if results is not None:
             return results[0], results[1] if len(results) == 2 else tuple(results[1:])
+        if isinstance(input, torch.fx.Proxy):
+            return self._as_fx_node(input, hx, lengths=lengths, mask=mask, reset=reset)
         request = self._request(input, hx, lengths, mask, reset, traced=False)
         if request.route.backend is engine.TORCH:
             return self._as_given(input, *self._torch_operator(request))

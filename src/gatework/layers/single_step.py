@@ -31,6 +31,8 @@ class StepLayer(Fused, nn.RNNCellBase):
         shortcut, results = self._again(input, hx)
         if results is not None:
             return results[0] if len(results) == 1 else tuple(results)
+        if isinstance(input, torch.fx.Proxy):
+            return self._as_fx_node(input, hx)
         route, tensors = self._request(input, hx)
         if route.backend is engine.TORCH:
             x, *states = tensors[: 1 + len(self._cell.states)]
