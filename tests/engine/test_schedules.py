@@ -11,8 +11,8 @@ import torch
 import gatework
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import describe
+from gatework.engine.cpu.runtime.call_plan import CallPlan
 from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose, choose_for_stack
-from gatework.engine.cpu.runtime.shaped import Shaped
 from tests.layers.test_parity import FEATURES, check_features
 from tests.support.parity import (
     assert_close,
@@ -30,7 +30,7 @@ AVX512 = describe("avx512", "x86_64-unknown-linux-gnu")
 @contextmanager
 def forced(schedule):
     forget_shapes()
-    with thread_count(2 * schedule.threads), mock.patch.object(Shaped, "schedule", return_value=schedule):
+    with thread_count(2 * schedule.threads), mock.patch.object(CallPlan, "schedule", return_value=schedule):
         yield
     forget_shapes()
 

@@ -11,7 +11,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gatework
 from gatework.engine import dispatch
-from gatework.engine.cpu.runtime.shaped import shaped_for
+from gatework.engine.cpu.runtime.call_plan import plan_call
 
 
 def environment(**variables):
@@ -30,7 +30,7 @@ def thread_count(count):
 
 def forget_shapes():
     """Drop what the engine has worked out for earlier calls."""
-    shaped_for.cache_clear()
+    plan_call.cache_clear()
     dispatch._shortcuts.clear()
 
 

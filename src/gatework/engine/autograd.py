@@ -18,14 +18,14 @@ _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 class FusedLayer(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: calls.Call, given: list[int], *tensors: Any) -> tuple[Tensor, ...]:
-        tape = call.shaped.new_tape()
+        tape = call.plan.new_tape()
         results = calls.forward(call, given, tape)
         ctx.set_materialize_grads(False)
         # Backward reads earlier hidden states from the output, which torch lets a user change in
         # place. So the output is saved out of autograd's sight, and `changes`, which shares its
         # version counter but not its memory, tells whether it must be computed again.
         output, changes = results[0], None
-        if not call.shaped.single:
+        if not call.plan.single:
             changes = output.detach()
             changes.data = _NOTHING
         ctx.save_for_backward(*tensors, tape, None if changes is None else output.data)
@@ -40,15 +40,17 @@ class FusedLayer(torch.autograd.Function):
             ctx.needs_input_grad[2:],
         )
         if torch.is_grad_enabled() or any(map(is_batched, gradients)):
-            again = partial(reference.run, call.shaped.setup, call.masks)
+            again = partial(reference.run, call.plan.setup, call.masks)
             return None, None, *through_reference(again, saved[:-2], gradients, needed)
         alive: list[Any] = []
         if changes is not None and version(changes) != seen:
-            saved = (*saved[:-1], calls.forward(call, calls.addresses(call.shaped, saved[:-2], alive))[0])
+            saved = (*saved[:-1], calls.forward(call, calls.addresses(call.plan, saved[:-2], alive))[0])
         return (
             None,
             None,
-            *calls.backward(call, pointers.of(saved, call.shaped.saved_shapes, alive), gradients, needed),
+            *calls.backward(
+                call, pointers.of(saved, call.plan.saved_shapes, call.plan.dtype, alive), gradients, needed
+            ),
         )
 
 

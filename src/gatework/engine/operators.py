@@ -18,7 +18,7 @@ from gatework.engine.autograd import through_reference
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.codegen.target import required_host
 from gatework.engine.cpu.runtime import calls, pointers
-from gatework.engine.cpu.runtime.shaped import tape_size
+from gatework.engine.cpu.runtime.call_plan import tape_size
 
 _SETUP = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
 _MASKS = ", ".join(f"Tensor? {name}" for name in Masks._fields)
@@ -47,12 +47,12 @@ def layer(*args: Any) -> list[Tensor]:
     """The results, and last the tape, which is empty unless `training`."""
     setup, masks, tensors, training = _parse(*args)
     call = calls.begin(setup, masks, tensors[0])
-    tape, alive = call.shaped.new_tape() if training else tensors[0].new_empty(0), list[Any]()
+    tape, alive = call.plan.new_tape() if training else tensors[0].new_empty(0), list[Any]()
     # Parts stay unwritten. Nothing reads them but `opcheck`, so only a small tape is cleared.
     if tape.numel() < 1 << 18:
         tape.zero_()
     return [
-        *calls.forward(call, calls.addresses(call.shaped, tensors, alive), tape if training else None),
+        *calls.forward(call, calls.addresses(call.plan, tensors, alive), tape if training else None),
         tape,
     ]
 
@@ -62,7 +62,9 @@ def _(*args: Any) -> list[Tensor]:
     setup, _, tensors, training = _parse(*args)
     x, batch = tensors[0], tensors[1].shape[-2]
     positions = x.numel() // x.shape[-1]
-    tape = (setup.directions, tape_size(required_host(), setup, positions, batch)) if training else (0,)
+    tape = (
+        (setup.directions, tape_size(required_host(), setup, positions, batch, x.dtype)) if training else (0,)
+    )
     return [x.new_empty(shape) for shape in (*setup.result_shapes(x.shape[:-1], batch), tape)]
 
 
@@ -76,7 +78,10 @@ def layer_backward(*args: Any) -> list[Tensor]:
     setup, masks, tensors, output, tape, gradients, needed = _parse(*args)
     call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
     found = calls.backward(
-        call, pointers.of((*tensors, tape, output), call.shaped.saved_shapes, alive), gradients, needed
+        call,
+        pointers.of((*tensors, tape, output), call.plan.saved_shapes, call.plan.dtype, alive),
+        gradients,
+        needed,
     )
     return [gradient for gradient in found if gradient is not None]
 

@@ -30,8 +30,8 @@ class Cpu(Backend):
             return "torch.func and forward-mode derivatives need torch's own operations"
         if not x.is_cpu:
             return f"the fused kernels run on the CPU, and the input is on {x.device}"
-        if x.dtype is not torch.float32:
-            return f"the fused kernels take float32, and the input is {x.dtype}"
+        if x.dtype not in (torch.float32, torch.float64):
+            return f"the fused kernels take float32 or float64, and the input is {x.dtype}"
         if x.numel() == 0:
             return "the batch is empty"
         if query.mode == Mode.JIT_TRACE:
@@ -40,7 +40,7 @@ class Cpu(Backend):
 
     def run(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
         call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
-        return autograd.run(call, calls.addresses(call.shaped, tensors, alive), tensors)
+        return autograd.run(call, calls.addresses(call.plan, tensors, alive), tensors)
 
     def run_in_graph(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
         return operators.run(setup, masks, tensors, needs_gradients(tensors))
@@ -52,13 +52,13 @@ class Cpu(Backend):
 
     def shortcut(self, setup: Setup, x: Tensor) -> Shortcut:
         call = calls.begin(setup, NO_MASKS, x)
-        shapes, first_weight = call.shaped.shapes, 1 + call.shaped.states
+        shapes, first_weight = call.plan.shapes, 1 + call.plan.states
 
         def run(tensors: Tensors) -> Sequence[Tensor] | None:
             if len(tensors) != len(shapes):
                 return None
             try:
-                given = pointers.if_ready(tensors, shapes)
+                given = pointers.if_ready(tensors, shapes, call.plan.dtype)
             except RuntimeError:  # a tensor without storage, such as a sparse one
                 return None
             if given is None or 0 in given[first_weight:]:
@@ -68,9 +68,9 @@ class Cpu(Backend):
         return run
 
     def describe(self, query: Query) -> str:
-        shaped = calls.begin(query.setup, query.masks, query.x).shaped
-        schedule = shaped.schedule(needs_gradients([query.x, *query.others]), threads.available())
-        return f"fused CPU kernels ({shaped.target.summary(query.setup.precision)}), {schedule.summary()}"
+        plan = calls.begin(query.setup, query.masks, query.x).plan
+        schedule = plan.schedule(needs_gradients([query.x, *query.others]), threads.available())
+        return f"fused CPU kernels ({plan.target.summary(query.setup.precision)}), {schedule.summary()}"
 
 
 BACKEND = Cpu()

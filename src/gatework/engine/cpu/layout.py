@@ -1,18 +1,43 @@
-"""What Python tells a kernel: tables of 64-bit integers, laid out here for both sides."""
+"""What Python tells a kernel: structs of 64-bit words, declared here for both sides."""
 
-from typing import Annotated, Any, NamedTuple, get_type_hints
+from collections import abc
+from typing import Any, NamedTuple
 
-from gatework.engine.cpu.codegen.ir import I64, Pointer
-
-Address = Annotated[int, "address"]  # 0 where there is nothing
+from gatework.engine.cpu.codegen.structs import Address
 
 CHECKPOINT_STEPS = 8  # how often `recompute` keeps the states
 PORTION = 64  # columns of single-use weights that are packed at a time: whole panels, and several cache lines
 SYNC_WORDS = 32  # floats in each counter's pair of cache lines
 
 
+# A job's matrices, by index. These three always have an entry, which is empty if the layer lacks them.
+IH, HH, HR = range(3)
+
+
+class Buffer(NamedTuple):
+    """Rows of scratch, in floats."""
+
+    offset: Any = 0
+    stride: Any = 0
+
+
+class MatrixPlan(NamedTuple):
+    """A weight matrix of (gates * units, inputs), and where a thread keeps the panels of its share."""
+
+    gates: Any
+    units: Any
+    inputs: Any
+    packed: Buffer  # for x Wᵀ, among the packed weights
+    backward: Buffer  # for dy W, in the thread's scratch
+    gradient: Buffer  # in the thread's scratch
+
+
+class ParameterPlan(NamedTuple):
+    blocks: Any  # of `hidden` values
+
+
 class Plan(NamedTuple):
-    """What calls of the same shape share. The table goes on with (offset, stride) for each of `BUFFERS`."""
+    """What calls of the same shape share."""
 
     batch: int
     inputs: int
@@ -20,9 +45,6 @@ class Plan(NamedTuple):
     width: int  # of the hidden state and the output
     gates: int
     states: int
-    records: int
-    parameters: int  # tensors of per-unit parameters...
-    parameter_blocks: int  # ...and the blocks of `hidden` values in all of them
     split: int
     mixes_units: int
     projected: int
@@ -41,7 +63,9 @@ class Plan(NamedTuple):
     shares_packed: int  # all groups read the same packed weights
     cell_forward: Address
     cell_backward: Address
-    block_counts: Address  # (parameters,) int64
+    buffers: abc.Sequence[Buffer]  # in the order of `BUFFERS`
+    matrices: abc.Sequence[MatrixPlan]
+    parameters: abc.Sequence[ParameterPlan]
 
 
 # Scratch, by who owns it. A slot is one (step, row) of the current chunk.
@@ -67,9 +91,8 @@ THREAD_BUFFERS = (
     "spill",  # (unit blocks, values) kept between passes over a row
     "chunk_parameter_gradients",  # summed in two stages, for accuracy
     "parameter_gradients",
-    *(f"{name}_{use}" for name in ("ih", "hh", "hr") for use in ("backward", "gradient")),
 )
-PACKED_BUFFERS = ("parameters", "ih", "hh", "hr")
+PACKED_BUFFERS = ("parameters",)
 BUFFERS = TEAM_BUFFERS + THREAD_BUFFERS + PACKED_BUFFERS
 
 
@@ -92,28 +115,43 @@ def tape_slots(steps: Any) -> Any:
     return steps + steps // 127
 
 
+class Sequence(NamedTuple):
+    """A user's tensor of (time, row, feature). Strides count floats."""
+
+    start: Address = 0
+    time_stride: Any = 0
+    row_stride: Any = 0
+
+    def at(self, time: Any, row: Any) -> Any:
+        return self.start + (time * self.time_stride + row * self.row_stride)
+
+
+class State(NamedTuple):
+    """Tensors of (B, ·). A missing one stands for zeros, or is not wanted."""
+
+    initial: Address = 0
+    final: Address = 0  # backwards, its incoming gradient
+    initial_gradient: Address = 0
+
+
+class Parameter(NamedTuple):
+    """A matrix or a per-unit parameter, as torch stores it."""
+
+    value: Address = 0
+    gradient: Address = 0
+
+
 class Job(NamedTuple):
-    """One direction of one layer, in one call. A sequence is an address and two strides.
+    """One direction of one layer, in one call. Build it by keyword; any word may be a `RuntimeArgument`."""
 
-    The table goes on with: the addresses of the initial states, of the final states and of the
-    per-unit parameters; then a sequence for each record. Backwards, final states and records are
-    incoming gradients, and the addresses for the initial states' and parameters' gradients follow.
-    """
-
-    steps: int
-    reverse: int
-    x: Address
-    x_time: int
-    x_row: int
-    output: Address
-    output_time: int
-    output_row: int
-    weight_ih: Address = 0  # 0 when `packed` is filled already
-    weight_hh: Address = 0
-    weight_hr: Address = 0
+    steps: Any
+    x: Sequence
+    output: Sequence
+    reverse: int = 0
     plan: Address = 0
     scratch: Address = 0
     packed: Address = 0
+    prepacked: int = 0  # `packed` is filled already, and `matrices` and `parameters` are not read
     first_thread: int = 0
     tape: Address = 0
     # Ragged batches; see `ragged.Ragged`.
@@ -123,16 +161,15 @@ class Job(NamedTuple):
     packed_input: int = 0
     resets: Address = 0
     keep: Address = 0  # (B, width): recurrent dropout's factors
-    seed: int = 0
+    seed: Any = 0
     zoneout: int = 0  # as `noise.threshold`
     below: Address = 0  # the scratch of a job whose output this one reads while it is being written
-    output_gradient: Address = 0
-    output_gradient_time: int = 0
-    output_gradient_row: int = 0
-    x_gradient: Address = 0  # laid out like x
-    weight_ih_gradient: Address = 0
-    weight_hh_gradient: Address = 0
-    weight_hr_gradient: Address = 0
+    output_gradient: Sequence = Sequence()
+    x_gradient: Sequence = Sequence()
+    records: abc.Sequence[Sequence] = ()  # backwards, their incoming gradients
+    states: abc.Sequence[State] = ()
+    matrices: abc.Sequence[Parameter] = ()
+    parameters: abc.Sequence[Parameter] = ()
 
 
 class Header(NamedTuple):
@@ -143,16 +180,3 @@ class Header(NamedTuple):
     granted: int  # set to the number of threads that OpenMP really started
     jobs: int
     job_words: int
-
-
-class Fields:
-    """A kernel's view of a table: reading an attribute emits a load."""
-
-    def __init__(self, layout: Any, table: Pointer) -> None:
-        self._names, self.table = layout._fields, table.to(I64)
-        self._types = get_type_hints(layout, include_extras=True)
-        self.rest = self.table + len(self._names)
-
-    def __getattr__(self, name: str) -> Any:
-        index = self._names.index(name)
-        return self.table.pointer_at(index) if self._types[name] is Address else self.table[index]

@@ -6,8 +6,9 @@ import ctypes
 import inspect
 import os
 import threading
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -54,19 +55,14 @@ class Routine:
 
     def assembly(self, target: Target, *fixed: Any) -> str:
         """Assembly for any target, whether or not this processor can run it."""
-        with _lock:
-            library = _library(target)
-            earlier, library.names = library.names, {}
-            try:
-                return library.machine.emit_assembly(library.build(self, fixed))
-            finally:
-                library.names = earlier
+        with ahead_of_time(target) as library:
+            return library.machine.emit_assembly(library.build(self, fixed))
 
 
 routine = Routine
 
 
-class _Library:
+class Library:
     """The routines compiled so far for one target."""
 
     def __init__(self, target: Target) -> None:
@@ -74,10 +70,13 @@ class _Library:
         llvm.initialize_all_asmprinters()
         self.target = target
         self.names: dict[tuple[Routine, tuple[Any, ...]], str] = {}
-        self.machine = llvm.Target.from_triple(target.triple).create_target_machine(
-            target.cpu, target.features, opt=2, jit=True
-        )
         self.engine: llvm.ExecutionEngine | None = None
+
+    @cached_property
+    def machine(self) -> llvm.TargetMachine:
+        return llvm.Target.from_triple(self.target.triple).create_target_machine(
+            self.target.cpu, self.target.features, opt=2, jit=True
+        )
 
     def address_of(self, entry: Routine, fixed: tuple[Any, ...]) -> int:
         if self.engine is None:
@@ -129,4 +128,16 @@ class _Library:
         return name
 
 
-_library = cache(_Library)
+_library = cache(Library)
+
+
+@contextmanager
+def ahead_of_time(target: Target) -> Iterator[Library]:
+    """A library with nothing compiled yet, so that a module gets the code of every routine that it calls."""
+    with _lock:
+        library = _library(target)
+        earlier, library.names = library.names, {}
+        try:
+            yield library
+        finally:
+            library.names = earlier

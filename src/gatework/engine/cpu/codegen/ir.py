@@ -14,7 +14,8 @@ from llvmlite import ir
 
 from gatework.engine.cpu.codegen.target import Target
 
-F32, I8, I32, I64, VOID = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.VoidType()
+F32, F64, VOID = ir.FloatType(), ir.DoubleType(), ir.VoidType()
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 ADDRESS = ir.PointerType()
 
 
@@ -33,6 +34,21 @@ def target() -> Target:
 
 def builder() -> ir.IRBuilder:
     return scopes[-1].builder
+
+
+def real() -> ir.Type:
+    """The kind of float that the kernel computes in."""
+    return F64 if target().itemsize == 8 else F32
+
+
+def real_bits() -> ir.Type:
+    """The integer of the same size."""
+    return I64 if target().itemsize == 8 else I32
+
+
+def _overload() -> str:
+    """What an intrinsic's name ends in, for a register of floats."""
+    return f"v{target().lanes}f{8 * target().itemsize}"
 
 
 def vector_of(element: ir.Type) -> ir.VectorType:
@@ -67,7 +83,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return getattr(self.raw.type, "element", self.raw.type) == F32
+        return getattr(self.raw.type, "element", self.raw.type) in (F32, F64)
 
     def like(self, other: Any) -> Value:
         return other if isinstance(other, Value) else constant(other, self.raw.type)
@@ -90,6 +106,8 @@ class Value:
 
     def cast(self, how: str, element: ir.Type) -> Value:
         """Apply the LLVM conversion `how` to each element."""
+        if getattr(self.raw.type, "element", self.raw.type) == element:
+            return self
         count = getattr(self.raw.type, "count", 0)
         return Value(getattr(builder(), how)(self.raw, ir.VectorType(element, count) if count else element))
 
@@ -121,7 +139,7 @@ def constant(number: Any, kind: ir.Type = I64) -> Value:
 
 
 def splat(number: float) -> Value:
-    return constant(float(number), vector_of(F32))
+    return constant(float(number), vector_of(real()))
 
 
 def lane_numbers() -> Value:
@@ -172,14 +190,14 @@ def call(function: str | Pointer, returns: ir.Type, *arguments: Any) -> Value:
 
 
 def elementwise(intrinsic: str, *operands: Value) -> Value:
-    return call(f"llvm.{intrinsic}.v{target().lanes}f32", operands[0].raw.type, *operands)
+    return call(f"llvm.{intrinsic}.{_overload()}", operands[0].raw.type, *operands)
 
 
 class Pointer:
     """An address. Offsets count elements, in 64 bits."""
 
-    def __init__(self, raw: ir.Value, element: ir.Type = F32) -> None:
-        self.raw, self.element = raw, element
+    def __init__(self, raw: ir.Value, element: ir.Type | None = None) -> None:
+        self.raw, self.element = raw, element or real()
 
     def __add__(self, offset: Index) -> Pointer:
         if isinstance(offset, int) and offset == 0:
@@ -210,7 +228,7 @@ class Pointer:
         if count is None:
             return Value(builder().load(self.raw, typ=kind, align=4))
         result = Variable(splat(0))
-        name = f"llvm.masked.load.v{kind.count}f32.p0"
+        name = f"llvm.masked.load.{_overload()}.p0"
         _whole_or_masked(
             count,
             lambda: result.set(self.load()),
@@ -222,7 +240,7 @@ class Pointer:
         if count is None:
             builder().store(value.raw, self.raw, align=4)
             return
-        name = f"llvm.masked.store.v{target().lanes}f32.p0"
+        name = f"llvm.masked.store.{_overload()}.p0"
         _whole_or_masked(
             count,
             lambda: self.store(value),
@@ -242,8 +260,8 @@ def _whole_or_masked(count: Value, whole: Callable[[], Any], masked: Callable[[V
             masked(first_lanes(count))
 
 
-def stack(count: int, element: ir.Type = F32) -> Pointer:
-    space = scopes[-1].prologue.alloca(element, count if count > 1 else None)
+def stack(count: int, element: ir.Type | None = None) -> Pointer:
+    space = scopes[-1].prologue.alloca(element or real(), count if count > 1 else None)
     space.type = ADDRESS
     return Pointer(space, element)
 

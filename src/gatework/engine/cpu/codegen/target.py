@@ -9,6 +9,8 @@ import llvmlite.binding as llvm
 
 from gatework.engine.environment import forced_isa
 
+PORTABLE = "portable"  # int8 products from ordinary instructions, for exports that are to be small
+
 
 class Target(NamedTuple):
     name: str
@@ -19,17 +21,30 @@ class Target(NamedTuple):
     panel: int  # registers across a tile, and across a panel of packed weights
     tile_rows: int
     bf16_dot: str = ""  # LLVM intrinsics; empty where the processor has none
-    int8_dot: str = ""
+    int8_dot: str = ""  # or PORTABLE
+    itemsize: int = 4  # bytes in a float
 
     @property
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    def with_itemsize(self, itemsize: int) -> "Target":
+        """The same registers, holding floats of this size. float64 has no narrow products."""
+        if itemsize == self.itemsize:
+            return self
+        lanes = self.lanes * self.itemsize // itemsize
+        return self._replace(lanes=lanes, itemsize=itemsize, bf16_dot="", int8_dot="")
+
     def precision_for(self, wanted: str) -> str:
-        """`wanted`, or "fp32" without its instruction: emulation would be slower and less exact."""
+        """`wanted`, or "fp32" without its instruction: emulation would be slower and less exact.
+
+        "fp32" stands for products that are not narrowed, in float64 too.
+        """
         return wanted if {"bf16": self.bf16_dot, "int8": self.int8_dot}.get(wanted) else "fp32"
 
     def summary(self, wanted: str) -> str:
+        if self.itemsize == 8:
+            return f"{self.name}, float64 products"
         used, names = self.precision_for(wanted), {"fp32": "float32", "bf16": "bfloat16", "int8": "int8"}
         lacking = "" if used == wanted else f", since there are no {names[wanted]} dot-product instructions"
         return f"{self.name}, {names[used]} products{lacking}"
@@ -42,6 +57,7 @@ _SHAPES = {
     "avx2": (("avx2", "fma"), 8, 2, 6),
     "sse2": (("sse2",), 4, 2, 5),
     "neon": (("neon",), 4, 4, 6),
+    "simd128": (("simd128",), 4, 2, 4),  # WebAssembly, for export
 }
 _DOT_PRODUCTS = {
     ("avx512", "avx512bf16"): ("bf16_dot", "llvm.x86.avx512bf16.dpbf16ps.512"),
@@ -59,7 +75,7 @@ def describe(name: str, triple: str, extras: frozenset[str] = frozenset()) -> Ta
         feature: dot for (isa, feature), dot in _DOT_PRODUCTS.items() if isa == name and feature in extras
     }
     features = ",".join(f"+{feature}" for feature in (*needed, *dots))
-    cpu = "generic" if name == "neon" else "x86-64"
+    cpu = "generic" if name in ("neon", "simd128") else "x86-64"
     return Target(name, triple, cpu, features, *shape, **dict(dots.values()))  # type: ignore[arg-type]
 
 

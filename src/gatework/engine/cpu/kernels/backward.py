@@ -31,13 +31,12 @@ def backward(precision: str, /, table: Pointer, thread: Value) -> None:
             begin = (chunks - 1 - turn) * plan.chunk_steps
             worker.run_chunk(band, begin, ir.at_most(begin + plan.chunk_steps, band.steps))
         with loop(0, band.rows) as number:
-            worker.store_states(band, number, "initial_gradients", hidden)
-    matrices = (worker.ih, worker.hh, worker.hr)
-    with when(worker.started.get() == 0):  # all of this group's rows are empty
-        for weights in matrices:
-            weights.clear_gradient()
+            worker.store_states(band, number, "initial_gradient", hidden)
+    # If all of this group's rows are empty, it has no totals yet.
+    with when(worker.started.get() == 0), worker.each_matrix() as weights:
+        weights.clear_gradient()
     everyone.wait()
-    for weights in matrices:
+    with worker.each_matrix() as weights:
         weights.write_gradient(worker.group, worker.member)
     with when(thread == 0):
         worker.write_parameter_gradients()
@@ -76,9 +75,9 @@ class _Backward(Worker):
         self.ih.add_gradient(x, input_sums, slots, started)
         self.hh.add_gradient(fed, hidden_sums, slots, started)
         self.hr.add_gradient(self.buffer("unprojected"), self.buffer("projected_gradient"), slots, started)
-        with when(self.job.x_gradient.given):
+        with when(self.job.x_gradient.start.given):
             self.ih.pull_back(x, input_sums, slots, started == 0)
-            gradient, (first, size) = self.frame.sequence("x_gradient", laid_out_like="x"), self.ih.own_inputs
+            gradient, (first, size) = self.job.x_gradient, self.ih.own_inputs
             with loop(0, slots) as index:
                 place = self.frame.slot(index)
                 rows.put(gradient.at(place.time, place.row) + first, x.row(index) + first, size)
@@ -87,8 +86,8 @@ class _Backward(Worker):
 
     def gather_previous(self, slots: Value) -> Rows:
         """The hidden state that went into each slot. It is in the output, so the tape needs no copy."""
-        previous, output, (first, size) = self.buffer("previous"), self.frame.sequence("output"), self.outputs
-        initial = self.frame.listed("initial").pointer_at(0)
+        previous, output, (first, size) = self.buffer("previous"), self.job.output, self.outputs
+        initial = self.job.states[0].initial
         with loop(0, slots) as index:
             slot = self.frame.slot(index)
             source = select(
@@ -127,7 +126,7 @@ class _Backward(Worker):
         spare = hidden.moved(plan.band_rows)
         into = Rows(select(keep.given, spare.start, hidden.start), hidden.stride)
         sums = self.buffer("hidden_sums").moved(slot)
-        with when((step > 0) | self.frame.listed("initial_gradients").pointer_at(0).given):
+        with when((step > 0) | self.job.states[0].initial_gradient.given):
             self.hh.pull_back(
                 into, sums, count, unpacked, select(keep.given | (plan.projected != 0), 0, 1), step
             )
@@ -143,7 +142,7 @@ class _Backward(Worker):
             self.buffer("projected_gradient").moved(slot),
             self.outputs,
         )
-        from_output = self.frame.sequence("output_gradient")
+        from_output = self.job.output_gradient
         with loop(0, count) as number:
             place = self.frame.slot(slot + number)
             rows.fetch(total.row(number) + first, hidden.row(number) + first, size)
@@ -157,9 +156,5 @@ class _Backward(Worker):
         with loop(1, self.plan.groups * team) as thread:
             theirs = Frame.of_thread(self.frame.handle[0], thread // team, thread % team)
             rows.add(total, theirs.buffer("parameter_gradients").start, self.parameter_floats)
-        with self.frame.parameter_registers("parameter_gradients", "parameter_gradients") as (
-            tensor,
-            place,
-            left,
-        ):
+        with self.frame.parameter_registers("gradient", "parameter_gradients") as (tensor, place, left):
             tensor.store(place.load(), left)

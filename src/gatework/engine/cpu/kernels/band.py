@@ -89,16 +89,14 @@ def _locate(
             with when(step > 0):
                 before.set(band.time(number, step - 1))
             source = select(band.is_reset(time, row), FROM_RESET, before.get())
-            entry = time, row, tape_slots(band.steps_above(number)) + step, source  # a `Slot`
-            table = frame.slot(filled.get()).table
-            for field, value in enumerate(entry):
-                table[field] = value
+            tape = tape_slots(band.steps_above(number)) + step
+            frame.slot(filled.get()).store(time=time, row=row, tape=tape, before=source)
             filled.add(1)
     return filled.get()
 
 
 def gather_inputs(frame: Frame, slots: Value) -> Rows:
-    x, scratch, inputs = frame.sequence("x"), frame.buffer("x"), frame.plan.inputs
+    x, scratch, inputs = frame.job.x, frame.buffer("x"), frame.plan.inputs
     with loop(0, slots) as index:
         slot = frame.slot(index)
         fetch(scratch.row(index), x.at(slot.time, slot.row), inputs)

@@ -16,7 +16,7 @@ from gatework.engine.cpu.layout import CHECKPOINT_STEPS
 def forward(precision: str, /, table: Pointer, thread: Value) -> None:
     worker = _Forward(precision, table, thread)
     job, plan = worker.job, worker.plan
-    with when(job.weight_ih.given):
+    with when(job.prepacked == 0):
         load_parameters(*worker.frame.handle)
     with worker.bands() as band:
         worker.load_states(band, "initial", worker.hidden_before(0))
@@ -40,7 +40,7 @@ class _Forward(Worker):
         return self.buffer("hidden").moved(self.plan.band_rows * (step & 1))
 
     def run_chunk(self, band: Band, begin: Value, end: Value) -> None:
-        slots, first_band = band.locate(begin, end), self.job.weight_ih.given & (band.index == self.group)
+        slots, first_band = band.locate(begin, end), (self.job.prepacked == 0) & (band.index == self.group)
         x = gather_inputs(self.frame, slots)
         self.ih.apply(self.buffer("input_sums"), x, slots, first_band & (begin == 0))
         slot = Variable(0)
@@ -66,7 +66,7 @@ class _Forward(Worker):
         with when(plan.projected != 0):
             self.team.wait()
             self.hr.apply(new, self.buffer("unprojected"), count, unpacked)
-            output, (first, size) = self.frame.sequence("output"), self.outputs
+            output, (first, size) = job.output, self.outputs
             with loop(0, count) as number:
                 place = self.frame.slot(slot + number)
                 rows.put(output.at(place.time, place.row) + first, new.row(number) + first, size)

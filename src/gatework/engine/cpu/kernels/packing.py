@@ -47,11 +47,11 @@ def _transpose(
     count: Value,
 ) -> None:
     """Transpose `count` squares of words, each as many rows as a register has lanes."""
-    lanes = ir.target().lanes
+    lanes, near = ir.target().lanes, 16 // ir.target().itemsize  # `near` lanes make 128 bits
 
     def interleave(size: int, upper: int) -> list[int]:
         # Runs of `size` lanes from each register in turn. Short runs stay inside 128 bits, which is cheapest.
-        group = 4 if size < 4 else 2 * size
+        group = near if size < near else 2 * size
         return [
             base + upper * group // 2 + offset + lane + side * lanes
             for base in range(0, lanes, group)
@@ -68,8 +68,9 @@ def _transpose(
                     ir.shuffle(rows[i], rows[i + size], interleave(size, k)) for k in (0, 1)
                 )
         for i, row in enumerate(rows):
-            # The first two rounds leave each group of four in the order 0, 2, 1, 3.
-            Rows(to + square * to_next, to_stride).row((i & ~3) + (0, 2, 1, 3)[i & 3]).store(row)
+            # In float32, the first two rounds leave each group of four in the order 0, 2, 1, 3.
+            place = (i & ~3) + (0, 2, 1, 3)[i & 3] if near == 4 else i
+            Rows(to + square * to_next, to_stride).row(place).store(row)
 
 
 @routine

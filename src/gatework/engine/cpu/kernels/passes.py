@@ -59,7 +59,7 @@ def evaluate_row(
         outputs = [(mean.operands[0], _summing(total)) for mean, total in zip(means, totals, strict=True)]
         outputs += [(symbol, _spilling(spill, place)) for symbol, place in places.items()]
         _one_pass(readers, known, outputs, units)
-        share = (1.0 / (units[1] - units[0]).cast("sitofp", ir.F32)).broadcast()
+        share = (1.0 / (units[1] - units[0]).cast("sitofp", ir.real())).broadcast()
         for mean, total in zip(means, totals, strict=True):
             known[mean] = across_lanes(total.get(), lambda a, b: a + b) * share
         readers |= {symbol: _unspilling(spill, place) for symbol, place in places.items()}

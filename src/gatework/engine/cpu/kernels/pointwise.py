@@ -11,11 +11,12 @@ from gatework.cells.symbol import Symbol, leaf, ordered
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.functions import indicator
-from gatework.engine.cpu.codegen.ir import F32, I32, Index, Pointer, Value, loop, select
+from gatework.engine.cpu.codegen.ir import I32, Index, Pointer, Value, loop, select
+from gatework.engine.cpu.codegen.structs import StructView
 from gatework.engine.cpu.codegen.target import Target
-from gatework.engine.cpu.kernels.frame import Frame, Sequence
+from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.passes import Block, Reader, Writer, evaluate_row
-from gatework.engine.cpu.layout import Fields
+from gatework.engine.cpu.layout import Sequence
 
 
 def tape_floats(target: Target, program: Program, hidden: int) -> int:
@@ -78,7 +79,7 @@ class _Step:
         self.input_sums, self.hidden_sums = frame.buffer("input_sums"), frame.buffer("hidden_sums")
         self.hidden, self.memory = frame.buffer("hidden"), frame.buffer("memory")
         self.parameters = _interleaved(frame.buffer("parameters").start, program.parameter_blocks)
-        self.records = [frame.record(index) for index in range(len(program.records))]
+        self.records = [frame.job.records[index] for index in range(len(program.records))]
         self.tape_stride = frame.plan.tape_stride
         self._next_tape = self.tape_stride * onward
         self._next_time = (1 - 2 * frame.job.reverse) * onward
@@ -90,12 +91,12 @@ class _Step:
         count = len(self.program.states) - 1
         return [_Place(memory + (number * count + index) * self.memory.stride) for index in range(count)]
 
-    def within(self, sequence: Sequence, slot: Fields) -> _Place:
+    def within(self, sequence: Sequence, slot: StructView) -> _Place:
         return _Place(
             sequence.at(slot.time, slot.row), exact=True, upcoming=sequence.time_stride * self._next_time
         )
 
-    def recorded(self, slot: Fields) -> list[_Place]:
+    def recorded(self, slot: StructView) -> list[_Place]:
         return [self.within(record, slot) for record in self.records]
 
     def saved(self, tape: Pointer) -> list[_Place]:
@@ -107,7 +108,7 @@ class _Step:
 
     def evaluate(
         self,
-        slot: Fields,
+        slot: StructView,
         readers: dict[Symbol, Reader],
         known: dict[Symbol, Value],
         writers: list[tuple[Symbol, Writer]],
@@ -115,7 +116,7 @@ class _Step:
         job, readers = self.frame.job, _reading("parameter", self.parameters) | readers
         if self.program.variant.zoneout != Zoneout.OFF:
             threshold = job.zoneout.cast("trunc", I32).broadcast()
-            known[leaf("rate")] = threshold.cast("sitofp", F32) * (1 / noise.RESOLUTION)
+            known[leaf("rate")] = threshold.cast("sitofp", ir.real()) * (1 / noise.RESOLUTION)
             position = slot.time * select(job.packed_input != 0, 1, self.frame.plan.batch) + slot.row
             key = noise.row_key(job.seed.cast("trunc", I32), position.cast("trunc", I32)).broadcast()
 
@@ -141,7 +142,7 @@ def step(
     """When `replaying` for the backward pass, only the tape and the other states are written."""
     frame = Frame(job, team, own, packed)
     shared = _Step(program, frame, (first_unit, last_unit), 1)
-    output, unprojected = frame.sequence("output"), frame.buffer("unprojected")
+    output, unprojected = frame.job.output, frame.buffer("unprojected")
     with loop(first_row, last_row) as number:
         index = first_slot + number
         slot, others = frame.slot(index), shared.other_states(memory, number)
@@ -175,7 +176,7 @@ def step_backward(
 ) -> None:  # fmt: skip
     frame = Frame(job, team, own, packed)
     shared, gradients = _Step(program, frame, (first_unit, last_unit), -1), program.gradients
-    previous, from_output = frame.buffer("previous"), frame.sequence("output_gradient")
+    previous, from_output = frame.buffer("previous"), frame.job.output_gradient
     totals = _interleaved(frame.buffer("chunk_parameter_gradients").start, program.parameter_blocks)
     recomputed = frame.plan.recompute != 0
     tape = select(recomputed, frame.buffer("chunk_tape").start, frame.job.tape)

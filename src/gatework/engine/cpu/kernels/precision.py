@@ -9,6 +9,7 @@ from llvmlite import ir as types
 from gatework.engine.cpu.codegen import functions, ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import F32, I8, I32, Pointer, Value, Variable, loop
+from gatework.engine.cpu.codegen.target import PORTABLE
 from gatework.engine.cpu.kernels.rows import fetch, registers
 
 VALUES_PER_WORD = {"fp32": 1, "bf16": 2, "int8": 4}
@@ -36,6 +37,8 @@ def multiply_add(precision: str, total: Value, row: Value, weights: Value) -> Va
     if precision == "fp32":
         return total + row * weights
     target, count = ir.target(), ir.target().lanes * VALUES_PER_WORD[precision]
+    if precision == "int8" and target.int8_dot == PORTABLE:
+        return (total.cast("bitcast", I32) + _portable_int8_dot(row, weights)).cast("bitcast", F32)
     name, element, kind = (
         (target.bf16_dot, _BFloat(), F32) if precision == "bf16" else (target.int8_dot, I8, I32)
     )
@@ -43,9 +46,27 @@ def multiply_add(precision: str, total: Value, row: Value, weights: Value) -> Va
     return ir.call(name, ir.vector_of(kind), total.cast("bitcast", kind), *operands).cast("bitcast", F32)
 
 
+def _portable_int8_dot(row: Value, weights: Value) -> Value:
+    """Even bytes and then odd ones, in the form that LLVM turns into 16-bit dot products."""
+    count = 2 * ir.target().lanes
+    a, b = (each.reinterpret(types.VectorType(types.IntType(16), count)) for each in (row, weights))
+    sums = []
+    for left, right in (((a << 8) >> 8, (b << 8) >> 8), (a >> 8, b >> 8)):
+        terms = left.cast("sext", I32) * right.cast("sext", I32)
+        sums.append(
+            ir.shuffle(terms, terms, range(0, count, 2)) + ir.shuffle(terms, terms, range(1, count, 2))
+        )
+    return sums[0] + sums[1]
+
+
+def _has_unsigned_rows() -> bool:
+    """x86's instruction takes unsigned rows, so `encode` raises them by 128."""
+    return "x86" in ir.target().int8_dot
+
+
 def dequantize(total: Value, row_scale: Value, weight_scale: Value, weight_sum: Value) -> Value:
     integers = total.cast("bitcast", I32)
-    if ir.target().is_x86:  # its instruction takes unsigned rows, which `encode` has raised by 128
+    if _has_unsigned_rows():
         integers = integers - (weight_sum.cast("bitcast", I32) << 7)
     return integers.cast("sitofp", F32) * (row_scale * weight_scale)
 
@@ -72,7 +93,7 @@ def encode(precision: str, as_weights: bool, /, scratch: Pointer, source: Pointe
             halves = (_rounded_to_bf16((source + at).load(count - at)) >> 16).cast("trunc", types.IntType(16))
             (scratch + (at >> 1)).store(halves)
     else:
-        _quantize(scratch, source, count, offset=128 * (ir.target().is_x86 and not as_weights))
+        _quantize(scratch, source, count, offset=128 if _has_unsigned_rows() and not as_weights else 0)
 
 
 def _quantize(scratch: Pointer, source: Pointer, count: Value, offset: int) -> None:

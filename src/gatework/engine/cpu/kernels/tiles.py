@@ -10,7 +10,7 @@ from gatework.engine.cpu.kernels.rows import Rows
 
 _SUMS_IN_FLIGHT = 8  # two multiply-adds start each cycle, and each takes four
 _DEPTH_BLOCK = 128  # words; keeps the part of B in use, and the part being prefetched, near the core
-_LINE = 16  # floats in a cache line
+_LINE_BYTES = 64
 
 
 class Panels(NamedTuple):
@@ -106,7 +106,8 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
         tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
         c, a = operands.c.moved(done.get()), operands.a.moved(done.get())
         # Between them, the tiles prefetch the next block of B, one line for each of its rows.
-        line = ahead + tile.get() % ir.ceil_div(panel_floats(), _LINE) * _LINE
+        line_floats = _LINE_BYTES // target.itemsize
+        line = ahead + tile.get() % ir.ceil_div(panel_floats(), line_floats) * line_floats
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
             _tile(precision, operands._replace(c=c, a=a), *divmod(shape, 32), line)
         done.add(tall)

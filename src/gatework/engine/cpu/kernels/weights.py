@@ -11,21 +11,23 @@ from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.precision import encode, words
 from gatework.engine.cpu.kernels.rows import Rows
 from gatework.engine.cpu.kernels.tiles import Extent, Panels, multiply, panel_floats
-from gatework.engine.cpu.layout import PORTION
+from gatework.engine.cpu.layout import PORTION, Buffer, MatrixPlan
+
+
+def _panels(base: Pointer, buffer: Buffer) -> Panels:
+    return Panels(base + buffer.offset, panel_floats(), buffer.stride)
 
 
 class Weights:
-    """W is "ih", "hh" or "hr", with y = x Wᵀ. The thread owns some units of y and some columns of x.
+    """W is one of the job's matrices, with y = x Wᵀ. The thread owns some units of y and some columns of x.
 
     In each product, `count` is the number of rows, and W is packed on the way if it is `unpacked`.
     """
 
-    def __init__(self, frame: Frame, name: str, precision: str, member: Value) -> None:
-        plan, self.lanes = frame.plan, ir.target().lanes
-        self.frame, self.name, self.precision = frame, name, precision
-        self.gates = 1 if name == "hr" else plan.gates
-        self.units = plan.width if name == "hr" else plan.hidden
-        self.inputs = getattr(plan, {"ih": "inputs", "hh": "width", "hr": "hidden"}[name])
+    def __init__(self, frame: Frame, index: Index, precision: str, member: Value) -> None:
+        self.frame, self.index, self.precision, self.lanes = frame, index, precision, ir.target().lanes
+        self.plan: MatrixPlan = frame.plan.matrices[index]
+        self.gates, self.units, self.inputs = self.plan.gates, self.plan.units, self.plan.inputs
         self.own_units, self.own_inputs = frame.share(self.units, member), frame.share(self.inputs, member)
         # The registers of y that are owned.
         self.first = self.own_units.first // self.lanes * self.gates
@@ -38,7 +40,7 @@ class Weights:
         is_direct = self._is_direct(count)
         with loop(0, select(is_direct, count, 0)) as row:
             direct.apply(y.row(row), x.row(row), *self._matrix(), self.first, self.registers, accumulate)
-        x, panels = self._encoded(x, count, self.inputs), self._panels()
+        x, panels = self._encoded(x, count, self.inputs), _panels(self.frame.packed, self.plan.packed)
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
                 source = (*self._matrix(), self.first + first, width, self._stage)
@@ -55,7 +57,7 @@ class Weights:
         is_direct = self._is_direct(count)
         with loop(0, select(is_direct, count, 0)) as row:
             direct.pull_back(dx.row(row), dy.row(row), *self._matrix(), start, size, accumulate)
-        dy, panels = self._encoded(dy, count, depth), self._panels("_backward")
+        dy, panels = self._encoded(dy, count, depth), _panels(self.frame.own, self.plan.backward)
         with self._portions(select(is_direct, 0, ir.ceil_div(size, self.lanes))) as (first, width):
             column = start + first * self.lanes
             with when(unpacked):
@@ -66,9 +68,9 @@ class Weights:
 
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
-        total, single_use = self._panels("_gradient"), self.frame.plan.single_use != 0
+        total, single_use = _panels(self.frame.own, self.plan.gradient), self.frame.plan.single_use != 0
         with when(self._has_gradient & self._is_direct(count)):
-            direct.write_gradient(*x, *dy, count, *self._matrix("_gradient"), self.first, self.registers)
+            direct.write_gradient(*x, *dy, count, *self._matrix("gradient"), self.first, self.registers)
         with when(self._has_gradient & (self._is_direct(count) == 0)):
             x, right = self._paired(x, dy, count)
             with self._each_panel() as (panel, first, width):
@@ -81,17 +83,17 @@ class Weights:
 
     def write_gradient(self, group: Value, member: Value) -> None:
         """Add up the groups' totals, each group taking some panels, and store them in torch's layout."""
-        plan, total = self.frame.plan, self._panels("_gradient")
+        plan, total = self.frame.plan, _panels(self.frame.own, self.plan.gradient)
         pending = self._has_gradient & (plan.single_use == 0)
         with when(pending), self._each_panel(group, plan.groups) as (panel, first, width):
             offset = panel * total.stride
             with loop(0, plan.groups) as other, when(other != group):
-                theirs = Frame.of_thread(self.frame.handle[0], other, member).buffer(f"{self.name}_gradient")
-                rows.add(total.start + offset, theirs.start + offset, self.inputs * total.step)
+                theirs = Frame.of_thread(self.frame.handle[0], other, member).own + self.plan.gradient.offset
+                rows.add(total.start + offset, theirs + offset, self.inputs * total.step)
             self._unpack(total.start + offset, first, width)
 
     def clear_gradient(self) -> None:
-        total = self._panels("_gradient")
+        total = _panels(self.frame.own, self.plan.gradient)
         rows.clear(total.start, ir.ceil_div(self.registers, ir.target().panel) * total.stride)
 
     def _is_direct(self, count: Value) -> Value:
@@ -99,20 +101,15 @@ class Weights:
 
     @property
     def _has_gradient(self) -> Value:
-        return self._matrix("_gradient").start.given
+        return self._matrix("gradient").start.given
 
     @property
     def _stage(self) -> Pointer:
         return self.frame.buffer("stage").start
 
-    def _matrix(self, use: str = "") -> Matrix:
-        return Matrix(
-            getattr(self.frame.job, f"weight_{self.name}{use}"), self.gates, self.units, self.inputs
-        )
-
-    def _panels(self, use: str = "") -> Panels:
-        buffer = self.frame.buffer(self.name + use)
-        return Panels(buffer.start, panel_floats(), buffer.stride)
+    def _matrix(self, field: str = "value") -> Matrix:
+        start = getattr(self.frame.job.matrices[self.index], field)
+        return Matrix(start, self.gates, self.units, self.inputs)
 
     @contextmanager
     def _portions(self, registers: Value) -> Iterator[tuple[Value, Value]]:
@@ -148,6 +145,4 @@ class Weights:
         return left, right
 
     def _unpack(self, panel: Pointer, first: Value, width: Value) -> None:
-        packing.unpack_transposed(
-            panel, 0, *self._matrix("_gradient"), self.first + first, width, self._stage
-        )
+        packing.unpack_transposed(panel, 0, *self._matrix("gradient"), self.first + first, width, self._stage)

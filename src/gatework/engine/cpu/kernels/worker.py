@@ -6,16 +6,17 @@ from typing import NamedTuple
 
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, when
+from gatework.engine.cpu.codegen.structs import StructView
 from gatework.engine.cpu.kernels import rows
 from gatework.engine.cpu.kernels.band import Band
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.rows import Rows, Span
 from gatework.engine.cpu.kernels.weights import Weights
-from gatework.engine.cpu.layout import FROM_RESET, SYNC_WORDS, Fields, Job, Plan
+from gatework.engine.cpu.layout import FROM_RESET, HH, HR, IH, SYNC_WORDS, Job, Plan
 from gatework.engine.cpu.threads import Barrier
 
 
-class State(NamedTuple):
+class OwnedState(NamedTuple):
     """The part of one state of one row that a thread owns."""
 
     number: Value
@@ -29,15 +30,24 @@ class State(NamedTuple):
 
 class Worker:
     def __init__(self, precision: str, table: Pointer, thread: Value) -> None:
-        team = Fields(Plan, Fields(Job, table).plan).team
+        team = StructView(Plan, StructView(Job, table).plan).team
         self.group, self.member = thread // team, thread % team
         self.frame = Frame.of_thread(table, self.group, self.member)
         self.job, self.plan, self.buffer = self.frame.job, self.frame.plan, self.frame.buffer
-        self.ih, self.hh, self.hr = (
-            Weights(self.frame, name, precision, self.member) for name in ("ih", "hh", "hr")
-        )
-        self.units, self.outputs = self.hh.own_units, self.hh.own_inputs  # of H, and of the hidden state
+        self.precision = precision
+        self.ih, self.hh, self.hr = map(self.matrix, (IH, HH, HR))
+        # The thread's part of H, and of the hidden state.
+        self.units = self.frame.share(self.plan.hidden, self.member)
+        self.outputs = self.frame.share(self.plan.width, self.member)
         self.team = Barrier(self.job.scratch + (self.group + 1) * SYNC_WORDS, team)
+
+    def matrix(self, index: Index) -> Weights:
+        return Weights(self.frame, index, self.precision, self.member)
+
+    @contextmanager
+    def each_matrix(self) -> Iterator[Weights]:
+        with loop(0, self.plan.matrices.length) as index:
+            yield self.matrix(index)
 
     @contextmanager
     def bands(self) -> Iterator[Band]:
@@ -46,27 +56,27 @@ class Worker:
             self.team.wait(index + self.plan.groups < self.plan.bands)
 
     @contextmanager
-    def states(self, number: Value, hidden: Rows, memory: Rows, first: int = 0) -> Iterator[State]:
+    def states(self, number: Value, hidden: Rows, memory: Rows, first: int = 0) -> Iterator[OwnedState]:
         """Loop over the states of the band's row `number`."""
         with loop(first, self.plan.states) as index:
             span = Span(*(select(index == 0, *pair) for pair in zip(self.outputs, self.units, strict=True)))
             start = select(
                 index == 0, hidden.row(number), memory.row(number * (self.plan.states - 1) + index - 1)
             )
-            yield State(
+            yield OwnedState(
                 index, start + span.first, span, select(index == 0, self.plan.width, self.plan.hidden)
             )
 
-    def load_states(self, band: Band, tensors: str, hidden: Rows) -> None:
+    def load_states(self, band: Band, field: str, hidden: Rows) -> None:
         with loop(0, band.rows) as number, self.states(number, hidden, self.buffer("memory")) as state:
-            tensor = self.frame.listed(tensors).pointer_at(state.number)
+            tensor = getattr(self.job.states[state.number], field)
             rows.fetch_or_clear(
                 state.scratch, state.within(tensor, band.row(number)), state.span.size, tensor.given
             )
 
-    def store_states(self, band: Band, number: Value, tensors: str, hidden: Rows) -> None:
+    def store_states(self, band: Band, number: Value, field: str, hidden: Rows) -> None:
         with self.states(number, hidden, self.buffer("memory")) as state:
-            tensor = self.frame.listed(tensors).pointer_at(state.number)
+            tensor = getattr(self.job.states[state.number], field)
             with when(tensor.given):
                 rows.put(state.within(tensor, band.row(number)), state.scratch, state.span.size)
 

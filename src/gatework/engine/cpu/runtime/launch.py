@@ -1,6 +1,6 @@
 """A launch is a list of jobs, written out once for all calls of a shape.
 
-What changes from call to call, mostly addresses, is marked `Late`. The kernel's entry fills those
+What changes from call to call, mostly addresses, is a `RuntimeArgument`. The kernel's entry fills those
 places in, so a call costs Python one `struct.pack` and one foreign call.
 """
 
@@ -10,36 +10,45 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from struct import Struct
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import I32, I64, VOID, Pointer, Value, loop, select, when
+from gatework.engine.cpu.codegen.structs import StructView, to_words
 from gatework.engine.cpu.codegen.target import Target
-from gatework.engine.cpu.layout import SYNC_WORDS, Fields, Header, Job, Plan
+from gatework.engine.cpu.layout import SYNC_WORDS, Header, Job, Plan
 
 
-class Late(NamedTuple):
-    """The call's value number `slot`, plus `offset` unless that value is 0."""
+class RuntimeArgument(NamedTuple):
+    """A value that each call supplies, plus `offset` bytes unless that value is 0."""
 
-    slot: int
+    name: str
     offset: int = 0
 
-    def plus(self, floats: int) -> "Late":
-        return Late(self.slot, self.offset + 4 * floats)
+    def plus(self, offset: int) -> "RuntimeArgument":
+        return RuntimeArgument(self.name, self.offset + offset)
 
 
 class Launch:
     def __init__(
-        self, target: Target, kernel: int, jobs: Sequence[Sequence[Any]], thread_count: int, late_values: int
-    ) -> None:
-        """Jobs have equal lengths. A thread that has several takes them in order."""
-        words = [*Header(kernel, thread_count, 0, len(jobs), len(jobs[0])), *(w for job in jobs for w in job)]
-        pairs = (word if type(word) is Late else (-1, word) for word in words)
+        self, target: Target, kernel: int, jobs: Sequence[Job], thread_count: int,
+        arguments: Sequence[RuntimeArgument] = (),
+    ) -> None:  # fmt: skip
+        """A thread that has several jobs takes them in order. `pack` takes the values of `arguments`."""
+        tables = [to_words(job) for job in jobs]
+        longest = max(map(len, tables))
+        words = to_words(
+            Header(kernel=kernel, threads=thread_count, granted=0, jobs=len(jobs), job_words=longest)
+        )
+        for table in tables:
+            words += table + [0] * (longest - len(table))
+        places = {argument.name: place for place, argument in enumerate(arguments)}
+        pairs = ((places[w.name], w.offset) if type(w) is RuntimeArgument else (-1, w) for w in words)
         self._template = array("q", [len(words), *(number for pair in pairs for number in pair)])
         self._address, self._target, self.threads = self._template.buffer_info()[0], target, thread_count
-        self.pack = Struct(f"{late_values}q").pack
+        self.pack = Struct(f"{len(arguments)}q").pack
         self.alone = partial(_function(_alone, target), self._address)
 
     def run(self, values: bytes) -> bool:
@@ -68,11 +77,11 @@ _function, _address = cache(routine.function), cache(routine.address)
 
 
 @contextmanager
-def _each_job(table: Pointer) -> Iterator[tuple[Fields, Fields]]:
-    header = Fields(Header, table)
+def _each_job(table: Pointer) -> Iterator[tuple[StructView, StructView]]:
+    header = StructView(Header, table)
     with loop(0, header.jobs) as index:
-        job = Fields(Job, header.rest + index * header.job_words)
-        yield job, Fields(Plan, job.plan)
+        job = StructView(Job, header.end + index * header.job_words)
+        yield job, StructView(Plan, job.plan)
 
 
 @routine
@@ -80,8 +89,8 @@ def _fill_in(table: Pointer, template: Pointer, values: Pointer) -> None:
     template, values = template.to(I64), values.to(I64)
     with loop(0, template[0]) as index:
         slot, number = template[2 * index + 1], template[2 * index + 2]
-        late = values[ir.at_least(slot, 0)]
-        table.to(I64)[index] = select(slot < 0, number, select(late == 0, 0, late + number))
+        given = select(slot < 0, template, values)[ir.at_least(slot, 0)]
+        table.to(I64)[index] = select(slot < 0, number, select(given == 0, 0, given + number))
     with _each_job(table) as (job, plan), loop(0, plan.groups + 1) as counter:
         (job.scratch + counter * SYNC_WORDS).to(I64)[0] = 0
 
@@ -97,7 +106,7 @@ def _work(table: Pointer, thread: Value) -> None:
     with threads.denormals_flushed(), _each_job(table) as (job, plan):
         number = thread - job.first_thread
         with when((number >= 0) & (number < plan.groups * plan.team)):
-            ir.call(Fields(Header, table).kernel, VOID, job.table, number)
+            ir.call(StructView(Header, table).kernel, VOID, job.table, number)
 
 
 @routine
@@ -107,10 +116,10 @@ def _alone(template: Pointer, values: Pointer) -> None:
 
 @routine
 def _in_openmp(table: Pointer) -> None:
-    header = Fields(Header, table)
+    header = StructView(Header, table)
     thread, granted = (ir.call(f"omp_get_{n}", I32).cast("zext", I64) for n in ("thread_num", "num_threads"))
     with when(thread == 0):
-        header.table[Header._fields.index("granted")] = granted
+        header.store(granted=granted)
     with when(granted >= header.threads):  # with a thread missing, its team would wait for ever
         _work(table, thread)
 
@@ -119,4 +128,4 @@ def _in_openmp(table: Pointer) -> None:
 def _start_openmp(template: Pointer, values: Pointer, body: Pointer, pool: Value) -> Value:
     table = _filled_in(template, values)
     ir.call("GOMP_parallel", VOID, body, table, pool.cast("trunc", I32), ir.constant(0, I32))
-    return Fields(Header, table).granted
+    return StructView(Header, table).granted

@@ -14,7 +14,7 @@ from torch import Tensor
 Allocator = Callable[[], Tensor]
 
 RETAINED_BYTES = 256 << 20  # the most that idle buffers hold, and the most scratch that a thread keeps
-_SMALL_FLOATS = 64 << 10  # below this, the allocator reuses memory by itself
+_SMALL_BYTES = 256 << 10  # below this, the allocator reuses memory by itself
 _ALIGNMENT = 128
 _CPU = torch.device("cpu")
 
@@ -50,22 +50,22 @@ def scratch(size: int) -> Buffer:
     return buffer
 
 
-def allocator(shape: tuple[int, ...]) -> Allocator:
-    """Makes uninitialised float32 tensors of this shape."""
-    if _SMALL_FLOATS <= prod(shape) <= RETAINED_BYTES // 4:
-        return partial(_reused, shape)
-    return partial(torch.empty, *shape, dtype=torch.float32, device=_CPU)
+def allocator(shape: tuple[int, ...], dtype: torch.dtype) -> Allocator:
+    """Makes uninitialised tensors of this shape."""
+    if _SMALL_BYTES <= prod(shape) * dtype.itemsize <= RETAINED_BYTES:
+        return partial(_reused, shape, np.dtype(f"f{dtype.itemsize}"))
+    return partial(torch.empty, *shape, dtype=dtype, device=_CPU)
 
 
-def _reused(shape: tuple[int, ...]) -> Tensor:
+def _reused(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
     """A tensor whose memory comes back here when its last user is gone."""
-    size, memory = 4 * prod(shape), None
+    size, memory = dtype.itemsize * prod(shape), None
     for key, candidate in reversed(_idle.copy().items()):
         if size <= len(candidate) <= size + size // 2 and (memory := _idle.pop(key, None)) is not None:
             break
     if memory is None:
         memory = _aligned(size)
-    array = memory[:size].view(np.float32).reshape(shape)
+    array = memory[:size].view(dtype).reshape(shape)
     weakref.finalize(array, _retain, memory).atexit = False
     return torch.from_numpy(array)
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from gatework.cells.program import Program
 from gatework.engine.cpu import layout
+from gatework.engine.cpu.codegen.structs import to_words
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels import pointwise
 from gatework.engine.cpu.kernels.backward import backward
 from gatework.engine.cpu.kernels.forward import forward
 from gatework.engine.cpu.kernels.precision import EXTRA_WORDS, VALUES_PER_WORD
-from gatework.engine.cpu.layout import CHECKPOINT_STEPS, SYNC_WORDS, Plan
+from gatework.engine.cpu.layout import CHECKPOINT_STEPS, SYNC_WORDS, Buffer, MatrixPlan, ParameterPlan, Plan
 from gatework.engine.cpu.runtime.schedule import BAND_ROWS, Schedule, Sizes
 
 
@@ -24,13 +25,39 @@ class Pass(NamedTuple):
     streaming: bool = False  # the weights are packed once, for many calls
 
 
-class Prepared(NamedTuple):
+class CompiledPlan(NamedTuple):
     plan: Plan
     address: int  # of the plan's table
     kernel: int
     scratch_bytes: int  # for one job
     packed_bytes: int
-    tables: tuple["array[int]", ...]  # own the memory that the addresses point to
+    table: "array[int]"  # owns the memory at `address`
+
+
+def has_matrices(program: Program) -> list[bool]:
+    """For each entry of `Job.matrices`, whether the layer has that matrix."""
+    return [True, True, program.variant.projected]
+
+
+def _matrix_shapes(program: Program, sizes: Sizes) -> list[tuple[int, int, int]]:
+    """(gates, units, inputs) for each entry of `Job.matrices`."""
+    _, inputs, hidden, width, gates = sizes
+    shapes = [(gates, hidden, inputs), (gates, hidden, width), (1, width, hidden)]
+    return [
+        shape if present else (1, 0, 0) for shape, present in zip(shapes, has_matrices(program), strict=True)
+    ]
+
+
+class _Arena:
+    """Lays buffers out one after another."""
+
+    def __init__(self) -> None:
+        self.floats = 0
+
+    def take(self, rows: int, stride: int) -> Buffer:
+        buffer = Buffer(self.floats, stride)
+        self.floats += ceil(rows * stride / 16) * 16
+        return buffer
 
 
 def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int:
@@ -44,37 +71,82 @@ def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int
 @lru_cache(maxsize=512)
 def prepare(
     target: Target, program: Program, sizes: Sizes, steps: int, mode: Pass, schedule: Schedule
-) -> Prepared:
-    """`steps` is an upper bound, so that calls of similar length share a plan."""
+) -> CompiledPlan:
+    """Lay out a plan, and compile the code that it needs."""
+    plan = lay_out(target, program, sizes, steps, mode, schedule)
+    if not mode.backward or mode.recompute:
+        keeps_tape = mode.backward or (mode.keeps_tape and not mode.recompute)
+        plan = plan._replace(cell_forward=pointwise.step.address(target, program, keeps_tape, mode.backward))
+    if mode.backward:
+        plan = plan._replace(cell_backward=pointwise.step_backward.address(target, program))
+    table = array("q", to_words(plan))
+    return CompiledPlan(
+        plan=plan,
+        address=table.buffer_info()[0],
+        kernel=(backward if mode.backward else forward).address(target, mode.precision),
+        scratch_bytes=target.itemsize * scratch_floats(plan),
+        packed_bytes=target.itemsize
+        * plan.packed_floats
+        * plan.team
+        * (1 if plan.shares_packed else plan.groups),
+        table=table,
+    )
+
+
+def scratch_floats(plan: Plan) -> int:
+    return (1 + plan.groups) * SYNC_WORDS + plan.groups * (plan.team_floats + plan.team * plan.thread_floats)
+
+
+def lay_out(
+    target: Target, program: Program, sizes: Sizes, steps: int, mode: Pass, schedule: Schedule
+) -> Plan:
+    """A plan without its cell's code. `steps` is an upper bound, so that calls of similar length share it."""
     groups, team, _ = schedule
     bands = groups * ceil(sizes.batch / groups / BAND_ROWS)
     rows = ceil(sizes.batch / bands)
     chunk_steps = min(_chunk_steps(sizes, rows, mode, schedule), steps)
     single_use = steps == 1 and bands == (1 if mode.backward else groups) and not mode.streaming
     tape_stride = pointwise.tape_floats(target, program, sizes.hidden)
-    shapes = _buffers(target, program, sizes, mode, team, rows, rows * chunk_steps, single_use)
+    shapes = _buffers(target, program, sizes, mode, rows, rows * chunk_steps)
     shapes["chunk_tape"] = (rows * chunk_steps * (mode.backward and mode.recompute), tape_stride)
 
-    places, totals = {}, []
-    for names in (layout.TEAM_BUFFERS, layout.THREAD_BUFFERS, layout.PACKED_BUFFERS):
-        used = 0
-        for name in names:
-            count, stride = shapes.get(name, (0, 0))
-            places[name] = used, stride
-            used += ceil(count * stride / 16) * 16
-        totals.append(used)
+    shared, own, packed = _Arena(), _Arena(), _Arena()
+    owners = (shared, layout.TEAM_BUFFERS), (own, layout.THREAD_BUFFERS), (packed, layout.PACKED_BUFFERS)
+    places = {name: arena.take(*shapes.get(name, (0, 0))) for arena, names in owners for name in names}
     if not program.split:
         places["hidden_sums"] = places["input_sums"]
 
-    block_counts = array("q", [parameter.blocks for parameter in program.parameters])
+    def panels(arena: _Arena, needed: bool, gates: int, units: int, depth: int, precision: str) -> Buffer:
+        """One thread's share of a matrix."""
+        lanes, panel = target.lanes, target.panel * target.lanes
+        count = (
+            layout.PORTION // panel if single_use else ceil(ceil(units / lanes / team) * gates / target.panel)
+        )
+        words = ceil(depth / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
+        return arena.take(count, ceil(words / lanes) * lanes * panel) if needed and units else Buffer()
+
     steps_forward = not mode.backward or mode.recompute
-    keeps_tape = mode.recompute if mode.backward else mode.keeps_tape and not mode.recompute
-    plan = Plan(
-        *sizes,
+    matrices = [
+        MatrixPlan(
+            gates,
+            units,
+            inputs,
+            packed=panels(packed, steps_forward, gates, units, inputs, mode.precision),
+            backward=panels(
+                own,
+                mode.backward,
+                1,
+                inputs,
+                ceil(units / target.lanes) * target.lanes * gates,
+                mode.precision,
+            ),
+            gradient=panels(own, mode.backward, gates, units, inputs, "fp32"),
+        )
+        for gates, units, inputs in _matrix_shapes(program, sizes)
+    ]
+    return Plan(
+        **sizes._asdict(),
         states=len(program.states),
-        records=len(program.records),
-        parameters=len(program.parameters),
-        parameter_blocks=program.parameter_blocks,
         split=program.split,
         mixes_units=program.mixes_units,
         projected=program.variant.projected,
@@ -87,36 +159,20 @@ def prepare(
         single_use=single_use,
         recompute=mode.recompute,
         tape_stride=tape_stride,
-        team_floats=totals[0],
-        thread_floats=totals[1],
-        packed_floats=totals[2],
+        team_floats=shared.floats,
+        thread_floats=own.floats,
+        packed_floats=packed.floats,
         shares_packed=mode.streaming,
-        cell_forward=pointwise.step.address(target, program, keeps_tape, mode.backward)
-        if steps_forward
-        else 0,
-        cell_backward=pointwise.step_backward.address(target, program) if mode.backward else 0,
-        block_counts=block_counts.buffer_info()[0],
-    )
-    table = array("q", [*plan, *(number for name in layout.BUFFERS for number in places[name])])
-    return Prepared(
-        plan,
-        table.buffer_info()[0],
-        (backward if mode.backward else forward).address(target, mode.precision),
-        4 * ((1 + groups) * SYNC_WORDS + groups * (totals[0] + team * totals[1])),
-        4 * totals[2] * (team if mode.streaming else groups * team),
-        (table, block_counts),
+        cell_forward=0,
+        cell_backward=0,
+        buffers=[places[name] for name in layout.BUFFERS],
+        matrices=matrices,
+        parameters=[ParameterPlan(parameter.blocks) for parameter in program.parameters],
     )
 
 
 def _buffers(
-    target: Target,
-    program: Program,
-    sizes: Sizes,
-    mode: Pass,
-    team: int,
-    rows: int,
-    slots: int,
-    single_use: bool,
+    target: Target, program: Program, sizes: Sizes, mode: Pass, rows: int, slots: int
 ) -> dict[str, tuple[int, int]]:
     """(rows, floats from one to the next) for each buffer in use."""
     lanes, panel = target.lanes, target.panel * target.lanes
@@ -129,15 +185,6 @@ def _buffers(
         # An odd number of registers, so that a column's entries fall into different cache sets.
         return (blocks(count) | 1) * lanes
 
-    def panels(count: int, gates: int, depth: int, precision: str = mode.precision) -> tuple[int, int]:
-        """One thread's share of `count` units."""
-        number = (
-            layout.PORTION // panel if single_use else ceil(ceil(blocks(count) / team) * gates / target.panel)
-        )
-        return number, blocks(
-            ceil(depth / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
-        ) * lanes * panel
-
     columns, others = blocks(hidden) * gates * lanes, len(program.states) - 1
     deepest = max(inputs, hidden) + 2
     shapes = {
@@ -145,7 +192,7 @@ def _buffers(
         "hidden_sums": ((slots if mode.backward else rows) * program.split, stride(columns)),
         "hidden": (2 * rows, stride(width)),
         "memory": (rows * others, blocks(hidden) * lanes),
-        "slots": (slots, 2 * len(layout.Slot._fields)),
+        "slots": (slots, len(layout.Slot._fields) * 8 // target.itemsize),
         "x": (slots, stride(inputs)),
         "dropped": (slots if mode.backward else rows, stride(width)),
         "stage": (lanes, stride(deepest)),
@@ -155,18 +202,10 @@ def _buffers(
     if mode.precision != "fp32":
         shapes["encoded"] = (slots + 1, stride(max(deepest, columns // 2 * mode.backward)))
         shapes["encoded_right"] = (ceil(columns / panel) * mode.backward, ceil(slots / 2) * panel)
-    matrices = {"ih": (hidden, gates, inputs), "hh": (hidden, gates, width)}
     if program.variant.projected:
-        matrices["hr"] = (width, 1, hidden)
         shapes["unprojected"] = (slots, stride(hidden))
         shapes["unprojected_gradient"] = (rows, stride(hidden))
         shapes["projected_gradient"] = (slots, stride(width))
-    for name, (units, count, depth) in matrices.items():
-        if not mode.backward or mode.recompute:
-            shapes[name] = panels(units, count, depth)
-        if mode.backward:
-            shapes[f"{name}_backward"] = panels(depth, 1, blocks(units) * count * lanes)
-            shapes[f"{name}_gradient"] = panels(units, count, depth, "fp32")
     if mode.backward:
         shapes["previous"] = (slots, stride(width))
         shapes["replayed"] = shapes["memory"]

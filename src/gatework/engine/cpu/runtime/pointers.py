@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 import torch
-from torch import Tensor, float32
+from torch import Tensor
 from torch.nn import Parameter
 
 from gatework.engine.call import Tensors
@@ -13,8 +13,8 @@ from gatework.engine.call import Tensors
 Shape = tuple[int, ...]
 
 
-def if_ready(tensors: Tensors, shapes: Sequence[Shape]) -> list[int] | None:
-    """The addresses, 0 for a None, if each tensor is plain, contiguous float32 of its shape."""
+def if_ready(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype) -> list[int] | None:
+    """The addresses, 0 for a None, if each tensor is plain, contiguous, and of its shape and `dtype`."""
     found = []
     for tensor, shape in zip(tensors, shapes, strict=True):
         if tensor is None:
@@ -22,7 +22,7 @@ def if_ready(tensors: Tensors, shapes: Sequence[Shape]) -> list[int] | None:
         elif (
             (type(tensor) is Parameter or type(tensor) is Tensor)
             and tensor.shape == shape
-            and tensor.dtype is float32
+            and tensor.dtype is dtype
             and tensor.is_cpu
             and tensor.is_contiguous()
             and not tensor.is_neg()
@@ -34,38 +34,38 @@ def if_ready(tensors: Tensors, shapes: Sequence[Shape]) -> list[int] | None:
     return found
 
 
-def of(tensors: Tensors, shapes: Sequence[Shape], alive: list[Any]) -> list[int]:
+def of(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype, alive: list[Any]) -> list[int]:
     """The addresses. Tensors with other strides are copied, and the copies added to `alive`."""
-    if (found := if_ready(tensors, shapes)) is not None:
+    if (found := if_ready(tensors, shapes, dtype)) is not None:
         return found
-    alive.append([_dense(*pair) for pair in zip(tensors, shapes, strict=True)])
-    if (found := if_ready(alive[-1], shapes)) is None:
+    alive.append([_dense(*pair, dtype) for pair in zip(tensors, shapes, strict=True)])
+    if (found := if_ready(alive[-1], shapes, dtype)) is None:
         raise RuntimeError("a tensor's storage has been freed or shrunk")
     return found
 
 
-def _dense(tensor: Tensor | None, shape: Shape) -> Tensor | None:
+def _dense(tensor: Tensor | None, shape: Shape, dtype: torch.dtype) -> Tensor | None:
     if tensor is None:
         return None
-    if tensor.shape != shape or tensor.dtype is not float32 or not tensor.is_cpu:
+    if tensor.shape != shape or tensor.dtype is not dtype or not tensor.is_cpu:
         raise RuntimeError(
-            f"expected a float32 CPU tensor of shape {tuple(shape)}, "
+            f"expected a {str(dtype).removeprefix('torch.')} CPU tensor of shape {tuple(shape)}, "
             f"got {tensor.dtype} on {tensor.device} of shape {tuple(tensor.shape)}"
         )
     tensor = tensor.resolve_neg().contiguous()
     return tensor if type(tensor) in (Tensor, Parameter) else tensor.as_subclass(Tensor)
 
 
-def of_gradient(gradient: Tensor | None, shape: Shape, alive: list[Any]) -> list[int]:
+def of_gradient(gradient: Tensor | None, shape: Shape, dtype: torch.dtype, alive: list[Any]) -> list[int]:
     """The address, and the stride of each dimension but the last.
 
     The gradient of a sum is one number, broadcast, and that of a transposed output is transposed.
     Neither is copied out in full.
     """
     if gradient is None:
-        alive.append(_zeros(shape[-1]))
+        alive.append(_zeros(shape[-1], dtype))
         return [alive[-1].data_ptr(), *[0] * (len(shape) - 1)]
-    if (found := if_ready([gradient], [shape])) is not None:
+    if (found := if_ready([gradient], [shape], dtype)) is not None:
         return [
             *found,
             *(stride * (size > 1) for size, stride in zip(shape[:-1], gradient.stride(), strict=False)),
@@ -77,16 +77,16 @@ def of_gradient(gradient: Tensor | None, shape: Shape, alive: list[Any]) -> list
             shape[-1],
         )
         if stored != shape:
-            return of_gradient(gradient.as_strided(stored, strides), stored, alive)
+            return of_gradient(gradient.as_strided(stored, strides), stored, dtype, alive)
         if len(shape) == 3 and not gradient.is_contiguous() and gradient.transpose(0, 1).is_contiguous():
             address, inner, outer = of_gradient(
-                gradient.transpose(0, 1), (shape[1], shape[0], shape[2]), alive
+                gradient.transpose(0, 1), (shape[1], shape[0], shape[2]), dtype, alive
             )
             return [address, outer, inner]
-    of([gradient], [shape], alive)
-    return of_gradient(alive[-1][0], shape, alive)
+    of([gradient], [shape], dtype, alive)
+    return of_gradient(alive[-1][0], shape, dtype, alive)
 
 
 @lru_cache(maxsize=64)
-def _zeros(count: int) -> Tensor:
-    return torch.zeros(count, dtype=float32, device="cpu")
+def _zeros(count: int, dtype: torch.dtype) -> Tensor:
+    return torch.zeros(count, dtype=dtype, device="cpu")

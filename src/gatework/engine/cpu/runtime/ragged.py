@@ -18,8 +18,6 @@ class Ragged:
     resets   (T + 1, B); the last row applies to the final state
     """
 
-    TABLES = 4
-
     def __init__(self, ranks: Any = None, offsets: Any = None, times: Any = None, resets: Any = None) -> None:
         self._tables, self.is_ragged = (ranks, offsets, times, resets), ranks is not None
         self.addresses = [0 if table is None else table.ctypes.data for table in self._tables]

@@ -67,13 +67,15 @@ class Work(NamedTuple):
         recurrent, inputs = (registers * n / VALUES_PER_WORD[precision] for n in (sizes.width, sizes.inputs))
 
         def product(size: float, rows: int) -> float:
-            bandwidth = next(speed for fits, speed in _CACHES if size * target.lanes * 4 <= fits)
-            reading = ceil(rows / BAND_ROWS) * size * target.lanes * 4 / bandwidth
+            bandwidth = next(
+                speed for fits, speed in _CACHES if size * target.lanes * target.itemsize <= fits
+            )
+            reading = ceil(rows / BAND_ROWS) * size * target.lanes * target.itemsize / bandwidth
             return max(rows * size / 2, reading) + reading / 2 * (bandwidth == _CACHES[-1][1])
 
         step = product(recurrent, rows) + rows * registers * _CELL + _STEP
         if schedule.team > 1:
-            passed = rows * sizes.width / 16 * (1 + backward)
+            passed = rows * sizes.width * target.itemsize / 64 * (1 + backward)
             step += _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
         # Each group packs its own weights, and has its own gradients to add up.
         setup = 0 if packed else (recurrent + inputs) * _PACK * (2 + 2 * (schedule.groups > 1)) ** backward

@@ -2,7 +2,7 @@
 
 import threading
 from functools import partial
-from typing import cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,10 @@ from gatework.cells import noise
 from gatework.engine.call import Setup
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import Target
-from gatework.engine.cpu.layout import Job
+from gatework.engine.cpu.layout import Job, Sequence, State
 from gatework.engine.cpu.runtime import memory, plan
-from gatework.engine.cpu.runtime.launch import Late, Launch
+from gatework.engine.cpu.runtime.jobs import weight_slots
+from gatework.engine.cpu.runtime.launch import Launch, RuntimeArgument
 from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose_for_stack
 
 Floats = NDArray[np.float32]
@@ -35,7 +36,7 @@ class PackedStack:
             Sizes(batch, s.inputs, s.hidden, s.width, len(s.program.cell.gates)) for s in self.setups
         )
 
-    def prepare(self, layer: int, batch: int, steps: int, chosen: Schedule) -> plan.Prepared:
+    def prepare(self, layer: int, batch: int, steps: int, chosen: Schedule) -> plan.CompiledPlan:
         mode = plan.Pass(self.precision, streaming=True)
         return plan.prepare(
             self.target, self.setups[layer].program, self.sizes(batch)[layer], steps, mode, chosen
@@ -50,18 +51,18 @@ class PackedStack:
                 packed, scratch = memory.Buffer(prepared.packed_bytes), memory.Buffer(prepared.scratch_bytes)
                 x, y = np.zeros(setup.inputs, np.float32), np.zeros(setup.width, np.float32)
                 weights = [weight.ctypes.data for weight in self._weights[layer]]
-                if not setup.variant.projected:
-                    weights.insert(2, 0)
-                job = Job(1, 0, x.ctypes.data, 0, 0, y.ctypes.data, 0, 0, *weights[:3])
-                job = job._replace(plan=prepared.address, scratch=scratch.address, packed=packed.address)
-                launch = Launch(
-                    self.target,
-                    prepared.kernel,
-                    [[*job, *[0] * (2 * prepared.plan.states), *weights[3:]]],
-                    team,
-                    1,
+                job = Job(
+                    steps=1,
+                    x=Sequence(x.ctypes.data),
+                    output=Sequence(y.ctypes.data),
+                    plan=prepared.address,
+                    scratch=scratch.address,
+                    packed=packed.address,
+                    states=[State()] * prepared.plan.states,
+                    **weight_slots(setup.program, weights),
                 )
-                _run([launch], launch.pack(0))
+                launch = Launch(self.target, prepared.kernel, [job], team)
+                _run([launch], launch.pack())
                 self._packed[layer, team] = packed
             return self._packed[layer, team].address
 
@@ -115,9 +116,10 @@ class Runner:
         return choose_for_stack(tuple(layers), threads.available())
 
     def _build(self, bound: int) -> list[Launch]:
-        """What runs up to `bound` steps. Its late values are their number, x and y."""
+        """What runs up to `bound` steps. Its run-time arguments are their number, x and y."""
         stack, available, (schedules, wavefront) = self.stack, threads.available(), self.schedules(bound)
-        steps, x, y = cast(list[int], [Late(slot) for slot in range(3)])
+        arguments: list[Any] = [RuntimeArgument(name) for name in ("steps", "x", "y")]
+        steps, x, y = arguments
         jobs, below = [], 0
         for layer, (setup, chosen) in enumerate(zip(stack.setups, schedules, strict=True)):
             prepared, is_last = stack.prepare(layer, self.batch, bound, chosen), layer + 1 == len(schedules)
@@ -126,9 +128,12 @@ class Runner:
                 memory.Buffer(0 if is_last else bound * self.y.nbytes),
             )
             self._alive += [prepared, scratch, between]
-            source = (x, self.batch * setup.inputs, setup.inputs)
-            output = (y if is_last else between.address, self.batch * setup.width, setup.width)
-            job = Job(steps, 0, *source, *output)._replace(
+            job = Job(
+                steps=steps,
+                x=Sequence(x, self.batch * setup.inputs, setup.inputs),
+                output=Sequence(y if is_last else between.address, self.batch * setup.width, setup.width),
+                states=[State(state[layer].ctypes.data, state[layer].ctypes.data) for state in self.states],
+                prepacked=True,
                 plan=prepared.address,
                 scratch=scratch.address,
                 packed=stack.packed(layer, chosen.team),
@@ -136,13 +141,19 @@ class Runner:
                 zoneout=noise.threshold(setup.zoneout),
                 below=below * wavefront,
             )
-            jobs.append([*job, *[state[layer].ctypes.data for state in self.states] * 2])
+            jobs.append(job)
             x, below = between.address, scratch.address
         if wavefront or all(chosen.threads == 1 for chosen in schedules):
             return [
-                Launch(stack.target, prepared.kernel, jobs, min(len(jobs), available) if wavefront else 1, 3)
+                Launch(
+                    stack.target,
+                    prepared.kernel,
+                    jobs,
+                    min(len(jobs), available) if wavefront else 1,
+                    arguments,
+                )
             ]
         return [
-            Launch(stack.target, prepared.kernel, [job], chosen.threads, 3)
+            Launch(stack.target, prepared.kernel, [job], chosen.threads, arguments)
             for job, chosen in zip(jobs, schedules, strict=True)
         ]

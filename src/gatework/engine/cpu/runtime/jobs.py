@@ -1,0 +1,213 @@
+"""Builds the jobs of a layer's call: which of the call's values goes into which slot of a `Job`.
+
+The order of a launch's run-time arguments is stated only by `forward_arguments` and
+`backward_arguments`. They are called once with names, here, and then at each call with the values.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import repeat
+from math import prod
+from typing import Any, NamedTuple
+
+from gatework.cells import noise
+from gatework.cells.program import Program
+from gatework.engine.call import Layout, Setup
+from gatework.engine.cpu import layout
+from gatework.engine.cpu.layout import Job, Parameter, State
+from gatework.engine.cpu.runtime.launch import RuntimeArgument
+from gatework.engine.cpu.runtime.plan import has_matrices
+
+Values = Sequence[Any]
+
+
+class MaskArguments(NamedTuple):
+    """What a call's `Masks` become. The first four are the tables of `ragged.Ragged`."""
+
+    ranks: Any = 0
+    offsets: Any = 0
+    times: Any = 0
+    resets: Any = 0
+    keep: Any = 0
+    forward_seed: Any = 0
+    reverse_seed: Any = 0
+
+
+class SequenceGradient(NamedTuple):
+    """The gradient that comes into the output or a record, whose strides vary from call to call."""
+
+    start: Any
+    reverse_start: Any  # of the second direction's part
+    time_stride: Any
+    row_stride: Any
+
+
+def forward_arguments(
+    *, masks: MaskArguments, tensors: Values, tape: Any, results: Iterable[Any]
+) -> tuple[Any, ...]:
+    return (*masks, *tensors, tape, *results)
+
+
+def backward_arguments(
+    *,
+    masks: MaskArguments,
+    saved: Values,  # the tensors, the tape and the output
+    final_gradients: Values,
+    sequence_gradients: Iterable[SequenceGradient],  # the output's, then the records'
+    gradients: Values,  # the tensors'
+    reverse_gradients: Values,  # the second direction's part of the gradient of each input sequence
+) -> tuple[Any, ...]:
+    sequences = [word for gradient in sequence_gradients for word in gradient]
+    return (*masks, *saved, *final_gradients, *sequences, *gradients, *reverse_gradients)
+
+
+def weight_slots(program: Program, values: Values, gradients: Values | None = None) -> dict[str, Any]:
+    """A job's `matrices` and `parameters`, from one direction's weights in the order of `weight_shapes`."""
+    weights = map(Parameter, values, gradients or repeat(0))
+    matrices = [next(weights) if present else Parameter() for present in has_matrices(program)]
+    return {"matrices": matrices, "parameters": list(weights)}
+
+
+class _Tensors(NamedTuple):
+    """One direction's part of a call's tensors, or of their gradients."""
+
+    x: RuntimeArgument
+    states: list[RuntimeArgument]
+    weights: list[RuntimeArgument]
+
+
+class JobBuilder:
+    """Gives a job for each direction, and the run-time arguments that they refer to.
+
+    `leading` is x's shape without its features. A `prefix` tells the layers of one launch apart.
+    """
+
+    def __init__(
+        self, setup: Setup, leading: Sequence[int], batch: int, steps: int, tape_size: int, itemsize: int,
+        prefix: str = "",
+    ) -> None:  # fmt: skip
+        self.setup, self.program, self.batch, self.steps = setup, setup.program, batch, steps
+        self.positions, self.tape_size, self.itemsize, self.prefix = (
+            prod(leading),
+            tape_size,
+            itemsize,
+            prefix,
+        )
+        self.state_count, self.weight_count = len(self.program.states), len(setup.weight_shapes())
+        self.masks = self._named("masks", MaskArguments)
+        self.tensors = self._list("tensors", 1 + self.state_count + setup.directions * self.weight_count)
+        self.tape = RuntimeArgument(f"{prefix}tape")
+
+    def forward(self) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
+        setup, finals = self.setup, self._list("finals", self.state_count)
+        records = self._list("records", len(self.program.records))
+        is_single = setup.layout == Layout.SINGLE_STEP  # its new hidden state is its output
+        output = finals[0] if is_single else RuntimeArgument(f"{self.prefix}output")
+        jobs = []
+        for direction in range(setup.directions):
+            tensors, record_size = self._split(self.tensors, direction), self.positions * setup.hidden
+            jobs.append(
+                self._job(
+                    direction,
+                    output,
+                    states=list(map(State, tensors.states, self._states(finals, direction))),
+                    records=[
+                        self._sequence(self._skip(record, direction * record_size), setup.hidden, False)
+                        for record in records
+                    ],
+                    **weight_slots(self.program, tensors.weights),
+                )
+            )
+        results = finals if is_single else [output, *finals, *records]
+        return jobs, forward_arguments(
+            masks=self.masks, tensors=self.tensors, tape=self.tape, results=results
+        )
+
+    def backward(self) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
+        output, finals = RuntimeArgument("output"), self._list("final_gradients", self.state_count)
+        incoming = [
+            self._named(f"incoming[{n}]", SequenceGradient) for n in range(1 + len(self.program.records))
+        ]
+        gradients, reverse_x = (
+            self._list("gradients", len(self.tensors)),
+            RuntimeArgument("reverse_x_gradient"),
+        )
+        jobs = []
+        for direction in range(self.setup.directions):
+            tensors, made = self._split(self.tensors, direction), self._split(gradients, direction)
+            from_output, *from_records = (
+                layout.Sequence(
+                    each.reverse_start if direction else each.start, each.time_stride, each.row_stride
+                )
+                for each in incoming
+            )
+            jobs.append(
+                self._job(
+                    direction,
+                    output,
+                    output_gradient=from_output,
+                    x_gradient=self._sequence(reverse_x if direction else made.x, self.setup.inputs),
+                    states=list(map(State, tensors.states, self._states(finals, direction), made.states)),
+                    records=from_records,
+                    **weight_slots(self.program, tensors.weights, made.weights),
+                )
+            )
+        return jobs, backward_arguments(
+            masks=self.masks,
+            saved=[*self.tensors, self.tape, output],
+            final_gradients=finals,
+            sequence_gradients=incoming,
+            gradients=gradients,
+            reverse_gradients=[reverse_x],
+        )
+
+    def _job(self, direction: int, output: RuntimeArgument, **slots: Any) -> Job:
+        """With the slots that both passes fill alike."""
+        setup, masks = self.setup, self.masks
+        return Job(
+            steps=self.steps,
+            reverse=direction,
+            x=self._sequence(self._split(self.tensors, direction).x, setup.inputs),
+            output=self._sequence(
+                self._skip(output, direction * setup.width), setup.directions * setup.width
+            ),
+            tape=self._skip(self.tape, direction * self.tape_size),
+            ranks=masks.ranks,
+            offsets=masks.offsets,
+            times=masks.times,
+            packed_input=setup.layout == Layout.PACKED,
+            resets=masks.resets,
+            keep=self._skip(masks.keep, direction * self.batch * setup.width),
+            seed=masks.reverse_seed if direction else masks.forward_seed,
+            zoneout=noise.threshold(setup.zoneout),
+            **slots,
+        )
+
+    def _split(self, tensors: list[RuntimeArgument], direction: int) -> _Tensors:
+        first_weight = 1 + self.state_count + direction * self.weight_count
+        return _Tensors(
+            x=tensors[0],
+            states=self._states(tensors[1 : 1 + self.state_count], direction),
+            weights=tensors[first_weight : first_weight + self.weight_count],
+        )
+
+    def _states(self, states: list[RuntimeArgument], direction: int) -> list[RuntimeArgument]:
+        return [
+            self._skip(state, direction * self.batch * shape[-1])
+            for state, shape in zip(states, self.setup.state_shapes(self.batch), strict=True)
+        ]
+
+    def _sequence(self, start: RuntimeArgument, width: int, like_x: bool = True) -> layout.Sequence:
+        """A contiguous tensor. In packed input, a "time" is its step's first position."""
+        if self.setup.layout == Layout.BATCH_MAJOR and like_x:
+            return layout.Sequence(start, time_stride=width, row_stride=width * self.steps)
+        rows = 1 if self.setup.layout == Layout.PACKED else self.batch
+        return layout.Sequence(start, time_stride=width * rows, row_stride=width)
+
+    def _skip(self, start: RuntimeArgument, elements: int) -> RuntimeArgument:
+        return start.plus(elements * self.itemsize)
+
+    def _list(self, name: str, count: int) -> list[RuntimeArgument]:
+        return [RuntimeArgument(f"{self.prefix}{name}[{index}]") for index in range(count)]
+
+    def _named(self, name: str, struct: Any) -> Any:
+        return struct(*(RuntimeArgument(f"{self.prefix}{name}.{field}") for field in struct._fields))
