@@ -56,7 +56,7 @@ def test_nothing_is_touched_outside_a_buffer(monkeypatch, request, isa, at_end):
             self.memory = fenced(torch.full((size // 4,), torch.nan), at_end)  # and stale values do no harm
             self.address = self.memory.data_ptr()
 
-    def allocator(shape):
+    def allocator(shape, dtype):
         return lambda: fenced(torch.full(shape, torch.nan), at_end) if all(shape) else torch.empty(shape)
 
     forget_shapes()

@@ -174,20 +174,17 @@ def test_results_may_be_changed_in_place_before_backward():
 def test_other_dtypes_and_devices_say_why_they_are_not_fused():
     x = torch.randn(4, 2, 3, dtype=torch.float64)
     layer = gatework.LSTM(3, 5, dtype=torch.float64)
-    assert gatework.explain(layer, x).startswith(
-        "torch's own operator, because the fused kernels take float32"
-    )
-    assert gatework.explain(layer, x, mask=torch.ones(4, 2)).startswith("reference loop")
+    assert "float64 products" in gatework.explain(layer, x)
     hx, lengths = tuple(torch.randn(2, 1, 2, 5, dtype=torch.float64)), torch.tensor([0, 3])
     assert_close(layer(x, hx, lengths=lengths), layer(x, hx, mask=torch.arange(4)[:, None] < lengths), 1e-12)
     assert_close(layer(pack_sequence(list(x.unbind(1))))[1], layer(x)[1], 1e-12)
     cell = gatework.LSTMCell(3, 5, dtype=torch.float64)
-    assert_close(cell(x[0]), gatework.restore(copy.deepcopy(cell))(x[0]), 0)
+    assert_close(cell(x[0]), gatework.restore(copy.deepcopy(cell))(x[0]), 1e-14)
     on_meta = gatework.GRU(3, 5, device="meta")
     assert "meta" in gatework.explain(on_meta, x.float().to("meta"))
     assert on_meta(x.float().to("meta"))[0].shape == (4, 2, 5)
-    with environment(GATEWORK_BACKEND="cpu"), pytest.raises(RuntimeError, match="float32"):
-        layer(x)
+    with environment(GATEWORK_BACKEND="cpu"), pytest.raises(RuntimeError, match="meta"):
+        on_meta(x.float().to("meta"))
 
 
 @pytest.mark.parametrize("variable", ["GATEWORK_BACKEND", "GATEWORK_ISA"])

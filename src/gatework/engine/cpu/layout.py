@@ -162,7 +162,7 @@ class Job(NamedTuple):
     resets: Address = 0
     keep: Address = 0  # (B, width): recurrent dropout's factors
     seed: Any = 0
-    zoneout: int = 0  # as `noise.threshold`
+    zoneout_rate: float = 0.0
     below: Address = 0  # the scratch of a job whose output this one reads while it is being written
     output_gradient: Sequence = Sequence()
     x_gradient: Sequence = Sequence()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -184,7 +184,7 @@ def atan(x: Value) -> Value:
 def _scaled_erfc(terms: int) -> list[float]:
     """erfc(x) exp(x²) as a polynomial in t = 9.6 / (x + 2) - 2.2, which runs from 1 to -1 as x goes to 6."""
 
-    def values(points: np.ndarray) -> np.ndarray:
+    def values(points: Any) -> Any:
         return np.array([math.erfc(x) * math.exp(x * x) for x in 9.6 / (points + 2.2) - 2])
 
     chebyshev = np.polynomial.chebyshev

@@ -1,13 +1,14 @@
 """Structs of 64-bit words, declared once as `NamedTuple`s, which Python writes and kernels read by name.
 
-A field is an integer, an `Address`, a nested struct of those, or a `Sequence` of nested structs. A list
-takes two words, its length and its offset, and its entries follow the struct's fixed fields.
+A field is an integer, a float, an `Address`, a nested struct of those, or a `Sequence` of nested structs.
+A list takes two words, its length and its offset, and its entries follow the struct's fixed fields.
 """
 
+from array import array
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
-from gatework.engine.cpu.codegen.ir import I64, Index, Pointer, Value
+from gatework.engine.cpu.codegen.ir import F64, I64, Index, Pointer, Value
 
 Address = Annotated[Any, "address"]  # 0 where there is nothing
 
@@ -39,12 +40,13 @@ def _size(kind: Any) -> int:
 def to_words(struct: Any) -> list[Any]:
     words: list[Any] = []
     entries: list[Any] = []
-    for (name, field), value in zip(_fields(type(struct)).items(), struct, strict=True):
+    kind: Any = type(struct)
+    for (name, field), value in zip(_fields(kind).items(), struct, strict=True):
         if not field.is_list and not hasattr(field.kind, "_fields"):
-            words.append(value)
+            words.append(array("q", array("d", [value]).tobytes())[0] if field.kind is float else value)
             continue
         if field.is_list:
-            words += [len(value), _size(type(struct)) + len(entries)]
+            words += [len(value), _size(kind) + len(entries)]
         for item in value if field.is_list else [value]:
             if type(item) is not field.kind:
                 raise TypeError(f"{name} takes {field.kind.__name__}, not {type(item).__name__}")
@@ -55,6 +57,8 @@ def to_words(struct: Any) -> list[Any]:
 def _load(kind: Any, place: Pointer) -> Any:
     if hasattr(kind, "_fields"):
         return kind(*(_load(field.kind, place + field.offset) for field in _fields(kind).values()))
+    if kind is float:
+        return place.to(F64)[0]
     return place.pointer_at(0) if kind == Address else place[0]
 
 

@@ -11,7 +11,7 @@ from gatework.cells.symbol import Symbol, leaf, ordered
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.functions import indicator
-from gatework.engine.cpu.codegen.ir import I32, Index, Pointer, Value, loop, select
+from gatework.engine.cpu.codegen.ir import I32, I64, Index, Pointer, Value, loop, select
 from gatework.engine.cpu.codegen.structs import StructView
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels.frame import Frame
@@ -115,8 +115,14 @@ class _Step:
     ) -> None:
         job, readers = self.frame.job, _reading("parameter", self.parameters) | readers
         if self.program.variant.zoneout != Zoneout.OFF:
-            threshold = job.zoneout.cast("trunc", I32).broadcast()
-            known[leaf("rate")] = threshold.cast("sitofp", ir.real()) * (1 / noise.RESOLUTION)
+            # `noise.threshold`, whose rounding is that of adding 2^52.
+            threshold = (
+                (job.zoneout_rate * noise.RESOLUTION + 2.0**52)
+                .cast("bitcast", I64)
+                .cast("trunc", I32)
+                .broadcast()
+            )
+            known[leaf("rate")] = job.zoneout_rate.cast("fptrunc", ir.real()).broadcast()
             position = slot.time * select(job.packed_input != 0, 1, self.frame.plan.batch) + slot.row
             key = noise.row_key(job.seed.cast("trunc", I32), position.cast("trunc", I32)).broadcast()
 

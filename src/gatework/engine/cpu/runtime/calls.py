@@ -52,7 +52,7 @@ def begin(setup: Setup, masks: Masks, x: Tensor) -> Call:
     alive: list[Any] = [tables]
     (keep,) = pointers.of([masks.keep], [(setup.directions, batch, setup.width)], plan.dtype, alive)
     seeds = [0] if masks.seeds is None else masks.seeds.tolist()
-    arguments = MaskArguments(*tables.addresses, keep=keep, forward_seed=seeds[0], reverse_seed=seeds[-1])
+    arguments = MaskArguments(**tables.addresses, keep=keep, forward_seed=seeds[0], reverse_seed=seeds[-1])
     return Call(plan, masks, arguments, alive)
 
 

@@ -9,7 +9,6 @@ from itertools import repeat
 from math import prod
 from typing import Any, NamedTuple
 
-from gatework.cells import noise
 from gatework.cells.program import Program
 from gatework.engine.call import Layout, Setup
 from gatework.engine.cpu import layout
@@ -178,7 +177,7 @@ class JobBuilder:
             resets=masks.resets,
             keep=self._skip(masks.keep, direction * self.batch * setup.width),
             seed=masks.reverse_seed if direction else masks.forward_seed,
-            zoneout=noise.threshold(setup.zoneout),
+            zoneout_rate=setup.zoneout,
             **slots,
         )
 

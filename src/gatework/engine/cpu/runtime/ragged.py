@@ -19,8 +19,11 @@ class Ragged:
     """
 
     def __init__(self, ranks: Any = None, offsets: Any = None, times: Any = None, resets: Any = None) -> None:
-        self._tables, self.is_ragged = (ranks, offsets, times, resets), ranks is not None
-        self.addresses = [0 if table is None else table.ctypes.data for table in self._tables]
+        self._tables = {"ranks": ranks, "offsets": offsets, "times": times, "resets": resets}
+        self.is_ragged = ranks is not None
+        self.addresses = {
+            name: table.ctypes.data for name, table in self._tables.items() if table is not None
+        }
 
 
 DENSE = Ragged()

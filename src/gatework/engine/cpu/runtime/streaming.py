@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gatework.cells import noise
 from gatework.engine.call import Setup
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import Target
@@ -138,7 +137,7 @@ class Runner:
                 scratch=scratch.address,
                 packed=stack.packed(layer, chosen.team),
                 first_thread=layer % available * wavefront,
-                zoneout=noise.threshold(setup.zoneout),
+                zoneout_rate=setup.zoneout,
                 below=below * wavefront,
             )
             jobs.append(job)
