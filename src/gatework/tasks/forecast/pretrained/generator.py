@@ -1,0 +1,212 @@
+"""Generated series, the only data that the network is trained on.
+
+A series is a sum of random components, which is then turned into observations: exponentiated or not,
+counted, rounded, and given outliers and gaps. Every setting is drawn afresh for each row.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy import ndarray
+
+Setting = ndarray | float  # (rows, 1), or the same for all rows
+
+
+class Draw:
+    """Random settings (rows, 1) and random processes (rows, steps)."""
+
+    def __init__(self, random: np.random.Generator, rows: int, steps: int) -> None:
+        self.random, self.rows, self.steps = random, rows, steps
+        self.time = np.arange(steps)
+
+    def uniform(self, low: float, high: float) -> ndarray:
+        return self.random.uniform(low, high, (self.rows, 1))
+
+    def log_uniform(self, low: float, high: float) -> ndarray:
+        return np.exp(self.uniform(np.log(low), np.log(high)))
+
+    def normal(self, mean: float, deviation: float) -> ndarray:
+        return self.random.normal(mean, deviation, (self.rows, 1))
+
+    def chance(self, share: float) -> ndarray:
+        return self.uniform(0, 1) < share
+
+    def noise(self, tails: Setting = 0.0) -> ndarray:
+        """White noise of variance 1. `tails` of 0.1 is about as heavy as Student's t with 5 degrees."""
+        z = self.random.standard_normal((self.rows, self.steps), np.float32)
+        return z * (1 + tails * z * z) / np.sqrt(1 + 6 * tails + 15 * tails**2)
+
+    def events(self, rate: Setting) -> ndarray:
+        return self.random.random((self.rows, self.steps), np.float32) < rate
+
+    def shocks(self, rate: Setting) -> ndarray:
+        """Zero, but for a normal number at each event."""
+        events = self.events(rate)
+        sizes = np.zeros(events.shape)
+        sizes[events] = self.random.standard_normal(events.sum())
+        return sizes
+
+    def wander(self, memory: Setting, tails: Setting = 0.0) -> ndarray:
+        """A stationary AR(1) process of variance 1, whose correlation falls to 1 / e in `memory` steps."""
+        factor = np.exp(-1 / memory)
+        noise = self.noise(tails)
+        noise[:, 1:] *= np.sqrt(1 - factor**2)
+        return decayed(noise, factor)
+
+    def regimes(self, rate: Setting) -> ndarray:
+        """A normal number that is drawn again at each event."""
+        return np.take_along_axis(self.noise(), self.events(rate).cumsum(1) % self.steps, 1)
+
+
+def decayed(x: ndarray, factor: Setting) -> ndarray:
+    """y[t] = x[t] + factor * y[t - 1] along axis 1, by doubling, since each row has its own factor."""
+    y, lag = x.astype(np.result_type(x, factor)), 1
+    while lag < y.shape[1] and np.abs(factor).max() > 1e-4:
+        y[:, lag:] += factor * y[:, :-lag]
+        factor, lag = factor * factor, 2 * lag
+    return y
+
+
+def economic(draw: Draw, periods: Sequence[int], year: int) -> ndarray:
+    """Series that grow, like sales, visitors or output. `year` steps make a year; sizes are relative."""
+    volatility = np.exp(draw.normal(-2.9, 0.8)).clip(0.004, 0.35)  # of a year's change
+    tails = draw.uniform(0, 0.2)
+    turbulence = np.exp(draw.wander(year * draw.log_uniform(1, 10)) * draw.uniform(0, 0.5))
+
+    drift = (draw.normal(0.035, 0.04) + volatility * draw.normal(0.2, 0.4)) * draw.chance(0.88)
+    fading = np.exp(-draw.time / year * draw.log_uniform(0.01, 0.15) * draw.chance(0.4))
+    slope = drift * fading * (1 + draw.regimes(draw.log_uniform(0.03, 0.3) / year) * draw.uniform(0, 0.9))
+    swings = draw.wander(year * draw.log_uniform(0.4, 8), tails) * turbulence
+    slope += swings * volatility * draw.log_uniform(0.15, 1.2) * draw.chance(0.65)
+    steps = draw.noise(tails) * turbulence * volatility * draw.log_uniform(0.25, 1.2) / np.sqrt(year)
+    steps += draw.shocks(draw.log_uniform(0.03, 0.3) / year) * volatility * 2.5 * draw.chance(0.35)
+    reversion = draw.log_uniform(0.05, 1.5) * draw.chance(0.4) / year
+    y = slope.cumsum(1) / year + decayed(steps, np.exp(-reversion))
+
+    turn = np.exp((2j * np.pi / draw.uniform(3, 11) - draw.log_uniform(0.1, 0.6)) / year)
+    cycle = decayed(draw.noise(), turn).real * np.sqrt(1 - np.abs(turn) ** 2)
+    y += cycle * volatility * draw.log_uniform(0.4, 2) * draw.chance(0.25)
+    noise = volatility * draw.log_uniform(0.1, 1.0 * year**0.6) * draw.chance(0.8)
+    y += decayed(draw.noise(tails) * turbulence, draw.uniform(-0.15, 0.5)) * noise
+
+    for period in periods:
+        strength = np.sqrt(volatility * (noise + 0.3 * volatility)) * draw.log_uniform(0.3, 8)
+        y += season(draw, period) * strength.clip(0, 0.6) * draw.chance(0.75)
+        y += peaks(draw, period) * (noise + volatility).clip(0, 0.2) * draw.chance(0.12)
+    return observed(draw, y - y[:, :1], noise + volatility / np.sqrt(year), unusual=0.3)
+
+
+def operational(draw: Draw, periods: Sequence[int]) -> ndarray:
+    """Series that return to a level, like load, traffic, weather or a shop's daily sales."""
+    cycle = min(periods, default=8)
+    size, tails = draw.log_uniform(0.01, 0.4), draw.uniform(0, 0.25) * draw.chance(0.7)
+    turbulence = np.exp(draw.wander(draw.log_uniform(5, 300)) * draw.uniform(0, 0.6) * draw.chance(0.6))
+    noise = draw.log_uniform(0.03, 1)
+    y = draw.noise(tails) * turbulence * noise * draw.chance(0.8)
+    weather = draw.wander(draw.log_uniform(0.7, 3 * cycle), tails) * turbulence
+    inertia = draw.uniform(0, 0.9) * draw.chance(0.4)
+    y += decayed(weather, inertia) * (1 - inertia) * draw.log_uniform(0.1, 1.2) * draw.chance(0.8)
+    y += draw.wander(cycle * draw.log_uniform(3, 300)) * draw.log_uniform(0.1, 3) * draw.chance(0.65)
+    y += draw.regimes(draw.log_uniform(0.001, 0.02)) * draw.log_uniform(0.5, 5) * draw.chance(0.25)
+    slope = draw.normal(0.4, 1) + draw.regimes(draw.log_uniform(0.001, 0.02)) * draw.uniform(0, 1)
+    y += slope.cumsum(1) * draw.log_uniform(0.3, 8) / max(draw.steps, 100) * draw.chance(0.35)
+    y += (
+        draw.noise(tails).cumsum(1)
+        * draw.log_uniform(0.02, 1)
+        * draw.chance(0.15)
+        * np.sqrt(100 / max(draw.steps, 100))
+    )
+
+    for index, period in enumerate(periods):
+        pattern = season(draw, period) * draw.log_uniform(0.3, 15 if cycle > 12 and not index else 4)
+        pattern *= draw.chance(0.65 if period == 7 or index else 0.9)
+        if index and period % cycle == 0:
+            pattern = np.where(draw.chance(0.75), weekends(draw, cycle, period // cycle), pattern / 2)
+        # The size of the swing changes from cycle to cycle, as with sunshine.
+        swing = draw.wander(period * draw.log_uniform(0.5, 10)) * draw.log_uniform(0.02, 0.35)
+        y += pattern * (1 + swing * draw.chance(0.6)) + peaks(draw, period) * draw.chance(0.15)
+    spread = y.std(1, keepdims=True) + 1e-3
+    y = (y - y[:, :1]) * size * np.minimum(1, 0.9 / (size * spread))
+    return observed(draw, y, np.abs(np.diff(y)).mean(1, keepdims=True), unusual=1.0)
+
+
+def season(draw: Draw, period: int) -> ndarray:
+    """A pattern of variance about 1, from smooth to ragged, which changes slowly from cycle to cycle."""
+    cycles, harmonics = draw.steps // period + 1, np.arange(1, min(period // 2, 40) + 1)
+    roughness = draw.uniform(-0.3, 2.2) if period <= 12 else draw.uniform(0.5, 3)
+    amplitudes = harmonics**-roughness
+    amplitudes /= np.sqrt(np.square(amplitudes).sum(1, keepdims=True))
+    shape = (draw.rows, cycles + 1, len(harmonics), 2)
+    terms = draw.random.standard_normal(shape).view(complex)[..., 0]
+    change = (draw.log_uniform(0.03, 0.35) * draw.chance(0.8))[..., None]
+    terms[:, 1:] *= change
+    terms = decayed(terms, np.sqrt(1 - change**2)) * amplitudes[:, None]
+    patterns = np.fft.irfft(np.pad(terms, ((0, 0), (0, 0), (1, 0))), period) * period / 2
+    blend = np.arange(period) / period
+    y = (patterns[:, :-1] * (1 - blend) + patterns[:, 1:] * blend).reshape(draw.rows, -1)[:, : draw.steps]
+    skew = draw.normal(0.05, 0.2) * draw.chance(0.5)
+    return y + skew * (np.sqrt(1 + 4 * y * y) - 2)
+
+
+def peaks(draw: Draw, period: int) -> ndarray:
+    """Up to three narrow peaks or dips that come at the same phase of every cycle."""
+    y = np.zeros((draw.rows, period))
+    for share in 1.0, 0.4, 0.2:
+        distance = (np.arange(period) - np.floor(draw.uniform(0, period))) % period
+        width = np.floor(draw.log_uniform(1, 2 + period / 15))
+        height = draw.log_uniform(2, 25) * np.where(draw.chance(0.8), 1, -0.5) * draw.chance(share)
+        y += (distance < width) * (distance + 1) / width * height
+    return y[:, draw.time % period] * (1 + draw.noise() * draw.log_uniform(0.01, 0.2))
+
+
+def weekends(draw: Draw, day: int, days: int) -> ndarray:
+    """Days of the week with their own level, and two with their own shape, as on a few holidays too."""
+    number = (draw.time + np.floor(draw.uniform(0, day * days)).astype(int)) // day
+    holidays = draw.random.random((draw.rows, number.max() + 1)) < 0.02 * draw.chance(0.5)
+    resting = (number % days < min(2, days - 1)) | np.take_along_axis(holidays, number, 1)
+    levels = np.take_along_axis(draw.random.standard_normal((draw.rows, days)), number % days, 1)
+    difference = draw.normal(-0.7, 0.8) + season(draw, day) * draw.uniform(0, 1)
+    return (resting * difference + levels * draw.uniform(0, 0.25)) * draw.log_uniform(0.2, 6)
+
+
+def observed(draw: Draw, y: ndarray, noise: ndarray, unusual: float) -> ndarray:
+    """Relative changes `y` as recorded values. `unusual` scales the shares of counts, signs and outliers."""
+    y = y + draw.shocks(draw.log_uniform(0.003, 0.04)) * noise * draw.log_uniform(2, 8) * draw.chance(0.35)
+    lifted = y - np.minimum(y.min(1, keepdims=True) + draw.uniform(0.3, 0.95), 0) + 1
+    y = np.where(
+        draw.chance(0.5), np.exp(y.clip(-5, 5)), np.where(draw.chance(0.6), lifted, (lifted + 1) ** 2 / 4)
+    )
+
+    typical = y.mean(1, keepdims=True)
+    shifted = y - typical - y.std(1, keepdims=True) * draw.normal(-0.5, 1.2)
+    kind = draw.uniform(0, 1 / unusual)
+    y = np.where(kind < 0.12, shifted * np.where(draw.chance(0.7), 1, -1), y)
+    y = np.where((kind >= 0.12) & (kind < 0.18), shifted.clip(0), y)  # like rain or sunshine
+    counted = ((kind >= 0.18) & (kind < 0.42))[:, 0]
+    if counted.any():
+        y[counted] = counts(Draw(draw.random, int(counted.sum()), draw.steps), (y / typical)[counted])
+    grain = np.abs(np.diff(y)).mean(1, keepdims=True) * draw.log_uniform(0.3, 4) + 1e-9
+    y = np.where(draw.chance(0.05) & ~counted[:, None], np.round(y / grain) * grain, y)
+
+    wrong = draw.events(draw.log_uniform(0.002, 0.02) * draw.chance(0.15 * unusual))
+    wrong[:, 1:] |= wrong[:, :-1] & draw.chance(0.2)
+    return np.where(wrong, y * np.where(draw.chance(0.5), draw.log_uniform(1.5, 12), 0), y)
+
+
+def counts(draw: Draw, rate: ndarray) -> ndarray:
+    """Poisson counts, some overdispersed, and some intermittent: most steps have no demand."""
+    dispersion = draw.uniform(0, 0.8) * draw.chance(0.5)
+    rate = rate * np.exp(draw.noise() * dispersion - dispersion**2 / 2)
+    plain = draw.random.poisson(rate * draw.log_uniform(0.1, 100))
+    sizes = 1 + draw.random.poisson(draw.log_uniform(0.3, 20) * np.exp(draw.noise() * draw.uniform(0, 0.6)))
+    return np.where(draw.chance(0.35), sizes * draw.events(rate * draw.log_uniform(0.04, 0.7)), plain)
+
+
+def with_gaps(draw: Draw, y: ndarray) -> ndarray:
+    """NaN at scattered steps of some rows, and in runs in others. The first step is always known."""
+    missing = draw.events(draw.log_uniform(0.01, 0.3) * draw.chance(0.06))
+    starts = draw.events(draw.log_uniform(0.003, 0.02) * draw.chance(0.05))
+    since = draw.time - np.maximum.accumulate(np.where(starts, draw.time, -draw.steps * 100), 1)
+    missing |= since < draw.log_uniform(1, 2 + min(draw.steps / 8, 40))
+    missing[:, 0] = False
+    return np.where(missing, np.nan, y)

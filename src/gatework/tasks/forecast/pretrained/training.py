@@ -1,0 +1,172 @@
+"""Train the network on generated series: `python -m gatework.tasks.forecast.pretrained.training OUT`."""
+
+import argparse
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from gatework.base.output import atomic_write
+from gatework.tasks.forecast.pretrained import generator
+from gatework.tasks.forecast.pretrained.features import Features, context_length
+from gatework.tasks.forecast.pretrained.filters import WINDOW
+from gatework.tasks.forecast.pretrained.network import LONGEST_HORIZON, PretrainedNetwork, pinball_loss
+
+STEPS = 60_000
+TOKENS = 2048  # the LSTM's steps in a batch, over all rows
+STEPS_AHEAD = 3  # drawn for each origin
+LEARNING_RATE = 4e-3
+SAVE_EVERY = 1000
+
+
+@dataclass(frozen=True)
+class Family:
+    """A kind of batch."""
+
+    share: float
+    periods: tuple[tuple[int, ...], ...]  # one is drawn; none at all means random periods
+    lengths: tuple[int, int]
+    horizon: int  # the usual longest; now and then a batch looks further
+    year: int = 0  # steps in a year of economic series; 0 for operational ones
+
+
+FAMILIES = (
+    Family(0.14, ((),), (16, 50), 8, year=1),
+    Family(0.16, ((4,),), (28, 110), 10, year=4),
+    Family(0.26, ((12,),), (48, 260), 26, year=12),
+    Family(0.03, ((52,),), (110, 400), 56, year=52),
+    Family(0.02, ((),), (60, 400), 30, year=12),
+    Family(0.02, ((5,), (7,), (5, 261), (7, 365)), (100, 900), 60, year=120),
+    Family(0.04, ((),), (40, 512), 48),
+    Family(0.04, ((12,), (52,), (52,), (4,)), (40, 260), 26),
+    Family(0.13, ((7, 365), (7, 365), (7, 365), (7,), (5, 261)), (100, 3000), 45),
+    Family(0.11, ((24, 168), (24, 168), (24, 168), (24,), (48, 336), (96, 672)), (150, 2500), 100),
+    Family(0.05, (), (60, 2000), 100),
+)
+
+
+class Batch(NamedTuple):
+    history: Tensor  # (B, T)
+    periods: tuple[int, ...]
+    origins: Tensor  # (O,) places in the LSTM's window
+    steps: Tensor  # (O, K) ahead of each origin
+    actual: Tensor  # (B, O, K)
+
+
+def draw_batch(random: np.random.Generator) -> Batch:
+    family = FAMILIES[random.choice(len(FAMILIES), p=[family.share for family in FAMILIES])]
+    periods = family.periods[random.integers(len(family.periods))] if family.periods else _any_periods(random)
+    # Few different lengths, since torch compiles a matrix multiplication for each shape.
+    length = min(8 * round(_log_uniform(random, *family.lengths) / 8), context_length(periods))
+    horizon = min(family.horizon * (8 if random.random() < 0.08 else 1), LONGEST_HORIZON)
+    window = min(length, WINDOW)
+    draw = generator.Draw(random, TOKENS // window, length + horizon)
+    series = (
+        generator.economic(draw, periods, family.year)
+        if family.year
+        else generator.operational(draw, periods)
+    )
+
+    # Where the history is longer than the window, the LSTM's first steps are no origins that users meet.
+    origins = np.arange(2 if length == window else 24, window)
+    # Near steps are drawn more often than far ones.
+    steps = 1 + (horizon * random.random((len(origins), STEPS_AHEAD)) ** 1.5).astype(int)
+    history = generator.with_gaps(draw, series)[:, :length]
+    actual = series[:, length - window + origins[:, None] + steps]
+    # A history that has not yet moved says nothing of its scale.
+    moved = (np.abs(history - history[:, :1]) > 0).cumsum(1)[:, length - window + origins] > 0
+    actual[~moved] = np.nan
+    return Batch(torch.from_numpy(history), periods, *map(torch.from_numpy, (origins, steps, actual)))
+
+
+def batch_loss(network: PretrainedNetwork, batch: Batch) -> Tensor:
+    features = Features(batch.history, batch.periods)
+    with torch.autocast("cpu", torch.bfloat16):
+        states = network.encode(network.embedded(features))[:, int(batch.origins[0]) :]
+        prediction = network.decode(features, states, batch.origins, batch.steps)
+    actual = (batch.actual - features.centre[..., None]) / features.unit[..., None]
+    return pinball_loss(prediction, actual.float())
+
+
+def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -> Iterator[tuple[int, float]]:
+    """Train for `steps`, going on from `checkpoint` if it exists. Yields each save's step and median loss."""
+    # Muon for the hidden matrices; AdamW for biases, and for layers of which a batch uses only a part.
+    matrices = [
+        p
+        for layer in (network.lstm, network.read_state, network.mix)
+        for p in layer.parameters()
+        if p.ndim == 2
+    ]
+    others = [p for p in network.parameters() if not any(p is matrix for matrix in matrices)]
+    optimisers = [
+        torch.optim.Muon(matrices, weight_decay=0.02, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
+    ]
+    parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
+    done, losses = 0, []
+    if checkpoint.exists():
+        saved = torch.load(checkpoint)
+        if saved["run"] != (steps, seed):
+            raise SystemExit(
+                f"{checkpoint} is from a run with other --steps or --seed; delete it to start anew"
+            )
+        done = saved["done"]
+        for part, state in zip(parts, saved["states"], strict=True):
+            part.load_state_dict(state)
+    for step in range(done + 1, steps + 1):
+        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step])))
+        network.zero_grad()
+        loss.backward()
+        if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.3).isfinite():
+            for optimiser in optimisers:
+                optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(step / 100, 1 - (step - 1) / steps)
+                optimiser.step()
+        losses.append(loss.item())
+        if step % SAVE_EVERY == 0 or step == steps:
+            with atomic_write(checkpoint) as file:
+                torch.save(
+                    {"run": (steps, seed), "done": step, "states": [p.state_dict() for p in parts]}, file
+                )
+            yield step, float(np.median(losses))
+            losses.clear()
+
+
+def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:
+    return math.exp(random.uniform(math.log(low), math.log(high)))
+
+
+def _any_periods(random: np.random.Generator) -> tuple[int, ...]:
+    first = round(_log_uniform(random, 2, 400))
+    if random.random() < 0.6:
+        return (first,)
+    return first, first * int(random.integers(2, 13)) + int(random.integers(first)) * int(
+        random.random() < 0.4
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path, help="the weights' file; a stopped run goes on from OUT.checkpoint")
+    parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)  # the order of sums, and so the result, depends on the number of threads
+    torch.set_flush_denormal(True)
+    torch.manual_seed(arguments.seed)
+    network, checkpoint = PretrainedNetwork(), Path(f"{arguments.out}.checkpoint")
+    for step, loss in train(network, arguments.steps, arguments.seed, checkpoint):
+        print(f"step {step}, loss {loss:.4f}, {time.process_time():.0f} s of CPU time", flush=True)
+    with atomic_write(arguments.out) as file:
+        file.write(safetensors.torch.save({name: each.half() for name, each in network.state_dict().items()}))
+    checkpoint.unlink()
+
+
+if __name__ == "__main__":
+    main()
