@@ -10,7 +10,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import gatework
-from gatework.engine import dispatch
+from gatework.engine import shortcuts
 from gatework.engine.cpu.runtime.call_plan import plan_call
 
 
@@ -31,7 +31,7 @@ def thread_count(count):
 def forget_shapes():
     """Drop what the engine has worked out for earlier calls."""
     plan_call.cache_clear()
-    dispatch._shortcuts.clear()
+    shortcuts.forget()
 
 
 def randomized(layer):

@@ -2,7 +2,7 @@
 
 from gatework.engine.backend import TORCH
 from gatework.engine.call import NO_MASKS, Layout, Masks, Setup
-from gatework.engine.dispatch import Route, choose, describe, is_ordinary, run, run_again, run_stack
+from gatework.engine.dispatch import Route, choose, describe, run, run_stack
 
 __all__ = [
     "NO_MASKS",
@@ -13,8 +13,6 @@ __all__ = [
     "Setup",
     "choose",
     "describe",
-    "is_ordinary",
     "run",
-    "run_again",
     "run_stack",
 ]

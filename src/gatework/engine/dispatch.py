@@ -1,20 +1,19 @@
 """Chooses the back end for a call, and runs it."""
 
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from gatework.engine import onnx
-from gatework.engine.backend import REFERENCE, TORCH, Backend, Mode, Query, Shortcut
-from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
+from gatework.engine.backend import REFERENCE, TORCH, Backend, Mode, Query
+from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.backend import BACKEND as CPU
-from gatework.engine.environment import forced_backend, forced_isa
+from gatework.engine.environment import forced_backend
 from gatework.engine.gpu.backend import BACKEND as TRITON
 from gatework.engine.torch_internals import (
-    any_autocast,
     constant_to_compiler,
     dispatch_modes,
     is_jit_tracing,
@@ -25,8 +24,6 @@ from gatework.engine.torch_internals import (
 BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (CPU, TRITON, REFERENCE)}
 _BY_DEVICE = {backend.device: backend for backend in BACKENDS.values()}
 _PLAIN = {Tensor, torch.nn.Parameter, type(None)}
-_MOST_SHORTCUTS = 512
-_shortcuts: dict[Hashable, Shortcut] = {}
 
 
 class Route(NamedTuple):
@@ -83,38 +80,10 @@ def _is_exporting() -> bool:
     return torch.onnx.is_in_onnx_export()  # which Dynamo, the exporter's second try, would answer with False
 
 
-def run(
-    route: Route, setup: Setup, masks: Masks, tensors: Tensors, shortcut: Hashable = None
-) -> Sequence[Tensor]:
-    """A `shortcut` key, which must determine the setup and x's shape, lets `run_again` repeat the call."""
-    backend = route.backend
+def run(route: Route, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
     if route.query.mode == Mode.GRAPH:
-        return backend.run_in_graph(setup, masks, tensors)
-    if shortcut is not None and masks is NO_MASKS and (prepared := backend.shortcut(setup, tensors[0])):
-        if len(_shortcuts) >= _MOST_SHORTCUTS:
-            _shortcuts.clear()
-        _shortcuts[shortcut, forced_backend(), forced_isa()] = prepared
-    return backend.run(setup, masks, tensors)
-
-
-def is_ordinary() -> bool:
-    """No compiler, tracer, transform or autocast is at work."""
-    return not (
-        torch.compiler.is_compiling()
-        or is_transformed()
-        or dispatch_modes()
-        or is_jit_tracing()
-        or any_autocast()
-    )
-
-
-def run_again(shortcut: Hashable, tensors: Tensors) -> Sequence[Tensor] | None:
-    """Repeat an earlier, ordinary call with new tensors. None unless they are exactly as the kernels want.
-
-    A small cell's step takes less time than choosing its path and wording its errors would.
-    """
-    prepared = _shortcuts.get((shortcut, forced_backend(), forced_isa()))
-    return None if prepared is None else prepared(tensors)
+        return route.backend.run_in_graph(setup, masks, tensors)
+    return route.backend.run(setup, masks, tensors)
 
 
 def run_stack(

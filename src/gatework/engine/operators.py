@@ -107,10 +107,9 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
         again = partial(reference.run, setup, masks)
         return *[None] * _SHARED, through_reference(again, tensors, gradients[:-1], ctx.needed), None
     if not ctx.taped:  # exported under `no_grad`
-        output, *_, tape = layer(*ctx.settings, *saved[:count], tensors, True)
-    found = iter(
-        layer_backward(*ctx.settings, *saved[:count], tensors, output, tape, gradients[:-1], ctx.needed)
-    )
+        setup = setup._replace(precision="fp32")
+        output, *_, tape = layer(*arguments(setup, masks), tensors, True)
+    found = iter(layer_backward(*arguments(setup, masks), tensors, output, tape, gradients[:-1], ctx.needed))
     return *[None] * _SHARED, [next(found) if need else None for need in ctx.needed], None
 
 

@@ -40,6 +40,10 @@ def _autocast_on_some_device() -> bool:
     return torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
 
 
+def _public_precision(backend: str, operation: str) -> str:
+    return getattr(getattr(torch.backends, backend), operation).fp32_precision
+
+
 # Where there is no public way to ask, the stand-in says yes: the paths for transforms and for dispatch
 # modes are right for ordinary calls too.
 transforms_active: Callable[[], bool] = _find("_C._are_functorch_transforms_active", lambda: True)
@@ -47,6 +51,10 @@ dispatch_modes: Callable[[], int] = _find("_C._len_torch_dispatch_stack", lambda
 is_jit_tracing: Callable[[], bool] = _find("_C._is_tracing", getattr(torch.jit, "is_tracing", lambda: False))
 any_autocast: Callable[[], bool] = _find("_C._is_any_autocast_enabled", _autocast_on_some_device)
 has_storage: Callable[[Tensor], bool] = _find("_C._has_storage", _has_data_pointer)
+# "bf16" after `torch.set_float32_matmul_precision("medium")`, or its newer equivalent.
+cpu_matmul_precision: Callable[[], str] = partial(
+    _find("_C._get_fp32_precision_getter", _public_precision), "mkldnn", "matmul"
+)
 _has_dual_level = _find("autograd.forward_ad._current_level", None) is not None
 _has_version = _find("Tensor._version", None) is not None
 

@@ -1,6 +1,6 @@
 """What sequence layers and single-step cells share: options, parameters and the engine's setup."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -13,7 +13,8 @@ from torch.nn.utils.weight_norm import WeightNorm
 from gatework import engine
 from gatework.cells import Cell, Variant, Zoneout
 from gatework.cells.program import Program, program_for
-from gatework.engine import Masks, Setup
+from gatework.engine import Masks, Setup, shortcuts
+from gatework.engine.backend import Shortcut
 from gatework.layers.initialization import TORCH_NAMES, initialize
 from gatework.layers.interop import Interoperable
 from gatework.layers.options import Keywords, Options
@@ -22,7 +23,9 @@ State = Any  # a tensor, or a tuple of them for a cell with several states
 
 
 # With the cell, the input's shape and the weights' shapes, these determine a call's `Setup`.
-_SETTINGS = itemgetter("_names", "layer_norm", "recompute", "zoneout", "recurrent_dropout", "training")
+_SETTINGS = itemgetter(
+    "_names", "hidden_size", "layer_norm", "recompute", "zoneout", "recurrent_dropout", "training"
+)
 
 
 class Fused(Interoperable):
@@ -40,6 +43,7 @@ class Fused(Interoperable):
     zoneout: float
     recompute: bool
     _names: tuple[tuple[str, ...], ...]  # each layer's weights, in the engine's order
+    _precision = "fp32"  # of products, where no gradient is needed
 
     @property
     def _cell(self) -> Cell:
@@ -130,9 +134,10 @@ class Fused(Interoperable):
         """Whether torch's own layer computes the same."""
         return not (self.layer_norm or self.peephole or self.recurrent_dropout or self.zoneout)
 
-    def _setup(self, inputs: int, directions: int, layout: int, traced: bool, training: bool) -> Setup:
+    def _setup(
+        self, inputs: int, directions: int, layout: int, traced: bool, training: bool, precision: str = "fp32"
+    ) -> Setup:
         zoneout = Zoneout.OFF if not self.zoneout else Zoneout.SAMPLED if training else Zoneout.AVERAGED
-        narrow = torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16
         return Setup(
             self._cell.key,
             self._variant(zoneout),
@@ -143,18 +148,42 @@ class Fused(Interoperable):
             layout,
             traced,
             self.recompute,
-            "bf16" if narrow else "fp32",
+            precision,
             float(self.zoneout),
         )
 
     def _again(self, input: Any, hx: State, batch_first: bool | None = None) -> tuple[Hashable, Any]:
-        """The key under which the engine may remember this call, and the results if it does already."""
-        if not engine.is_ordinary() or type(input) is not Tensor:
+        """The key under which this call may be remembered, and what it returns if it is already.
+
+        `batch_first` is None for a single step.
+        """
+        if (surroundings := shortcuts.surroundings()) is None or type(input) is not Tensor:
             return None, None
-        cell = self._cell
-        key = cell, _SETTINGS(self.__dict__), batch_first, input.shape
+        cell, shape, parameters = self._cell, input.shape, self._parameters
         states = (None,) * len(cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
-        return key, engine.run_again(key, (input, *states, *self._weights(0)))
+        tensors: list[Any] = [input, *states]
+        for names in self._names:
+            for name in names:
+                tensors.append(parameters[name] if name in parameters else getattr(self, name))
+        narrow = self._precision != "fp32" and (torch.is_grad_enabled(), self._precision)
+        key = cell, _SETTINGS(self.__dict__), batch_first, shape, input.dtype, surroundings, narrow
+        if (shortcut := shortcuts.find(key)) is None or (hx is not None and type(states[-1]) is not Tensor):
+            return key, None
+        if len(shape) == (1 if batch_first is None else 2):
+            results = _unbatched(shortcut, tensors, len(states), batch_first)
+        else:
+            results = shortcut(tensors)
+        if results is None:
+            return key, None
+        if batch_first is None:
+            return key, results[0] if len(results) == 1 else tuple(results)
+        return key, (results[0], results[1] if len(results) == 2 else tuple(results[1:]))
+
+    def _remember(self, key: Hashable, route: engine.Route) -> None:
+        """Let `_again` repeat this call, unless the next one could differ from it."""
+        noisy = self.training and (self.recurrent_dropout or self.zoneout)
+        if key is not None and not noisy and (self._precision == "fp32" or not torch.is_grad_enabled()):
+            shortcuts.remember(key, route)
 
     def _with_noise(self, masks: Masks, setup: Setup, batch: int, like: Tensor) -> Masks:
         """Draw what recurrent dropout and zoneout need for one call of one layer."""
@@ -162,9 +191,7 @@ class Fused(Interoperable):
             return masks
         keep = seeds = None
         if self.recurrent_dropout:
-            keep = nn.functional.dropout(
-                like.new_ones(setup.directions, batch, setup.width), self.recurrent_dropout
-            )
+            keep = dropout_factors((setup.directions, batch, setup.width), self.recurrent_dropout, like)
         if self.zoneout:
             seeds = torch.randint(2**31 - 1, (setup.directions,), dtype=torch.int32, device=like.device)
         return Masks(masks.batch_sizes, masks.lengths, masks.mask, masks.reset, keep, seeds)
@@ -187,7 +214,27 @@ class Fused(Interoperable):
             for name, value in self._options()._asdict().items()
             if value != Options._field_defaults[name]
         )
-        return super().extra_repr() + "".join(changed)
+        precision = "" if self._precision == "fp32" else f", precision={self._precision!r}"
+        return super().extra_repr() + "".join(changed) + precision
+
+
+def _unbatched(shortcut: Shortcut, tensors: list[Any], states: int, batch_first: bool | None) -> Any:
+    """Runs a shortcut on tensors that have no batch dimension."""
+    state_axis = 0 if batch_first is None else 1
+    axis = 0 if batch_first else state_axis
+    tensors[0] = tensors[0].unsqueeze(axis)
+    for index in range(1, 1 + states):
+        if type(state := tensors[index]) is Tensor and state.dim():
+            tensors[index] = state.unsqueeze(state_axis)
+    if (results := shortcut(tensors)) is None:
+        return None
+    return results[0].squeeze(axis), *[result.squeeze(state_axis) for result in results[1:]]
+
+
+def dropout_factors(shape: Sequence[int], probability: float, like: Tensor) -> Tensor:
+    """Drawn in float32, since CUDA would draw another mask in another dtype."""
+    ones = torch.ones(shape, dtype=torch.float32, device=like.device)
+    return nn.functional.dropout(ones, probability).to(like.dtype)
 
 
 def under_autocast(tensor: Tensor, weight: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from gatework.layers.accelerated import (
 )
 from gatework.layers.base import Fused
 from gatework.layers.options import Options
+from gatework.layers.precision import PRECISIONS
 from gatework.layers.sequence import SequenceLayer
 
 # Pickled models name the accelerated classes here.
@@ -37,7 +38,7 @@ _TORCHS: dict[type, type] = {
     single_step.GRUCell: nn.GRUCell,
     single_step.RNNCell: nn.RNNCell,
 }
-_ADOPTED = (*Options._fields, "_names", "_record_names")  # the attributes that a converted module gains
+_ADOPTED = (*Options._fields, "_names", "_record_names", "_precision")  # what conversion adds
 # torch's `forward` calls these, and ours does not.
 _PARTS_OF_FORWARD = (
     "forward",
@@ -52,7 +53,7 @@ _PARTS_OF_FORWARD = (
 _RECURRENT_NAMES = tuple(cls.__name__ for cls in ACCELERATED)
 
 
-def accelerate(model: Model) -> Model:
+def accelerate(model: Model, precision: str | None = None) -> Model:
     """Put a model's recurrent modules on fused kernels, in place.
 
     Parameters, hooks, parametrizations, optimisers and `isinstance` are unaffected. A warning names each
@@ -61,23 +62,29 @@ def accelerate(model: Model) -> Model:
     Args:
         model: any module, or a bare layer. torch's `LSTM`, `GRU`, `RNN` and their cell modules are
             converted, and so is a subclass that keeps their `forward`.
+        precision: "bf16" or "int8" narrows the matrix products of every recurrent layer in the model,
+            Gatework's own included, in calls on the CPU that need no gradient. "fp32" undoes that, and
+            None changes nothing.
 
     Returns:
         `model`.
     """
+    if precision is not None and precision not in PRECISIONS:
+        raise ValueError(f"precision must be 'fp32', 'bf16' or 'int8', got {precision!r}")
     found = False
     for name, module in _modules(model):
         if not is_recurrent(module):
             continue
         found = True
-        if isinstance(module, Fused):
-            continue
-        if reason := why_not_convertible(module):
-            _left_alone("accelerate", name, module, reason)
-        else:
-            _convert(module)
+        if not isinstance(module, Fused):
+            if reason := why_not_convertible(module):
+                _left_alone("accelerate", name, module, reason)
+                continue
+            module = _convert(module)
             if isinstance(module, nn.RNNBase):
                 let_compiler_trace_rnns()
+        if precision is not None:
+            module._precision = precision
     if not found:
         warnings.warn(f"accelerate found nothing to convert: {why_none_are_found(model)}", stacklevel=2)
     return model

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gatework.engine import Masks
-from gatework.engine.torch_internals import transforms_active
+from gatework.engine.torch_internals import has_storage
 
 Lengths = Tensor | Sequence[int] | int | None
 
@@ -28,23 +28,29 @@ def as_masks(x: Tensor, batch_first: bool, batched: bool, lengths: Lengths, mask
         tensor = tensor.clone() if tensor.dtype is torch.bool else tensor != 0
         return tensor[:, None] if not batched else tensor.t() if batch_first else tensor
 
-    return Masks(None, _lengths(lengths, steps, batch), flags("mask", mask), flags("reset", reset))
+    return Masks(None, _lengths(lengths, steps, batch, x.device), flags("mask", mask), flags("reset", reset))
 
 
-def _lengths(given: Lengths, steps: int, batch: int) -> Tensor | None:
+def _lengths(given: Lengths, steps: int, batch: int, device: torch.device) -> Tensor | None:
     if given is None:
         return None
-    lengths = torch.atleast_1d(torch.as_tensor(given, device="cpu"))
+    # Lengths that are on the input's GPU stay there, unread, since reading them would wait for it.
+    stays = isinstance(given, Tensor) and not given.is_cpu and given.device == device
+    lengths = torch.atleast_1d(torch.as_tensor(given, device=device if stays else "cpu"))
     if lengths.shape != (batch,):
         raise ValueError(
             f"lengths must have one entry for each of the {batch} rows, got shape {tuple(lengths.shape)}"
         )
     whole = lengths.to(torch.int64, copy=True)
     # Values are out of a tracer's sight; the fused kernels check the range again when they run.
-    if not (torch.compiler.is_compiling() or torch.jit.is_tracing() or transforms_active()):
-        values = lengths.tolist()
-        if lengths.dtype is torch.bool or values != whole.tolist():
-            raise ValueError(f"lengths must be whole numbers, got {lengths}")
-        if values and not 0 <= min(values) <= max(values) <= steps:
-            raise ValueError(f"lengths must be between 0 and the {steps} steps of the input, got {lengths}")
+    if not (stays or torch.compiler.is_compiling() or torch.jit.is_tracing() or not has_storage(lengths)):
+        check_lengths(lengths, steps)
     return whole
+
+
+def check_lengths(lengths: Tensor, steps: int) -> None:
+    values = lengths.tolist()
+    if lengths.dtype is torch.bool or (lengths.is_floating_point() and values != lengths.long().tolist()):
+        raise ValueError(f"lengths must be whole numbers, got {lengths}")
+    if values and not 0 <= min(values) <= max(values) <= steps:
+        raise ValueError(f"lengths must be between 0 and the {steps} steps of the input, got {lengths}")

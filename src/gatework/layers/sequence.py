@@ -1,6 +1,6 @@
 """A stack of recurrent layers over a sequence, with torch's calling contract."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,8 @@ from torch.nn.utils.rnn import PackedSequence
 from gatework import engine
 from gatework.engine import NO_MASKS, Layout, Masks, Route
 from gatework.layers import raggedness
-from gatework.layers.base import Fused, State, check_like, under_autocast
+from gatework.layers.base import Fused, State, check_like, dropout_factors, under_autocast
+from gatework.layers.precision import of_products
 from gatework.layers.raggedness import Lengths
 from gatework.layers.trace import Trace
 
@@ -52,16 +53,18 @@ class SequenceLayer(Fused):
             mask: (T, B). Where it is false the state passes unchanged, and the output is 0.
             reset: (T, B). Where it is true every layer's state is zeroed before that step.
         """
-        simple = self.num_layers == 1 and lengths is None and mask is None and reset is None
-        shortcut, results = self._again(input, hx, self.batch_first) if simple else (None, None)
-        if results is not None:
-            return results[0], results[1] if len(results) == 2 else tuple(results[1:])
+        key = None
+        if lengths is None and mask is None and reset is None and not (self.dropout and self.training):
+            key, results = self._again(input, hx, bool(self.batch_first))
+            if results is not None:
+                return results
         if isinstance(input, torch.fx.Proxy):
             return self._as_fx_node(input, hx, lengths=lengths, mask=mask, reset=reset)
         request = self._request(input, hx, lengths, mask, reset, traced=False)
         if request.route.backend is engine.TORCH:
             return self._as_given(input, *self._torch_operator(request))
-        output, finals, _ = self._run_layers(request, False, shortcut)
+        output, finals, _ = self._run_layers(request, False)
+        self._remember(key, request.route)
         return self._as_given(input, output, finals)
 
     def trace(
@@ -97,7 +100,7 @@ class SequenceLayer(Fused):
         if packed:
             if ragged:
                 raise ValueError("lengths, mask and reset go with a padded tensor, not with a PackedSequence")
-            layout, batch, masks = Layout.PACKED, int(input.batch_sizes[0]), Masks(input.batch_sizes)
+            layout, batch, masks = Layout.PACKED, int(input.batch_sizes[0]), Masks(input.batch_sizes.clone())
         else:
             batch_axis = 0 if self.batch_first else 1
             x = x if batched else x.unsqueeze(batch_axis)
@@ -118,7 +121,9 @@ class SequenceLayer(Fused):
             torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta or batch == 0
         )
         torch_has_it = self._is_plain() and mask is None and reset is None and not traced and packs
-        setup = self._setup(self.input_size, 2 if self.bidirectional else 1, layout, traced, self.training)
+        precision = of_products(x, [*states, *(each for own in weights for each in own)], self._precision)
+        directions = 2 if self.bidirectional else 1
+        setup = self._setup(self.input_size, directions, layout, traced, self.training, precision)
         route = engine.choose(setup, masks, x, [*states, *weights[0]], torch_has_it, self.num_layers)
         return Request(x, states, weights, masks, layout, batch, route)
 
@@ -176,7 +181,7 @@ class SequenceLayer(Fused):
         )
 
     def _run_layers(
-        self, request: Request, traced: bool, shortcut: Hashable = None
+        self, request: Request, traced: bool
     ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
         """The output, the final states, and each layer's own results."""
         x, states, weights, masks, layout, batch, route = request
@@ -192,10 +197,9 @@ class SequenceLayer(Fused):
                 setup,
                 self._with_noise(masks, setup, batch, x),
                 (x, *initial[0], *weights[0]),
-                shortcut,
             )
             return results[0], results[1 : 1 + count], [results]
-        upper = self._setup(directions * setup.width, directions, layout, traced, self.training)
+        upper = setup._replace(inputs=directions * setup.width)
         setups = [setup] + [upper] * (self.num_layers - 1)
         tensors: list[Any] = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
         noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
@@ -215,10 +219,14 @@ class SequenceLayer(Fused):
         return layers[-1][0], finals, layers
 
     def _between_layers(self, x: Tensor, layout: int) -> Tensor:
-        if layout != Layout.BATCH_MAJOR or not (self.training and self.dropout):
-            return nn.functional.dropout(x, self.dropout, self.training)
-        # torch draws its mask with time first, and a seed should give the same one here.
-        return x * nn.functional.dropout(x.new_ones(x.transpose(0, 1).shape), self.dropout).transpose(0, 1)
+        if not (self.training and self.dropout):
+            return x
+        if layout == Layout.BATCH_MAJOR:
+            # torch draws its mask with time first, and a seed should give the same one here.
+            return x * dropout_factors(x.transpose(0, 1).shape, self.dropout, x).transpose(0, 1)
+        if x.dtype is torch.float64:
+            return x * dropout_factors(x.shape, self.dropout, x)
+        return nn.functional.dropout(x, self.dropout)
 
     def _as_given(self, input: Any, output: Any, finals: Sequence[Tensor]) -> tuple[Any, State]:
         """Results in the form of the input: packed, or without a batch dimension."""

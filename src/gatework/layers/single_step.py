@@ -9,6 +9,7 @@ from gatework import cells, engine
 from gatework.engine import NO_MASKS, Layout, Route
 from gatework.layers.base import Fused, State, check_like
 from gatework.layers.options import Keywords
+from gatework.layers.precision import of_products
 
 
 class StepLayer(Fused, nn.RNNCellBase):
@@ -28,9 +29,9 @@ class StepLayer(Fused, nn.RNNCellBase):
 
     def forward(self, input: Tensor, hx: State = None) -> State:
         """The state after one step. `input` is (B, I) or (I,), and each state (B, H) or (H,)."""
-        shortcut, results = self._again(input, hx)
+        key, results = self._again(input, hx)
         if results is not None:
-            return results[0] if len(results) == 1 else tuple(results)
+            return results
         if isinstance(input, torch.fx.Proxy):
             return self._as_fx_node(input, hx)
         route, tensors = self._request(input, hx)
@@ -44,7 +45,8 @@ class StepLayer(Fused, nn.RNNCellBase):
         else:
             setup = route.query.setup
             masks = self._with_noise(NO_MASKS, setup, 0, input)
-            results = engine.run(route, setup, masks, tensors, shortcut)
+            results = engine.run(route, setup, masks, tensors)
+            self._remember(key, route)
         if input.dim() == 1:
             results = [result.squeeze(0) for result in results]
         return results[0] if len(results) == 1 else tuple(results)
@@ -68,7 +70,8 @@ class StepLayer(Fused, nn.RNNCellBase):
             if state.shape != shape:
                 self._refuse_state(index, states[index], batch)
             states[index] = check_like("The state", state, weights[0])
-        setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training)
+        precision = of_products(x, states + weights, self._precision)
+        setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training, precision)
         route = engine.choose(setup, NO_MASKS, x, states + weights, self._is_plain())
         if hx is None and route.needs_states:
             states = [x.new_zeros(shape) for _ in states]

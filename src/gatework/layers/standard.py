@@ -10,6 +10,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from gatework import cells
 from gatework.engine import Layout
 from gatework.layers.options import Keywords
+from gatework.layers.raggedness import check_lengths
 from gatework.layers.sequence import Request, SequenceLayer
 
 _CELLS = {"LSTM": cells.lstm, "GRU": cells.gru, "RNN_TANH": cells.rnn_tanh, "RNN_RELU": cells.rnn_relu}
@@ -50,6 +51,8 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
 
 def _packing(operator: Any, x: Tensor, lengths: Tensor, states: Sequence[Tensor], batch_first: bool) -> Any:
     """`lengths` by way of a PackedSequence. An empty row takes one step, which is undone."""
+    lengths = lengths.cpu()
+    check_lengths(lengths, x.shape[batch_first])
     real = (lengths > 0).to(x.device)[:, None]
     by_row = real[..., None] if batch_first else real
     packed: Any = pack_padded_sequence(torch.where(by_row, x, 0), lengths.clamp(min=1), batch_first, False)

@@ -1,0 +1,83 @@
+"""Repeats an earlier, ordinary call with new tensors.
+
+A small layer's step takes less time than checking its arguments and choosing its back end would.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from gatework.engine.backend import Mode, Shortcut
+from gatework.engine.call import Layout, Setup, Tensors
+from gatework.engine.dispatch import Route
+from gatework.engine.environment import forced_backend, forced_isa
+from gatework.engine.torch_internals import (
+    any_autocast,
+    cpu_matmul_precision,
+    dispatch_modes,
+    is_jit_tracing,
+    is_transformed,
+)
+
+_MOST = 512
+_FEW_STEPS = 8  # a longer stack is left to `Backend.run_stack`, and its overhead matters less
+_known: dict[Hashable, Shortcut] = {}
+
+find: Callable[[Hashable], Shortcut | None] = _known.get
+forget = _known.clear
+
+
+def surroundings() -> Hashable:
+    """The settings that steer a call; None if a compiler, tracer, transform or autocast is at work."""
+    if is_compiling() or is_transformed() or dispatch_modes() or is_jit_tracing() or any_autocast():
+        return None
+    return forced_backend(), forced_isa(), cpu_matmul_precision()
+
+
+def remember(key: Hashable, route: Route) -> None:
+    """For a call without masks or noise. `key` must determine its setup, its layers and x's shape.
+
+    The shortcut takes x, the whole stack's states and all layers' weights, and returns a layer's results.
+    """
+    backend, query = route.backend, route.query
+    if query.mode != Mode.EAGER or (shortcut := backend.shortcut(query.setup, query.x)) is None:
+        return
+    if query.layers > 1:
+        steps = query.x.shape[1 if query.setup.layout == Layout.BATCH_MAJOR else 0]
+        if query.setup.directions == 1 and steps > _FEW_STEPS:
+            return
+        upper = query.setup._replace(inputs=query.setup.directions * query.setup.width)
+        like = query.x.new_empty(()).expand(*query.x.shape[:-1], upper.inputs)
+        if (above := backend.shortcut(upper, like)) is None:
+            return
+        shortcut = _stacked(query.setup, [shortcut, *[above] * (query.layers - 1)])
+    if len(_known) >= _MOST:
+        forget()
+    _known[key] = shortcut
+
+
+def _stacked(first: Setup, shortcuts: list[Shortcut]) -> Shortcut:
+    layers = len(shortcuts)
+    count, each = first.outline.states, first.directions * len(first.weight_shapes())
+    weights = [slice(start, start + each) for start in range(1 + count, 1 + count + layers * each, each)]
+    leading, zeros = (layers * first.directions,), (None,) * layers
+
+    def run(tensors: Tensors) -> Sequence[Tensor] | None:
+        if len(tensors) != weights[-1].stop:
+            return None
+        x, states = tensors[0], list[Sequence[Tensor | None]]()
+        for state in tensors[1 : 1 + count]:
+            if state is not None and (type(state) is not Tensor or state.shape[:1] != leading):
+                return None
+            states.append(zeros if state is None else state.chunk(layers))
+        finals = []
+        for shortcut, own, *initial in zip(shortcuts, weights, *states, strict=True):
+            if (results := shortcut((x, *initial, *tensors[own]))) is None:
+                return None
+            x = results[0]
+            finals.append(results[1:])
+        return x, *map(torch.cat, zip(*finals, strict=True))
+
+    return run
