@@ -160,8 +160,9 @@ def test_an_empty_batch():
     assert (output.shape, h.shape) == ((4, 0, 5), (1, 0, 5))
 
 
-def test_results_may_be_changed_in_place_before_backward():
-    theirs, x = nn.GRU(3, 5), torch.randn(6, 2, 3)
+@pytest.mark.parametrize("batch", [2, 100])  # a small output is copied, and a large one watched
+def test_results_may_be_changed_in_place_before_backward(batch):
+    theirs, x = nn.GRU(3, 5), torch.randn(6, batch, 3)
     gradients = []
     for layer in (theirs, gatework.accelerate(copy.deepcopy(theirs))):
         output, h = layer(x)

@@ -13,6 +13,7 @@ from gatework.engine.cpu.runtime import calls, pointers
 from gatework.engine.torch_internals import direct_apply, has_storage, version
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
+_COPIED_BYTES = 8192
 
 
 class FusedLayer(torch.autograd.Function):
@@ -22,36 +23,30 @@ class FusedLayer(torch.autograd.Function):
         results = calls.forward(call, given, tape)
         ctx.set_materialize_grads(False)
         # Backward reads earlier hidden states from the output, which torch lets a user change in
-        # place. So the output is saved out of autograd's sight, and `changes`, which shares its
-        # version counter but not its memory, tells whether it must be computed again.
-        output, changes = results[0], None
-        if not call.plan.single:
-            changes = output.detach()
+        # place. A small output is copied. A large one is saved out of autograd's sight, and `changes`,
+        # which shares its version counter but not its memory, tells whether it must be computed again.
+        output, changes = None if call.plan.single else results[0], None
+        if output is not None and output.nbytes <= _COPIED_BYTES:
+            output = output.clone()
+        elif output is not None:
+            changes, output = output.detach(), output.data
             changes.data = _NOTHING
-        ctx.save_for_backward(*tensors, tape, None if changes is None else output.data)
+        ctx.save_for_backward(*tensors, tape, output)
         ctx.forward_pass = call, changes, 0 if changes is None else version(changes)
         return tuple(results)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        (call, changes, seen), saved, needed = (
-            ctx.forward_pass,
-            ctx.saved_tensors,
-            ctx.needs_input_grad[2:],
-        )
+        call, changes, seen = ctx.forward_pass
+        plan, saved, needed = call.plan, ctx.saved_tensors, ctx.needs_input_grad[2:]
         if torch.is_grad_enabled() or any(map(is_batched, gradients)):
-            again = partial(reference.run, call.plan.setup, call.masks)
+            again = partial(reference.run, plan.setup, call.masks)
             return None, None, *through_reference(again, saved[:-2], gradients, needed)
         alive: list[Any] = []
         if changes is not None and version(changes) != seen:
-            saved = (*saved[:-1], calls.forward(call, calls.addresses(call.plan, saved[:-2], alive))[0])
-        return (
-            None,
-            None,
-            *calls.backward(
-                call, pointers.of(saved, call.plan.saved_shapes, call.plan.dtype, alive), gradients, needed
-            ),
-        )
+            saved = (*saved[:-1], calls.forward(call, calls.addresses(plan, saved[:-2], alive))[0])
+        given = pointers.of(saved, plan.saved_shapes, plan.dtype, alive)
+        return None, None, *calls.backward(call, given, gradients, needed)
 
 
 def is_batched(gradient: Tensor | None) -> bool:

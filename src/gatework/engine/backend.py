@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from typing import Final, NamedTuple
 
 from torch import Tensor
+from torch.nn import Parameter
 
 from gatework.engine import reference
 from gatework.engine.call import Masks, Setup, Tensors
 
 # Takes a call's tensors, and returns its results, or None if they are not as it was prepared for.
 Shortcut = Callable[[Tensors], Sequence[Tensor] | None]
+
+PLAIN_TYPES = {Tensor, Parameter, type(None)}  # a subclass may have no memory, or its own operations
 
 
 class Mode:

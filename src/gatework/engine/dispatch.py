@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gatework.engine import onnx
-from gatework.engine.backend import REFERENCE, TORCH, Backend, Mode, Query
+from gatework.engine.backend import PLAIN_TYPES, REFERENCE, TORCH, Backend, Mode, Query
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.backend import BACKEND as CPU
 from gatework.engine.environment import forced_backend
@@ -23,7 +23,6 @@ from gatework.engine.torch_internals import (
 
 BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (CPU, TRITON, REFERENCE)}
 _BY_DEVICE = {backend.device: backend for backend in BACKENDS.values()}
-_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
 
 
 class Route(NamedTuple):
@@ -70,7 +69,7 @@ def _mode(compiling: bool, tensors: Tensors) -> int:
         return Mode.TRANSFORM
     if not compiling and is_jit_tracing():
         return Mode.JIT_TRACE
-    if compiling or dispatch_modes() or not _PLAIN.issuperset(map(type, tensors)):
+    if compiling or dispatch_modes() or not PLAIN_TYPES.issuperset(map(type, tensors)):
         return Mode.GRAPH
     return Mode.EAGER
 
