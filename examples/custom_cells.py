@@ -1,4 +1,4 @@
-"""Three cells that torch lacks, each fused forwards and backwards from the equations below."""
+"""Two cells that torch lacks, each fused forwards and backwards from the equations below."""
 
 import torch
 import torch.nn.functional as F
@@ -16,19 +16,6 @@ def coupled_lstm(step, hidden, cell):
     return o.sigmoid() * cell.tanh(), cell
 
 
-@gatework.cell(gates=["input", "forget", "candidate", "output"])
-def slstm(step, hidden, cell, normalizer, stabilizer):
-    """xLSTM's sLSTM (Beck et al., 2024): an exponential input gate, kept in range by a running maximum."""
-    i, f, z, o = step.gates
-    f = F.logsigmoid(f) + stabilizer
-    # An empty memory has no scale yet, so the first write sets it.
-    stabilizer = torch.where(normalizer == 0, i, torch.maximum(f, i))
-    i, f = (i - stabilizer).exp(), (f - stabilizer).clamp(max=0).exp()
-    cell, normalizer = f * cell + i * z.tanh(), f * normalizer + i
-    step.record(input=i, forget=f)
-    return o.sigmoid() * cell / normalizer, cell, normalizer, stabilizer
-
-
 @gatework.cell(gates=1)
 def leaky_rnn(step, hidden):
     """Each unit moves towards its input with its own learned time constant, 1 + exp(log_tau) steps."""
@@ -39,7 +26,7 @@ def leaky_rnn(step, hidden):
 def main():
     x = torch.randn(50, 16, 1)
     target = x.cumsum(0) / torch.arange(1, 51)[:, None, None]  # the mean so far
-    for cell in (coupled_lstm, slstm, leaky_rnn):
+    for cell in (coupled_lstm, leaky_rnn):
         layer, head = gatework.Recurrent(cell, 1, 32, num_layers=2), torch.nn.Linear(32, 1)
         optimizer = torch.optim.Adam([*layer.parameters(), *head.parameters()], lr=0.01)
         losses = []

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gatework.base.import_hooks import when_imported
+
 if TYPE_CHECKING:
     from gatework.base.errors import InputError
     from gatework.cells import Step, UnsupportedOperation, cell
@@ -10,9 +12,12 @@ if TYPE_CHECKING:
         GRU,
         LSTM,
         RNN,
+        SLSTM,
         GRUCell,
         LSTMCell,
+        MinGRU,
         Recurrent,
+        RecurrentCell,
         RNNCell,
         Stream,
         Trace,
@@ -30,14 +35,17 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "SLSTM",
     "Classifier",
     "Forecaster",
     "GRUCell",
     "InputError",
     "LSTMCell",
     "LanguageModel",
+    "MinGRU",
     "RNNCell",
     "Recurrent",
+    "RecurrentCell",
     "Step",
     "Stream",
     "Tagger",
@@ -48,7 +56,9 @@ __all__ = [
     "cell",
     "explain",
     "export",
+    "export_native",
     "gradient_flow",
+    "import_layers",
     "inspect",
     "load",
     "restore",
@@ -60,7 +70,11 @@ _HOMES = {"InputError": "base.errors", "export": "tasks.export.exporter", "inspe
 _HOMES |= dict.fromkeys(
     ["Classifier", "Forecaster", "LanguageModel", "Tagger", "Translator", "load"], "tasks"
 )
+_HOMES |= {"export_native": "layers.native", "import_layers": "layers.importing"}
 _HOMES |= dict.fromkeys(["Step", "UnsupportedOperation", "cell"], "cells")
+
+# `torch.export.load` imports this module, and then needs our operators.
+when_imported("torch.export.pt2_archive", lambda _: import_module("gatework.engine"))
 
 
 def __getattr__(name: str) -> Any:

@@ -7,8 +7,9 @@ import pytest
 import torch
 
 import gatework
-from examples.custom_cells import leaky_rnn, slstm
-from tests.layers.test_custom_cells import EXPRESSIONS
+from examples.custom_cells import leaky_rnn
+from gatework.cells import slstm
+from tests.cells.test_operations import EXPRESSIONS
 from tests.layers.test_parity import FEATURES, KINDS, check_features
 from tests.support.parity import (
     assert_close,

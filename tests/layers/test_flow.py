@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import gatework
-from examples.custom_cells import slstm
 from gatework.base.progress import Progress
+from gatework.cells import slstm
 from gatework.reports import gradients
 
 

@@ -11,7 +11,7 @@ from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import gatework
-from examples.custom_cells import slstm
+from gatework.cells import slstm
 from gatework.engine import Layout, Masks, operators
 from tests.support.parity import (
     assert_close,

@@ -1,8 +1,9 @@
-"""Reverse-mode differentiation of a traced cell."""
+"""Reverse-mode differentiation of an expression graph."""
 
+import math
 from collections.abc import Callable, Iterable
 
-from gatework.cells.symbol import ZERO, Symbol, ordered, where
+from gatework.cells.symbol import CONDITIONS, ZERO, Symbol, ordered, symbols_of, where
 
 
 def _larger(g: Symbol, a: Symbol, b: Symbol) -> Symbol:
@@ -15,7 +16,13 @@ def _standardize(g: Symbol, y: Symbol, x: Symbol, mean: Symbol, scale: Symbol) -
     return ((g - Symbol("mean", g) - y * Symbol("mean", g * y)) * scale,)
 
 
-# (gradient of the result, result, *operands) -> gradients of the leading operands
+def _custom(g: Symbol, y: Symbol, value: Symbol, *others: Symbol) -> tuple[Symbol, ...]:
+    arguments = (g, y, *others)
+    return ZERO, *symbols_of(y.label[1], lambda kind, index: arguments[index])
+
+
+# (gradient of the result, result, *operands) -> gradients of the leading operands.
+# The gradient of a per-row value stays spread over the row's units until it reaches its reduction.
 RULES: dict[str, Callable[..., tuple[Symbol, ...]]] = {
     "add": lambda g, y, a, b: (g, g),
     "sub": lambda g, y, a, b: (g, -g),
@@ -23,19 +30,28 @@ RULES: dict[str, Callable[..., tuple[Symbol, ...]]] = {
     "div": lambda g, y, a, b: (g / b, -(g / b) * y),
     "neg": lambda g, y, x: (-g,),
     "abs": lambda g, y, x: (where(x > 0, g, where(x < 0, -g, 0)),),
-    "sigmoid": lambda g, y, x: (g * (y - y * y),),
-    "tanh": lambda g, y, x: (g * (1 - y * y),),
+    **dict.fromkeys(["sigmoid", "fast_sigmoid"], lambda g, y, x: (g * (y - y * y),)),
+    **dict.fromkeys(["tanh", "fast_tanh"], lambda g, y, x: (g * (1 - y * y),)),
     "exp": lambda g, y, x: (g * y,),
+    "expm1": lambda g, y, x: (g * (y + 1),),
     "log": lambda g, y, x: (g / x,),
     "log1p": lambda g, y, x: (g / (1 + x),),
-    "softplus": lambda g, y, x: (g / (1 + (-x).exp()),),  # sigmoid, but accurate when tiny
+    "softplus": lambda g, y, x: (g * x.sigmoid(),),
     "sqrt": lambda g, y, x: (g * 0.5 / y,),
+    "pow": lambda g, y, x: (g * (y.label * x ** (y.label - 1)),),
+    "sin": lambda g, y, x: (g * x.cos(),),
+    "cos": lambda g, y, x: (-g * x.sin(),),
+    "atan": lambda g, y, x: (g / (1 + x * x),),
+    "erf": lambda g, y, x: (g * (2 / math.sqrt(math.pi)) * (-x * x).exp(),),
     "maximum": lambda g, y, a, b: (_larger(g, a, b), _larger(g, b, a)),
     "minimum": lambda g, y, a, b: (_larger(g, b, a), _larger(g, a, b)),
     "where": lambda g, y, condition, a, b: (ZERO, where(condition, g, 0), where(condition, 0, g)),
-    "mean": lambda g, y, x: (Symbol("mean", g),),  # a mean is broadcast back over its row
+    "mean": lambda g, y, x: (Symbol("mean", g),),
+    "sum": lambda g, y, x: (Symbol("sum", g),),
+    "amax": lambda g, y, x: (where(x == y, Symbol("sum", g) / Symbol("sum", x == y), 0),),
     "standardize": _standardize,
-    **dict.fromkeys(["gt", "ge", "eq", "detach"], lambda *_: ()),
+    "custom": _custom,
+    **dict.fromkeys([*CONDITIONS, "round", "floor", "detach"], lambda *_: ()),
 }
 
 

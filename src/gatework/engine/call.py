@@ -1,11 +1,13 @@
 """One call of one layer, as every back end receives it.
 
-Its tensors come as one flat tuple: x; the initial states (None for zeros); and for each direction
-`weight_ih`, `weight_hh`, `weight_hr` if projected, and the program's per-unit parameters.
+Its tensors come as one flat tuple: x; the initial states (None for zeros); the side inputs; and for each
+direction `weight_ih`, `weight_hh` if the program has recurrent gates, `weight_hr` if projected, a matrix
+for each of the program's products, and its per-unit parameters.
 Its results are: the output; the final states; and the records, if traced.
 
     x, output   (T, B, ·), (B, T, ·) or (positions, ·), by layout; directions side by side
     states      (directions, B, ·)
+    side inputs laid out like x, with H features; any stride may be 0
     records     (directions, T, B, H), or packed (directions, positions, H)
 
 A single step has x of (B, I) and states of (B, ·), and its results are the new states alone.
@@ -35,17 +37,30 @@ class Outline(NamedTuple):
     states: int
     parameters: tuple[tuple[str, int], ...]  # (name, blocks)
     records: tuple[str, ...]
+    recurrent_gates: int
+    blocked: tuple[bool, ...]  # for each further product, whether `heads` applies to it
+    extras: tuple[str, ...]
+    name: str
 
 
 @constant_to_compiler
 def _outline(cell: str, traced: bool, *variant: Any) -> tuple[Any, ...]:
     program = program_for(cell, Variant(*variant), traced)
-    parameters = tuple((name, blocks) for name, blocks, _ in program.parameters)
-    return len(program.cell.gates), len(program.states), parameters, program.record_names
+    sizes = len(program.cell.gates), len(program.states)
+    blocked = tuple(product.blocked for product in program.products)
+    return (
+        *sizes,
+        program.cell.parameters,
+        program.record_names,
+        program.recurrent_gates,
+        blocked,
+        program.extras,
+        program.cell.name,
+    )
 
 
 class Setup(NamedTuple):
-    cell: str  # `Cell.key`
+    cell: str  # a built-in cell's name, or a `Graph.key`
     variant: Variant
     inputs: int
     hidden: int
@@ -54,6 +69,7 @@ class Setup(NamedTuple):
     layout: int = Layout.TIME_MAJOR
     traced: bool = False
     recompute: bool = False
+    heads: int = 1  # the blocks on the diagonal of each gate's recurrent weights
     precision: str = "fp32"
     zoneout: float = 0.0
 
@@ -67,10 +83,14 @@ class Setup(NamedTuple):
 
     def weight_shapes(self) -> list[tuple[int, ...]]:
         """For one direction."""
-        rows = self.outline.gates * self.hidden
-        matrices = [(rows, self.inputs), (rows, self.width), (self.width, self.hidden)]
-        vectors = [(blocks * self.hidden,) for _, blocks in self.outline.parameters]
-        return [*matrices[: 2 + self.variant.projected], *vectors]
+        outline, hidden = self.outline, self.hidden
+        shapes: list[tuple[int, ...]] = [(outline.gates * hidden, self.inputs)]
+        if outline.recurrent_gates:
+            shapes.append((outline.recurrent_gates * hidden, self.width // self.heads))
+        if self.variant.projected:
+            shapes.append((self.width, hidden))
+        shapes += [(hidden, hidden // self.heads if blocked else hidden) for blocked in outline.blocked]
+        return shapes + [(blocks * hidden,) for _, blocks in outline.parameters]
 
     def state_shapes(self, batch: int) -> list[tuple[int, ...]]:
         leading = (batch,) if self.layout == Layout.SINGLE_STEP else (self.directions, batch)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gatework.cells import Cell
+from gatework.cells.standard import BUILT_IN
 from gatework.engine.backend import Backend, Query
 from gatework.engine.call import Layout, Masks, Setup
 
@@ -21,7 +21,8 @@ _NODES: dict[str, tuple[str, tuple[str, ...], dict[str, Any]]] = {
 
 def _refuse_what_onnx_lacks(setup: Setup, masks: Masks) -> None:
     lacking = {
-        f"the cell {Cell.find(setup.cell).name}": setup.cell not in _NODES,
+        f"the cell {setup.outline.name}": setup.cell not in _NODES,
+        "heads": setup.heads > 1,
         "proj_size": setup.variant.projected,
         "layer_norm": setup.variant.layer_norm,
         "zoneout": setup.zoneout,
@@ -39,7 +40,7 @@ def _refuse_what_onnx_lacks(setup: Setup, masks: Masks) -> None:
 def run(setup: Setup, masks: Masks, tensors: Sequence[Tensor]) -> list[Tensor]:
     """What `engine.run` returns, as one node. The initial states must be tensors."""
     _refuse_what_onnx_lacks(setup, masks)
-    (node, order, attributes), cell = _NODES[setup.cell], Cell.find(setup.cell)
+    (node, order, attributes), cell = _NODES[setup.cell], BUILT_IN[setup.cell]
     x, states = tensors[0], tensors[1 : 1 + len(cell.states)]
     if setup.layout == Layout.SINGLE_STEP:
         x, states = x[None], [state[None] for state in states]

@@ -20,9 +20,12 @@ class Sweep(NamedTuple):
     present: Tensor | None  # (T, B): the real steps, unless all are
     reset: Tensor | None  # (T, B)
     keys: Tensor | None  # (T, B): zoneout's `noise.row_key`
+    extras: tuple[Tensor, ...] = ()  # each (T, B, H)
 
     def during(self, times: slice) -> "Sweep":
-        return Sweep(*self[:3], *(None if flags is None else flags[times] for flags in self[3:]))
+        present, reset, keys = (None if each is None else each[times] for each in self[3:6])
+        extras = tuple(extra[times] for extra in self.extras)
+        return self._replace(present=present, reset=reset, keys=keys, extras=extras)
 
 
 # (sweep, x of (T, B, I), states of (B, ·), one direction's weights) -> (output, *final states, *records)
@@ -32,6 +35,8 @@ Sweeper = Callable[[Sweep, Tensor, list[Tensor], list[Tensor]], tuple[Tensor, ..
 def run(sweeper: Sweeper, setup: Setup, masks: Masks, tensors: Tensors) -> tuple[Tensor, ...]:
     count, each = setup.outline.states, len(setup.weight_shapes())
     x, present, positions = _as_padded(setup, masks, tensors[0])
+    first_weight = 1 + count + len(setup.outline.extras)
+    extras = tuple(_as_padded(setup, masks, extra)[0] for extra in tensors[1 + count : first_weight])
     shapes = setup._replace(layout=Layout.TIME_MAJOR).state_shapes(x.shape[1])
     initial = [
         x.new_zeros(shape) if state is None else state.reshape(shape)
@@ -41,8 +46,8 @@ def run(sweeper: Sweeper, setup: Setup, masks: Masks, tensors: Tensors) -> tuple
     for direction in range(setup.directions):
         keep = None if masks.keep is None else masks.keep[direction]
         keys = None if masks.seeds is None else noise.row_key(masks.seeds[direction], positions.int())
-        sweep, weights = Sweep(setup, direction == 1, keep, present, masks.reset, keys), tensors[1 + count :]
-        own = list(weights[direction * each : (direction + 1) * each])
+        sweep = Sweep(setup, direction == 1, keep, present, masks.reset, keys, extras)
+        own = list(tensors[first_weight + direction * each :][:each])
         sweeps.append(sweeper(sweep, x, [state[direction] for state in initial], own))
     outputs, *others = zip(*sweeps, strict=True)
     if setup.layout == Layout.SINGLE_STEP:

@@ -2,7 +2,7 @@
 
 from gatework.layers import interop
 from gatework.layers.conversion import accelerate, restore
-from gatework.layers.custom import Recurrent
+from gatework.layers.custom import SLSTM, MinGRU, Recurrent, RecurrentCell
 from gatework.layers.explanation import explain
 from gatework.layers.flow import gradient_flow
 from gatework.layers.single_step import GRUCell, LSTMCell, RNNCell
@@ -15,10 +15,13 @@ __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "SLSTM",
     "GRUCell",
     "LSTMCell",
+    "MinGRU",
     "RNNCell",
     "Recurrent",
+    "RecurrentCell",
     "Stream",
     "Trace",
     "accelerate",

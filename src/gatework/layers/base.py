@@ -1,6 +1,6 @@
 """What sequence layers and single-step cells share: options, parameters and the engine's setup."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -13,11 +13,15 @@ from torch.nn.utils.weight_norm import WeightNorm
 from gatework import engine
 from gatework.cells import Cell, Variant, Zoneout
 from gatework.cells.program import Program, program_for
+from gatework.cells.standard import BUILT_IN
+from gatework.cells.step import Usage
+from gatework.cells.tracing import trace
 from gatework.engine import Masks, Setup, shortcuts
 from gatework.engine.backend import Shortcut
 from gatework.layers.initialization import TORCH_NAMES, initialize
 from gatework.layers.interop import Interoperable
 from gatework.layers.options import Keywords, Options
+from gatework.layers.parameters import engine_weights, fit_parameters, rows_of, unused
 
 State = Any  # a tensor, or a tuple of them for a cell with several states
 
@@ -42,8 +46,13 @@ class Fused(Interoperable):
     recurrent_dropout: float
     zoneout: float
     recompute: bool
+    heads: int = 1
     _names: tuple[tuple[str, ...], ...]  # each layer's weights, in the engine's order
     _precision = "fp32"  # of products, where no gradient is needed
+    _blocks: tuple[tuple[int, ...], ...] = ()  # for each weight, the blocks of H rows in use, unless all are
+    _extra_names: tuple[str, ...] = ()
+    _constants: Mapping[str, Any] = {}
+    _graph_key = ""  # of a user's cell, traced when the layer was built
 
     @property
     def _cell(self) -> Cell:
@@ -61,47 +70,67 @@ class Fused(Interoperable):
         if unknown := keywords.keys() - set(Options._fields):
             raise TypeError(f"{type(self).__name__} got an unexpected keyword argument {min(unknown)!r}")
         options = Options(**keywords)
-        options.check(self._cell, self.bias)
+        options.check(self._cell, self.bias, (self.hidden_size, self._projection() or self.hidden_size))
         self.__dict__.update(options._asdict())
+        if BUILT_IN.get(self._cell.name) is not self._cell:
+            self._graph_key = self._trace_cell()[0]
         program = self._program()
         if self.peephole and not any(each.name.startswith("peephole_") for each in program.parameters):
             raise ValueError(f"peephole=True needs a cell with peepholes, and {self._cell.name} has none")
+        if self.heads > 1 and not program.has_weight_hh:
+            raise ValueError(f"heads divides the recurrent weights, and {self._cell.name} reads none")
         suffixes = self._suffixes()
-        like = getattr(self, f"weight_ih{suffixes[0][0]}")
         for suffix in (suffix for layer in suffixes for suffix in layer):
-            for name, blocks, _ in program.parameters:
-                if name not in TORCH_NAMES:
-                    self.register_parameter(
-                        name + suffix, nn.Parameter(like.new_empty(blocks * self.hidden_size))
-                    )
+            fit_parameters(self, program, suffix, self.heads)
         self._record_names = program.traceable
-        matrices = ["weight_ih", "weight_hh", *["weight_hr"] * (self._projection() > 0)]
-        names = matrices + [parameter.name for parameter in program.parameters]
-        self._names = tuple(tuple(name + suffix for suffix in layer for name in names) for layer in suffixes)
+        if program.extras:
+            self._extra_names = program.extras
+        weights = engine_weights(program)
+        self._names = tuple(tuple(name + end for end in layer for name, _ in weights) for layer in suffixes)
+        if any(blocks for _, blocks in weights):
+            self._blocks = tuple(blocks for _, blocks in weights) * len(suffixes[0])
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for name in unused(self._program()):
+            for suffix in (suffix for layer in self._suffixes() for suffix in layer):
+                state_dict.pop(prefix + name + suffix, None)  # torch hands us a copy
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    @property
+    def _key(self) -> str:
+        return self._graph_key or self._cell.name
+
+    def _trace_cell(self) -> tuple[str, Usage]:
+        return trace(self._cell, self._variant(Zoneout.OFF), self._constants, self.hidden_size)
 
     def _options(self) -> Options:
         return Options(*(getattr(self, name) for name in Options._fields))
 
     def _program(self) -> Program:
-        return program_for(self._cell.key, self._variant(Zoneout.OFF), False)
+        return program_for(self._key, self._variant(Zoneout.OFF), False)
 
-    def _variant(self, zoneout: int) -> Variant:
-        return Variant(bool(self.bias), self.layer_norm, self.peephole, self._projection() > 0, zoneout)
+    def _variant(self, zoneout: int, training: bool = False) -> Variant:
+        dropped = bool(self._blocks) and training and self.recurrent_dropout != 0
+        projected = self._projection() > 0
+        return Variant(bool(self.bias), self.layer_norm, self.peephole, projected, zoneout, dropped)
 
     def reset_parameters(self) -> None:
         if not hasattr(self, "_names"):
             return  # called by torch's constructor; ours follows, and must get the first random draws
-        program = self._program()
-        names = {*TORCH_NAMES, *(parameter.name for parameter in program.parameters)}
-        for layer, suffixes in zip(self._names, self._suffixes(), strict=True):
-            for suffix in suffixes:
-                weights = {name: getattr(self, name + suffix) for name in names if name + suffix in layer}
-                initialize(weights, program, self._options(), self.hidden_size)
+        usage = self._trace_cell()[1]
+        for suffix in (suffix for layer in self._suffixes() for suffix in layer):
+            names = (*TORCH_NAMES, *usage.matrices, *usage.parameters)
+            weights = {name: getattr(self, name + suffix, None) for name in names}
+            present = {name: weight for name, weight in weights.items() if weight is not None}
+            initialize(present, self._cell.gates, usage, self._options())
 
     def _weights(self, layer: int) -> list[Tensor]:
         # Pruning and weight norm put a plain attribute in a parameter's place.
         found: Any = self._parameters
-        return [found[name] if name in found else getattr(self, name) for name in self._names[layer]]
+        weights = [found[name] if name in found else getattr(self, name) for name in self._names[layer]]
+        if self._blocks:
+            return [rows_of(*pair, self.hidden_size) for pair in zip(weights, self._blocks, strict=True)]
+        return weights
 
     def _weight_hooks(self) -> list[Any]:
         """The hooks with which pruning and the older weight norms make weights before a call."""
@@ -132,15 +161,17 @@ class Fused(Interoperable):
 
     def _is_plain(self) -> bool:
         """Whether torch's own layer computes the same."""
-        return not (self.layer_norm or self.peephole or self.recurrent_dropout or self.zoneout)
+        return not (
+            self.layer_norm or self.peephole or self.recurrent_dropout or self.zoneout or self.heads > 1
+        )
 
     def _setup(
         self, inputs: int, directions: int, layout: int, traced: bool, training: bool, precision: str = "fp32"
     ) -> Setup:
         zoneout = Zoneout.OFF if not self.zoneout else Zoneout.SAMPLED if training else Zoneout.AVERAGED
         return Setup(
-            self._cell.key,
-            self._variant(zoneout),
+            self._key,
+            self._variant(zoneout, training),
             inputs,
             self.hidden_size,
             self._projection() or self.hidden_size,
@@ -148,6 +179,7 @@ class Fused(Interoperable):
             layout,
             traced,
             self.recompute,
+            self.heads,
             precision,
             float(self.zoneout),
         )
@@ -165,8 +197,20 @@ class Fused(Interoperable):
         for names in self._names:
             for name in names:
                 tensors.append(parameters[name] if name in parameters else getattr(self, name))
+        if self._blocks:
+            tensors[1 + len(states) :] = [
+                w for layer in range(len(self._names)) for w in self._weights(layer)
+            ]
         narrow = self._precision != "fp32" and (torch.is_grad_enabled(), self._precision)
-        key = cell, _SETTINGS(self.__dict__), batch_first, shape, input.dtype, surroundings, narrow
+        key = (
+            self._graph_key or cell,
+            _SETTINGS(self.__dict__),
+            batch_first,
+            shape,
+            input.dtype,
+            surroundings,
+            narrow,
+        )
         if (shortcut := shortcuts.find(key)) is None or (hx is not None and type(states[-1]) is not Tensor):
             return key, None
         if len(shape) == (1 if batch_first is None else 2):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from gatework.engine import Layout, Setup
 from gatework.engine.reference import Stepper
 from gatework.layers.conversion import as_sequence_layer
+from gatework.layers.extras import Extras, laid_out
 
 
 class _Scaled(NamedTuple):
@@ -41,18 +42,23 @@ class _Scaled(NamedTuple):
 _NOTHING = _Scaled((), -math.inf)
 
 
-def gradient_flow(layer: nn.Module, x: Tensor, *, log: bool = False) -> Tensor:
+def gradient_flow(layer: nn.Module, x: Tensor, *, log: bool = False, extras: Extras = None) -> Tensor:
     """(T,) float64: for each step t, the norm of d sum(last output) / d x[t], as in eval mode.
 
-    `layer` is Gatework's or torch's, and `x` is what it takes. The work is done in float64 and rescaled
-    at every step. Norms below 1e-308 still round to 0, so `log=True` gives base-10 logarithms instead.
+    `layer` is Gatework's or torch's, and `x` and `extras` are what it takes. The work is done in float64 and
+    rescaled at every step. Norms below 1e-308 still round to 0, so `log=True` gives base-10 logarithms.
     """
     fused = as_sequence_layer(layer)
-    x = fused._time_major(x).detach().to("cpu", torch.float64)
+    given, x = x, fused._time_major(x)
+    side = laid_out(
+        fused._extra_names, extras, given, fused.hidden_size, x, fused.batch_first and given.dim() == 3
+    )
+    side = [fused._time_major(extra, fused.hidden_size) for extra in side]
+    x, *side = (each.detach().to("cpu", torch.float64) for each in (x, *side))
     with torch.inference_mode(False), torch.enable_grad(), torch.autocast("cpu", enabled=False):
         inputs, stack = list(x.clone()), []
         for setup, weights in fused._frozen(Layout.SINGLE_STEP, torch.float64):
-            stack.append([_Sweep(setup, own, inputs, reverse) for reverse, own in enumerate(weights)])
+            stack.append([_Sweep(setup, own, inputs, side, reverse) for reverse, own in enumerate(weights)])
             inputs = [torch.cat(outputs, -1) for outputs in zip(*(s.outputs for s in stack[-1]), strict=True)]
         gradients = [_NOTHING] * (len(x) - 1) + [_Scaled((torch.ones_like(inputs[-1]),), 0)]
         for sweeps in reversed(stack):
@@ -65,7 +71,9 @@ def gradient_flow(layer: nn.Module, x: Tensor, *, log: bool = False) -> Tensor:
 class _Sweep:
     """One direction of one layer, with a separate graph for each step."""
 
-    def __init__(self, setup: Setup, weights: list[Tensor], inputs: list[Tensor], reverse: int) -> None:
+    def __init__(
+        self, setup: Setup, weights: list[Tensor], inputs: list[Tensor], extras: list[Tensor], reverse: int
+    ) -> None:
         stepper = Stepper(setup, weights[1:])
         self._order = range(len(inputs))[:: -1 if reverse else 1]
         self._columns = slice(reverse * setup.width, (reverse + 1) * setup.width)
@@ -73,7 +81,7 @@ class _Sweep:
         states = [inputs[0].new_zeros(shape) for shape in setup.state_shapes(len(inputs[0]))]
         for time in self._order:
             x, *old = leaves = [each.detach().requires_grad_() for each in (inputs[time], *states)]
-            states, _ = stepper(x @ weights[0].T, tuple(old))
+            states, _ = stepper(x @ weights[0].T, old, extras=[extra[time] for extra in extras])
             self._steps[time] = leaves, states
         self.outputs = [self._steps[time][1][0].detach() for time in range(len(inputs))]
 

@@ -3,31 +3,33 @@
 import torch
 from torch import Tensor, nn
 
-from gatework.cells.program import Program
+from gatework.cells.step import Usage
 from gatework.layers.options import Options
 
 TORCH_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")  # in torch's order
 
 
 @torch.no_grad()
-def initialize(weights: dict[str, Tensor], program: Program, options: Options, hidden_size: int) -> None:
-    """`weights` go by name without the layer's suffix."""
+def initialize(weights: dict[str, Tensor], gates: tuple[str, ...], usage: Usage, options: Options) -> None:
+    """`weights` go by name without the layer's suffix. `usage` has the cell's own starting values."""
     if weights["weight_ih"].is_meta:
         return
-    gates = program.cell.gates
-    for name in filter(weights.__contains__, TORCH_NAMES):
+    bound = (len(weights["weight_ih"]) // len(gates)) ** -0.5
+    blocks = {"weight_ih": len(gates), "weight_hh": len(gates) * options.heads}
+    own = {name: init for name, (_, init) in usage.parameters.items() if name not in TORCH_NAMES}
+    for name in filter(weights.__contains__, (*TORCH_NAMES, *usage.matrices)):
         weight = weights[name]
         if options.init == "torch":
-            nn.init.uniform_(weight, -(hidden_size**-0.5), hidden_size**-0.5)
-        elif name.startswith("bias"):
+            nn.init.uniform_(weight, -bound, bound)
+        elif name.startswith("bias_"):
             weight.zero_()
         else:
-            for block in weight.chunk(1 if name == "weight_hr" else len(gates)):
+            for block in weight.chunk(blocks.get(name, 1)):
                 (nn.init.xavier_uniform_ if name == "weight_ih" else _orthogonal)(block)
     if "bias_ih" in weights:
         _set_gate_biases(weights, gates, options)
-    for name, _, init in program.parameters:
-        if name in weights and name not in TORCH_NAMES:
+    for name, init in (own | usage.matrices).items():
+        if name in weights and init is not None:
             init(weights[name]) if callable(init) else weights[name].fill_(init)
 
 
@@ -39,15 +41,15 @@ def _orthogonal(block: Tensor) -> None:
 
 
 def _set_gate_biases(weights: dict[str, Tensor], gates: tuple[str, ...], options: Options) -> None:
-    first, second = (
-        dict(zip(gates, weights[name].chunk(len(gates)), strict=True)) for name in ("bias_ih", "bias_hh")
-    )
+    biases = dict(zip(gates, weights["bias_ih"].chunk(len(gates)), strict=True))
     if options.init == "chrono":
         # Tallec and Ollivier (2018): memories whose lifetimes are spread evenly up to max_lag.
         assert options.max_lag is not None
-        keeping = first["forget" if "forget" in gates else "update"].uniform_(1, options.max_lag - 1).log_()
+        keeping = next(biases[name] for name in ("forget", "update", "input") if name in gates)
+        keeping.uniform_(1, options.max_lag - 1).log_()
         if "input" in gates:
-            first["input"].copy_(-keeping)
+            biases["input"].copy_(-keeping)
     elif "forget" in gates and (options.init == "default" or options.forget_bias is not None):
-        first["forget"].fill_(1.0 if options.forget_bias is None else options.forget_bias)
-        second["forget"].zero_()
+        biases["forget"].fill_(1.0 if options.forget_bias is None else options.forget_bias)
+        if "bias_hh" in weights:
+            weights["bias_hh"].chunk(len(gates))[gates.index("forget")].zero_()

@@ -15,6 +15,7 @@ class Keywords(TypedDict, total=False):
     recurrent_dropout: float
     zoneout: float
     recompute: bool
+    heads: int
 
 
 class Options(NamedTuple):
@@ -28,8 +29,10 @@ class Options(NamedTuple):
     recurrent_dropout: float = 0.0
     zoneout: float = 0.0
     recompute: bool = False
+    heads: int = 1
 
-    def check(self, cell: Cell, bias: bool) -> None:
+    def check(self, cell: Cell, bias: bool, widths: tuple[int, int]) -> None:
+        """`widths` are H and the width of the hidden state."""
         if self.init not in ("default", "torch", "chrono"):
             raise ValueError(f"init must be 'default', 'torch' or 'chrono', got {self.init!r}")
         for name in ("layer_norm", "peephole", "recompute"):
@@ -39,6 +42,11 @@ class Options(NamedTuple):
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, Real) or not 0 <= float(value) <= 1:
                 raise ValueError(f"{name} should be a probability in [0, 1], got {value!r}")
+        if isinstance(self.heads, bool) or not isinstance(self.heads, int):
+            raise TypeError(f"heads should be of type int, got: {type(self.heads).__name__}")
+        if self.heads < 1 or any(width % self.heads for width in widths):
+            sizes = " and ".join(map(str, dict.fromkeys(widths)))
+            raise ValueError(f"heads must divide the layer's size of {sizes} evenly, got {self.heads}")
         if self.forget_bias is not None and not (bias and "forget" in cell.gates and self.init != "chrono"):
             raise ValueError(
                 "forget_bias needs bias=True, a gate named 'forget', and an init other than 'chrono'"
@@ -48,5 +56,7 @@ class Options(NamedTuple):
                 raise ValueError("max_lag goes with init='chrono'")
         elif not isinstance(self.max_lag, Real) or self.max_lag < 2:
             raise ValueError("init='chrono' needs max_lag ≥ 2: the most steps that the layer should remember")
-        elif not (bias and {"forget", "update"} & set(cell.gates)):
-            raise ValueError("init='chrono' needs bias=True and a cell with a 'forget' or an 'update' gate")
+        elif not (bias and {"forget", "update", "input"} & set(cell.gates)):
+            raise ValueError(
+                "init='chrono' needs bias=True and a cell with a 'forget', 'update' or 'input' gate"
+            )

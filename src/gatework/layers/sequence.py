@@ -11,6 +11,7 @@ from gatework import engine
 from gatework.engine import NO_MASKS, Layout, Masks, Route
 from gatework.layers import raggedness
 from gatework.layers.base import Fused, State, check_like, dropout_factors, under_autocast
+from gatework.layers.extras import Extras, laid_out
 from gatework.layers.precision import of_products
 from gatework.layers.raggedness import Lengths
 from gatework.layers.trace import Trace
@@ -26,6 +27,7 @@ class Request(NamedTuple):
     layout: int
     batch: int
     route: Route
+    extras: Sequence[Tensor] = ()  # the side inputs, laid out like x
 
 
 class SequenceLayer(Fused):
@@ -43,6 +45,7 @@ class SequenceLayer(Fused):
         lengths: Lengths = None,
         mask: Any = None,
         reset: Any = None,
+        extras: Extras = None,
     ) -> tuple[Any, State]:
         """Returns the output and the final state, as torch's layers do.
 
@@ -52,15 +55,18 @@ class SequenceLayer(Fused):
             lengths: (B,), the number of real steps in each row.
             mask: (T, B). Where it is false the state passes unchanged, and the output is 0.
             reset: (T, B). Where it is true every layer's state is zeroed before that step.
+            extras: the side inputs that the cell reads with `step.extra`, by name. Each broadcasts to
+                (T, B, H), or to (B, T, H) with `batch_first`, and is given to every layer.
         """
         key = None
-        if lengths is None and mask is None and reset is None and not (self.dropout and self.training):
+        is_simple = lengths is None and mask is None and reset is None and extras is None
+        if is_simple and not (self.dropout and self.training):
             key, results = self._again(input, hx, bool(self.batch_first))
             if results is not None:
                 return results
         if isinstance(input, torch.fx.Proxy):
-            return self._as_fx_node(input, hx, lengths=lengths, mask=mask, reset=reset)
-        request = self._request(input, hx, lengths, mask, reset, traced=False)
+            return self._as_fx_node(input, hx, lengths=lengths, mask=mask, reset=reset, extras=extras)
+        request = self._request(input, hx, lengths, mask, reset, traced=False, extras=extras)
         if request.route.backend is engine.TORCH:
             return self._as_given(input, *self._torch_operator(request))
         output, finals, _ = self._run_layers(request, False)
@@ -75,10 +81,11 @@ class SequenceLayer(Fused):
         lengths: Lengths = None,
         mask: Any = None,
         reset: Any = None,
+        extras: Extras = None,
     ) -> Trace:
         """Like calling the layer, but also keeps every gate and state at every step."""
         self._refresh_weights()
-        return self._trace(input, self._request(input, hx, lengths, mask, reset, traced=True))
+        return self._trace(input, self._request(input, hx, lengths, mask, reset, traced=True, extras=extras))
 
     def _suffixes(self) -> list[list[str]]:
         directions = ["", "_reverse"][: 1 + bool(self.bidirectional)]
@@ -91,7 +98,14 @@ class SequenceLayer(Fused):
         raise NotImplementedError
 
     def _request(
-        self, input: Any, hx: State, lengths: Lengths, mask: Any, reset: Any, traced: bool
+        self,
+        input: Any,
+        hx: State,
+        lengths: Lengths,
+        mask: Any,
+        reset: Any,
+        traced: bool,
+        extras: Extras = None,
     ) -> Request:
         weights = [self._weights(layer) for layer in range(self.num_layers)]
         packed, like = isinstance(input, PackedSequence), weights[0][0]
@@ -117,15 +131,23 @@ class SequenceLayer(Fused):
         states = () if hx is None else self._checked_states(hx, batched, batch, like)
         if packed and input.sorted_indices is not None:
             states = tuple(state.index_select(1, input.sorted_indices) for state in states)
+        side: list[Tensor] = []
+        if extras is not None or self._extra_names:
+            side = laid_out(
+                self._extra_names, extras, input, self.hidden_size, like, self.batch_first and batched
+            )
+            side = side if batched else [each.unsqueeze(batch_axis) for each in side]
         packs = lengths is None or not (
             torch.compiler.is_compiling() or torch.jit.is_tracing() or x.is_meta or batch == 0
         )
         torch_has_it = self._is_plain() and mask is None and reset is None and not traced and packs
-        precision = of_products(x, [*states, *(each for own in weights for each in own)], self._precision)
+        precision = of_products(
+            x, [*states, *side, *(each for own in weights for each in own)], self._precision
+        )
         directions = 2 if self.bidirectional else 1
         setup = self._setup(self.input_size, directions, layout, traced, self.training, precision)
-        route = engine.choose(setup, masks, x, [*states, *weights[0]], torch_has_it, self.num_layers)
-        return Request(x, states, weights, masks, layout, batch, route)
+        route = engine.choose(setup, masks, x, [*states, *side, *weights[0]], torch_has_it, self.num_layers)
+        return Request(x, states, weights, masks, layout, batch, route, side)
 
     def _checked_input(self, x: Tensor, packed: bool, like: Tensor) -> Tensor:
         if packed and x.dim() != 2:
@@ -143,12 +165,12 @@ class SequenceLayer(Fused):
             )
         return check_like("The input", x, like)
 
-    def _time_major(self, x: Tensor) -> Tensor:
+    def _time_major(self, x: Tensor, features: int | None = None) -> Tensor:
         """A padded input as (T, B, I)."""
         if (
             not isinstance(x, Tensor)
             or x.dim() not in (2, 3)
-            or x.shape[-1] != self.input_size
+            or x.shape[-1] != (features or self.input_size)
             or not x.numel()
         ):
             found = tuple(x.shape) if isinstance(x, Tensor) else type(x).__name__
@@ -184,7 +206,7 @@ class SequenceLayer(Fused):
         self, request: Request, traced: bool
     ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
         """The output, the final states, and each layer's own results."""
-        x, states, weights, masks, layout, batch, route = request
+        x, states, weights, masks, layout, batch, route, extras = request
         directions, count = 2 if self.bidirectional else 1, len(self._cell.states)
         states = self._explicit_states(request) if route.needs_states else states
         initial: Any = [states or (None,) * count] * self.num_layers
@@ -196,12 +218,12 @@ class SequenceLayer(Fused):
                 route,
                 setup,
                 self._with_noise(masks, setup, batch, x),
-                (x, *initial[0], *weights[0]),
+                (x, *initial[0], *extras, *weights[0]),
             )
             return results[0], results[1 : 1 + count], [results]
         upper = setup._replace(inputs=directions * setup.width)
         setups = [setup] + [upper] * (self.num_layers - 1)
-        tensors: list[Any] = [(*states, *own) for states, own in zip(initial, weights, strict=True)]
+        tensors: list[Any] = [(*states, *extras, *own) for states, own in zip(initial, weights, strict=True)]
         noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
         layers: Any = None
         if directions == 1 and masks is NO_MASKS and not noisy:

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from gatework import cells, engine
 from gatework.engine import NO_MASKS, Layout, Route
 from gatework.layers.base import Fused, State, check_like
+from gatework.layers.extras import Extras, laid_out
 from gatework.layers.options import Keywords
 from gatework.layers.precision import of_products
 
@@ -27,14 +28,20 @@ class StepLayer(Fused, nn.RNNCellBase):
     def _suffixes(self) -> list[list[str]]:
         return [[""]]
 
-    def forward(self, input: Tensor, hx: State = None) -> State:
-        """The state after one step. `input` is (B, I) or (I,), and each state (B, H) or (H,)."""
-        key, results = self._again(input, hx)
+    def forward(self, input: Tensor, hx: State = None, *, extras: Extras = None) -> State:
+        """Returns the state after one step.
+
+        Args:
+            input: (B, I) or (I,).
+            hx: the state before it, (B, H) or (H,), or a tuple of them. Zeros by default.
+            extras: the side inputs that the cell reads with `step.extra`, by name. Each broadcasts to (B, H).
+        """
+        key, results = self._again(input, hx) if extras is None else (None, None)
         if results is not None:
             return results
         if isinstance(input, torch.fx.Proxy):
-            return self._as_fx_node(input, hx)
-        route, tensors = self._request(input, hx)
+            return self._as_fx_node(input, hx, extras=extras)
+        route, tensors = self._request(input, hx, extras)
         if route.backend is engine.TORCH:
             x, *states = tensors[: 1 + len(self._cell.states)]
             weights = (self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
@@ -51,7 +58,7 @@ class StepLayer(Fused, nn.RNNCellBase):
             results = [result.squeeze(0) for result in results]
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _request(self, input: Tensor, hx: State) -> tuple[Route, list[Any]]:
+    def _request(self, input: Tensor, hx: State, extras: Extras = None) -> tuple[Route, list[Any]]:
         weights, dimensions = self._weights(0), input.dim()
         if dimensions not in (1, 2):
             raise ValueError(
@@ -70,6 +77,9 @@ class StepLayer(Fused, nn.RNNCellBase):
             if state.shape != shape:
                 self._refuse_state(index, states[index], batch)
             states[index] = check_like("The state", state, weights[0])
+        if extras is not None or self._extra_names:
+            side = laid_out(self._extra_names, extras, input, self.hidden_size, weights[0])
+            weights = [each.expand(shape) for each in side] + weights
         precision = of_products(x, states + weights, self._precision)
         setup = self._setup(self.input_size, 1, Layout.SINGLE_STEP, False, self.training, precision)
         route = engine.choose(setup, NO_MASKS, x, states + weights, self._is_plain())

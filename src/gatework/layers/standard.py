@@ -26,6 +26,10 @@ class StandardLayer(SequenceLayer, nn.RNNBase):
     def _cell(self) -> cells.Cell:
         return _CELLS[self.mode]
 
+    def flatten_parameters(self) -> None:
+        if self.heads == 1:  # cuDNN knows only dense recurrent weights
+            super().flatten_parameters()
+
     def _torch_operator(self, request: Request) -> tuple[Tensor, Sequence[Tensor]]:
         if torch.compiler.is_compiling():
             weights: list[Any] = [getattr(self, name) for name in self._flat_weights_names]
@@ -75,6 +79,7 @@ class LSTM(StandardLayer):
         forget_bias: the sum of the two forget bias slices.
         layer_norm, peephole: variants of the cell.
         recurrent_dropout, zoneout: probabilities.
+        heads: the recurrent weights are block-diagonal, and `weight_hh` is (4 * H, H / heads).
         recompute: keep only checkpoints for the backward pass. Gradients stay exact.
     """
 
@@ -109,7 +114,13 @@ def _refuse_projection(keywords: Any) -> None:
 
 
 class GRU(StandardLayer):
-    """`torch.nn.GRU` on fused kernels, with the keyword arguments of `LSTM`."""
+    """`torch.nn.GRU` on fused kernels, with the keyword arguments of `LSTM`.
+
+    With `reset_after=False` the reset gate acts on the hidden state before the recurrent product, as in
+    the first GRU and ONNX's default. torch's acts on the product.
+    """
+
+    reset_after = True
 
     def __init__(
         self,
@@ -122,11 +133,25 @@ class GRU(StandardLayer):
         bidirectional: bool = False,
         device: Any = None,
         dtype: torch.dtype | None = None,
+        *,
+        reset_after: bool = True,
         **keywords: Unpack[Keywords],
     ) -> None:
         _refuse_projection(keywords)
+        if not reset_after:
+            self.reset_after = False
         sizes = (input_size, hidden_size, num_layers)
         self._build(keywords, "GRU", *sizes, bias, batch_first, dropout, bidirectional, 0, device, dtype)
+
+    @property
+    def _cell(self) -> cells.Cell:
+        return cells.gru if self.reset_after else cells.gru_reset_before
+
+    def _is_plain(self) -> bool:
+        return self.reset_after and super()._is_plain()
+
+    def extra_repr(self) -> str:
+        return super().extra_repr() + ("" if self.reset_after else ", reset_after=False")
 
 
 class RNN(StandardLayer):

@@ -1,6 +1,6 @@
 """Truncated backpropagation through time."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -18,12 +18,14 @@ def truncated(
     lengths: Any = None,
     mask: Tensor | None = None,
     reset: Tensor | None = None,
+    extras: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[slice, Any]]:
     """Yield `(slice, output)` for each piece of `steps` steps. The caller runs backward on each.
 
     `model(piece, state)` returns `(output, state)`, as a layer does. The state is carried on without
     its history, so memory does not depend on the length of `x`. The slice indexes the time axis,
-    which `batch_first` gives; by default it follows the recurrent layers in `model`.
+    which `batch_first` gives; by default it follows the recurrent layers in `model`. `lengths`, `mask`,
+    `reset` and `extras` are those of the whole sequence, and the model gets each piece's part.
     """
     if isinstance(steps, bool) or not isinstance(steps, int) or steps < 1:
         raise ValueError(f"steps must be a positive integer, got {steps!r}")
@@ -54,7 +56,7 @@ def truncated(
             raise ValueError(
                 f"lengths must be between 0 and the {x.shape[axis]} steps of the input, got {lengths}"
             )
-    return _pieces(model, x, steps, hx, axis, lengths, flags)
+    return _pieces(model, x, steps, hx, axis, lengths, flags, extras)
 
 
 def _pieces(
@@ -65,12 +67,24 @@ def _pieces(
     axis: int,
     lengths: Tensor | None,
     flags: dict[str, Tensor],
+    extras: Mapping[str, Any] | None,
 ) -> Iterator[tuple[slice, Any]]:
     for start in range(0, x.shape[axis], steps):
         size = min(steps, x.shape[axis] - start)
-        options = {name: flag.narrow(axis, start, size) for name, flag in flags.items()}
+        options: dict[str, Any] = {name: flag.narrow(axis, start, size) for name, flag in flags.items()}
         if lengths is not None:
             options["lengths"] = (lengths - start).clamp(0, size)
+        if extras is not None:
+            options["extras"] = {name: _part(each, x, axis, start, size) for name, each in extras.items()}
         output, state = model(x.narrow(axis, start, size), state, **options)
         state = tree_map_only(Tensor, Tensor.detach, state)
         yield slice(start, start + size), output
+
+
+def _part(extra: Any, x: Tensor, axis: int, start: int, size: int) -> Any:
+    """A side input's part of a piece. One that lacks the time axis is shared by all steps."""
+    dimensions = x.dim() if x.is_floating_point() else x.dim() + 1  # tokens gain theirs in an embedding
+    is_timed = isinstance(extra, Tensor) and extra.dim() >= dimensions - axis
+    if is_timed and extra.shape[axis - dimensions] == x.shape[axis]:
+        return extra.narrow(axis - dimensions, start, size)
+    return extra

@@ -32,6 +32,14 @@ class Cpu(Backend):
             return f"the fused kernels run on the CPU, and the input is on {x.device}"
         if x.dtype not in (torch.float32, torch.float64):
             return f"the fused kernels take float32 or float64, and the input is {x.dtype}"
+        outline = query.setup.outline
+        if (
+            query.setup.heads > 1
+            or outline.blocked
+            or outline.extras
+            or outline.recurrent_gates < outline.gates
+        ):
+            return "the fused kernels take only a dense recurrent product"
         if x.numel() == 0:
             return "the batch is empty"
         if query.mode == Mode.JIT_TRACE:

@@ -24,6 +24,7 @@ PRIMITIVES = {
     "neg": "-{0}",
     **{name: f"tl.{name}({{0}})" for name in ("abs", "exp", "log", "sqrt")},
     **{name: f"{name}({{0}})" for name in ("sigmoid", "tanh", "log1p", "softplus")},
+    **{f"fast_{name}": f"{name}({{0}})" for name in ("sigmoid", "tanh")},
     "maximum": "tl.where(({0} > {1}) | ({0} != {0}), {0}, {1})",
     "minimum": "tl.where(({0} < {1}) | ({0} != {0}), {0}, {1})",
     "where": "tl.where({0} != 0, {1}, {2})",

@@ -211,7 +211,7 @@ def indicator(condition: Value) -> Value:
     return select(condition, ir.splat(1), 0.0)
 
 
-# `mean` is absent: it spans a row, so the code that walks over rows takes care of it.
+# The reductions are absent: they span a row, so the code that walks over rows takes care of them.
 PRIMITIVES: dict[str, Callable[..., Value]] = {
     "add": lambda a, b: a + b,
     "sub": lambda a, b: a - b,
@@ -242,5 +242,4 @@ PRIMITIVES: dict[str, Callable[..., Value]] = {
     "ge": lambda a, b: indicator(a >= b),
     "eq": lambda a, b: indicator(a == b),
     "standardize": lambda x, mean, scale: (x - mean) * scale,
-    "detach": lambda x: x,
 }

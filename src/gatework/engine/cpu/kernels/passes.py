@@ -1,13 +1,14 @@
 """Evaluates an expression graph over one row of units, a register at a time.
 
-A graph without means takes one pass. A mean must see the whole row before anything can use it, so
-each level of means adds a pass, and values that cross from one pass to another are spilled.
+A graph without reductions takes one pass. A reduction must see the whole row before anything can use it,
+so each level of them adds a pass, and values that cross from one pass to another are spilled.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from gatework.cells.symbol import Symbol, ordered
+from gatework.cells.symbol import REDUCTIONS, Symbol, ordered
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.functions import PRIMITIVES, across_lanes
 from gatework.engine.cpu.codegen.ir import Value, Variable
@@ -43,35 +44,44 @@ def evaluate_row(
     spilled = 0
     while True:
         pending = ordered((symbol for symbol, _ in writers), readers.keys() | known.keys())
-        means = [s for s in pending if s.op == "mean" and s not in known and _is_ready(s, readers, known)]
-        if not means:
+        ready = [s for s in pending if s.op in REDUCTIONS and s not in known and _is_ready(s, readers, known)]
+        if not ready:
             break
         stops = readers.keys() | known.keys()
-        now = {
-            s
-            for s in ordered((mean.operands[0] for mean in means), stops)
-            if s not in stops and not s.per_row
-        }
-        later = ordered((symbol for symbol, _ in writers), stops | now | set(means))
+        now = {s for s in ordered((r.operands[0] for r in ready), stops) if s not in stops and not s.per_row}
+        later = ordered((symbol for symbol, _ in writers), stops | now | set(ready))
         places = {symbol: spilled + n for n, symbol in enumerate(s for s in later if s in now)}
         spilled += len(places)
-        totals = [Variable(ir.splat(0)) for _ in means]
-        outputs = [(mean.operands[0], _summing(total)) for mean, total in zip(means, totals, strict=True)]
+        totals = {reduction: _Total(reduction.op) for reduction in ready}
+        outputs: list[tuple[Symbol, Writer]] = [(r.operands[0], total.add) for r, total in totals.items()]
         outputs += [(symbol, _spilling(spill, place)) for symbol, place in places.items()]
         _one_pass(readers, known, outputs, units)
-        share = (1.0 / (units[1] - units[0]).cast("sitofp", ir.real())).broadcast()
-        for mean, total in zip(means, totals, strict=True):
-            known[mean] = across_lanes(total.get(), lambda a, b: a + b) * share
+        known |= {reduction: total.result(units[1] - units[0]) for reduction, total in totals.items()}
         readers |= {symbol: _unspilling(spill, place) for symbol, place in places.items()}
     _one_pass(readers, known, writers, units)
 
 
-def _is_ready(mean: Symbol, readers: dict[Symbol, Reader], known: dict[Symbol, Value]) -> bool:
-    return all(s.op != "mean" or s in known for s in ordered(mean.operands, readers.keys() | known.keys()))
+def _is_ready(reduction: Symbol, readers: dict[Symbol, Reader], known: dict[Symbol, Value]) -> bool:
+    behind = ordered(reduction.operands, readers.keys() | known.keys())
+    return all(symbol.op not in REDUCTIONS or symbol in known for symbol in behind)
 
 
-def _summing(total: Variable) -> Writer:
-    return lambda block, value: total.add(block.zero_padding(value))
+class _Total:
+    """A reduction under way: one partial result in each lane."""
+
+    def __init__(self, op: str) -> None:
+        self._op, self._neutral = op, -math.inf if op == "amax" else 0.0
+        self._combine = PRIMITIVES["maximum" if op == "amax" else "add"]
+        self._lanes = Variable(ir.splat(self._neutral))
+
+    def add(self, block: Block, value: Value) -> None:
+        if block.present is not None:
+            value = ir.select(ir.first_lanes(block.present), value, self._neutral)
+        self._lanes.set(self._combine(self._lanes.get(), value))
+
+    def result(self, count: Value) -> Value:
+        total = across_lanes(self._lanes.get(), self._combine)
+        return total * (1.0 / count.cast("sitofp", ir.real())).broadcast() if self._op == "mean" else total
 
 
 def _spilling(spill: Rows, place: int) -> Writer:
