@@ -2,6 +2,8 @@
 
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from unittest import mock
 
@@ -70,6 +72,29 @@ def test_any_number_of_threads(count):
 def test_without_openmp_kernels_run_on_python_threads():
     with mock.patch.object(threads, "can_use_openmp", return_value=False), forced(Schedule(2, 2)):
         check_features("lstm", (4, 40, 1), {}, set(), steps=9, batch=5)
+
+
+def test_without_openmp_each_caller_keeps_one_pool():
+    layer, x = gatework.LSTM(4, 40), torch.randn(9, 5, 4)
+
+    def call():
+        return [layer(x)[0] for _ in range(5)]
+
+    expected = call()
+    with (
+        mock.patch.object(threads, "can_use_openmp", return_value=False),
+        mock.patch.object(threads, "available", return_value=4),
+        forced(Schedule(2, 2)),
+    ):
+        before = set(threading.enumerate())
+        with ThreadPoolExecutor(2) as callers:
+            for results in [callers.submit(call) for _ in range(6)]:
+                assert_close(results.result(), expected)
+            helpers = [thread for thread in set(threading.enumerate()) - before if thread.name == "gatework"]
+            assert len(helpers) in (3, 6)
+    for thread in helpers:  # they end with their caller
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 def test_openmp_granting_fewer_threads_than_asked():

@@ -178,5 +178,6 @@ class Header(NamedTuple):
     kernel: Address
     threads: int
     granted: int  # set to the number of threads that OpenMP really started
+    finished: int  # counts the pool's threads as they finish
     jobs: int
     job_words: int

@@ -1,11 +1,15 @@
-"""torch's own OpenMP threads, and how a kernel's threads wait for each other."""
+"""torch's own OpenMP threads, a pool for where they are out of reach, and how a kernel's threads wait for each other."""
 
 import ctypes
+import operator
 import os
 import sys
-from collections.abc import Callable, Iterator
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 
 import llvmlite.binding as llvm
 import torch
@@ -17,10 +21,46 @@ from gatework.engine.cpu.codegen.ir import I32, I64, VOID, Pointer, Value, Varia
 _SPINS_BEFORE_YIELDING = 200
 _forked = False
 
+Task = Callable[[], object]
+
+
+class _Helper:
+    """A thread that lasts as long as this object."""
+
+    def __init__(self) -> None:
+        self.tasks: SimpleQueue[Task | None] = SimpleQueue()
+        threading.Thread(target=self._serve, args=(self.tasks,), name="gatework", daemon=True).start()
+        weakref.finalize(self, self.tasks.put, None).atexit = False
+
+    @staticmethod
+    def _serve(tasks: SimpleQueue[Task | None]) -> None:
+        for task in iter(tasks.get, None):
+            task()
+
+
+class _Pool(threading.local):
+    """Each calling thread has its own helpers, as in OpenMP, so that no team is kept waiting for a member."""
+
+    def __init__(self) -> None:
+        self.helpers: list[_Helper] = []
+
+
+_pool = _Pool()
+
+
+def run_together(own: Task, others: Sequence[Task]) -> None:
+    """Start `others` on the pool and run `own`, which must wait for them. Each is one foreign call."""
+    helpers = _pool.helpers
+    helpers += [_Helper() for _ in range(len(others) - len(helpers))]
+    starts = [partial(helper.tasks.put, task) for helper, task in zip(helpers, others, strict=False)]
+    # No bytecode runs between these calls, so Ctrl-C cannot leave half a team waiting for the rest.
+    list(map(operator.call, [*starts, own]))
+
 
 def _after_fork() -> None:
     global _forked
     _forked = True
+    _pool.helpers = []
 
 
 if hasattr(os, "register_at_fork"):

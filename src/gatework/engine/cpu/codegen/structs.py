@@ -77,6 +77,9 @@ class StructView:
         start = self.end if is_first else self.table + self.table[field.offset + 1]
         return ListView(field.kind, start, self.table + field.offset)
 
+    def address_of(self, name: str) -> Pointer:
+        return self.table + self._fields[name].offset
+
     def store(self, **values: Any) -> None:
         for name, value in values.items():
             self.table[self._fields[name].offset] = value

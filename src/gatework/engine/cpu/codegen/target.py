@@ -1,7 +1,9 @@
 """Instruction sets: what the generator needs to know about each, and which one to use."""
 
+import ctypes
 import os
 import platform
+import sys
 from functools import cache
 from typing import NamedTuple
 
@@ -81,10 +83,30 @@ def describe(name: str, triple: str, extras: frozenset[str] = frozenset()) -> Ta
 
 @cache
 def _host_features() -> frozenset[str]:
-    features = {name for name, present in llvm.get_host_cpu_features().items() if present}
     if platform.machine().lower() in ("arm64", "aarch64"):
-        features.add("neon")  # part of the architecture, though not every system reports it
-    return frozenset(features)
+        features = {"neon": True, **_arm_dot_products()}
+    else:
+        features = llvm.get_host_cpu_features()
+    return frozenset(name for name, present in features.items() if present)
+
+
+def _arm_dot_products() -> dict[str, int]:
+    """Asks the system. LLVM (to version 22) reports no feature on macOS, and neither of these elsewhere."""
+    if sys.platform == "win32":
+        is_present = ctypes.windll.kernel32.IsProcessorFeaturePresent
+        return {"dotprod": is_present(43), "bf16": is_present(68)}  # PF_ARM_V82_DP and PF_ARM_V86_BF16
+    system = ctypes.CDLL(None)
+    if sys.platform == "darwin":
+
+        def flag(name: bytes) -> int:
+            value, size = ctypes.c_int(0), ctypes.c_size_t(ctypes.sizeof(ctypes.c_int))
+            system.sysctlbyname(name, ctypes.byref(value), ctypes.byref(size), None, ctypes.c_size_t(0))
+            return value.value
+
+        return {"dotprod": flag(b"hw.optional.arm.FEAT_DotProd"), "bf16": flag(b"hw.optional.arm.FEAT_BF16")}
+    if sys.platform == "linux":  # ASIMDDP in AT_HWCAP, and BF16 in AT_HWCAP2
+        return {"dotprod": system.getauxval(16) & 1 << 20, "bf16": system.getauxval(26) & 1 << 14}
+    return {}
 
 
 def runnable() -> list[str]:

@@ -4,9 +4,9 @@ What changes from call to call, mostly addresses, is a `RuntimeArgument`. The ke
 places in, so a call costs Python one `struct.pack` and one foreign call.
 """
 
+import ctypes
 from array import array
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from struct import Struct
@@ -40,7 +40,9 @@ class Launch:
         tables = [to_words(job) for job in jobs]
         longest = max(map(len, tables))
         words = to_words(
-            Header(kernel=kernel, threads=thread_count, granted=0, jobs=len(jobs), job_words=longest)
+            Header(
+                kernel=kernel, threads=thread_count, granted=0, finished=0, jobs=len(jobs), job_words=longest
+            )
         )
         for table in tables:
             words += table + [0] * (longest - len(table))
@@ -64,13 +66,10 @@ class Launch:
         return True
 
     def run_on_python_threads(self, values: bytes) -> None:
-        table = array("q", bytes(8 * self._template[0]))
-        address, work = table.buffer_info()[0], _function(_work, self._target)
-        _function(_fill_in, self._target)(address, self._address, values)
-        with ThreadPoolExecutor(self.threads - 1) as helpers:
-            for number in range(1, self.threads):
-                helpers.submit(work, address, number)
-            work(address, 0)
+        table, work = (ctypes.c_int64 * self._template[0])(), _function(_in_pool, self._target)
+        _function(_fill_in, self._target)(table, self._address, values)
+        own, *others = (partial(work, table, number) for number in range(self.threads))
+        threads.run_together(own, others)
 
 
 _function, _address = cache(routine.function), cache(routine.address)
@@ -112,6 +111,15 @@ def _work(table: Pointer, thread: Value) -> None:
 @routine
 def _alone(template: Pointer, values: Pointer) -> None:
     _work(_filled_in(template, values), 0)
+
+
+@routine
+def _in_pool(table: Pointer, thread: Value) -> None:
+    header = StructView(Header, table)
+    _work(table, thread)
+    threads.advance(header.address_of("finished"))
+    with when(thread == 0):
+        threads.wait_for(header.address_of("finished"), header.threads)
 
 
 @routine
