@@ -2,13 +2,16 @@
 
 import argparse
 
-from benchmarks.kernels import footprint, speed, sweep
+from benchmarks.kernels import footprint, models, speed, sweep
 
 TABLES = {
     "training": speed.training,
     "cases": speed.cases,
     "features": speed.features,
     "inference": speed.inference,
+    "models": models.inference,
+    "models-training": models.training,
+    "models-narrow": models.narrow,
     "memory": footprint.memory,
     "compile": footprint.compiling,
 }

@@ -22,12 +22,25 @@ class Case:
     projection: int = 0
     ragged: str = ""  # "packed", "lengths", "mask" or "reset"
     cell_modules: bool = False  # a Python loop over `LSTMCell` and its like
-    precision: str = "fp32"
+    precision: str = "fp32"  # or "bf16", "int8" or "fp64"
     options: dict = field(default_factory=dict)  # Gatework's own keyword arguments, and "trace" or "custom"
 
     @property
     def shape(self):
         return f"{self.steps}, {self.batch}, {self.inputs}, {self.hidden}"
+
+    def weight_bytes(self, recurrent):
+        """Of the recurrent matrices or the input ones, for each layer and direction."""
+        width, size = (
+            self.projection or self.hidden,
+            {"fp64": 8, "fp32": 4, "bf16": 2, "int8": 1}[self.precision],
+        )
+        columns = (
+            [width] * self.layers
+            if recurrent
+            else [self.inputs] + [self.directions * width] * (self.layers - 1)
+        )
+        return [GATES[self.kind] * self.hidden * count * size for count in columns] * self.directions
 
     def lengths(self):
         shortest = max(1, self.steps // 24)

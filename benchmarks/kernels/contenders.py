@@ -25,6 +25,8 @@ def _torch_call(case, module, threads, takes_lengths, traced=False):
 
     torch.set_num_threads(threads)
     x, lengths = torch.randn(case.steps, case.batch, case.inputs), torch.from_numpy(case.lengths())
+    if case.precision == "fp64":
+        x, module = x.double(), module.double()
     flags = torch.rand(case.steps, case.batch) < 0.05
     given = {"lengths": {"lengths": lengths}, "mask": {"mask": ~flags}, "reset": {"reset": flags}}.get(
         case.ragged, {}
@@ -46,7 +48,7 @@ def _torch_call(case, module, threads, takes_lengths, traced=False):
         output = module.trace(x).output if traced else module(x, **given)[0]
         return output.data if case.ragged == "packed" else output
 
-    if case.precision == "bf16":
+    if case.precision == "bf16" and (case.mode == "train" or not takes_lengths):
         forward = torch.autocast("cpu")(forward)
     if case.mode != "train":
         return torch.no_grad()(forward)
@@ -78,6 +80,8 @@ def gatework(case, threads):
         module = gatework.Recurrent(lstm, case.inputs, case.hidden, **options)
     else:
         module = _module(gatework, case, **options)
+    if case.mode == "infer" and case.precision in ("bf16", "int8"):
+        module = gatework.accelerate(module, precision=case.precision)
     if case.mode in ("train", "infer"):
         return _torch_call(case, module, threads, takes_lengths=True, traced=traced)
     torch.set_num_threads(threads)
@@ -87,9 +91,12 @@ def gatework(case, threads):
 
 
 def torch(case, threads):
-    from torch import nn
+    from torch import ao, nn
 
-    return _torch_call(case, _module(nn, case), threads, takes_lengths=False)
+    module = _module(nn, case)
+    if case.precision == "int8":
+        module = ao.quantization.quantize_dynamic(nn.Sequential(module), {type(module)})[0]
+    return _torch_call(case, module, threads, takes_lengths=False)
 
 
 def jax(case, threads):
@@ -141,7 +148,8 @@ def as_onnx(layer, x, precision="fp32"):
     """torch's layer as an ONNX model with its state as input and output, and a feed for it."""
     import torch
 
-    states = [torch.zeros(1, x.shape[1], layer.hidden_size)] * (2 if layer.mode == "LSTM" else 1)
+    count = layer.num_layers * (1 + layer.bidirectional)
+    states = [torch.zeros(count, x.shape[1], layer.hidden_size)] * (2 if layer.mode == "LSTM" else 1)
     names, file = ["x", "h", "c"][: 1 + len(states)], io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         arguments = (torch.from_numpy(x), tuple(states) if len(states) > 1 else states[0])
