@@ -79,7 +79,7 @@ def inference():
     )
     sizes = [1 << power for power in range(19, 25)]
     print(
-        f"\nRead bandwidth: {', '.join(f'{bandwidth(s) / 1e9:.0f} GB/s at {s / 2**20:g} MiB' for s in sizes)}."
+        f"\nBandwidth: {', '.join(f'{bandwidth(s) / 1e9:.0f} GB/s at {s / 2**20:g} MiB' for s in sizes)}."
     )
 
 

@@ -1,4 +1,4 @@
-"""torch's own OpenMP threads, a pool for where they are out of reach, and how a kernel's threads wait for each other."""
+"""The threads that run a kernel, which are torch's own where possible, and how they wait for each other."""
 
 import ctypes
 import operator
