@@ -78,9 +78,7 @@ def inference():
         {"torch": TORCH, "onnxruntime": RUNTIMES[:1], "OpenVINO": RUNTIMES[1:]},
     )
     sizes = [1 << power for power in range(19, 25)]
-    print(
-        f"\nBandwidth: {', '.join(f'{bandwidth(s) / 1e9:.0f} GB/s at {s / 2**20:g} MiB' for s in sizes)}."
-    )
+    print(f"\nBandwidth: {', '.join(f'{bandwidth(s) / 1e9:.0f} GB/s at {s / 2**20:g} MiB' for s in sizes)}.")
 
 
 def training():
