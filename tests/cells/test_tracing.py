@@ -148,7 +148,7 @@ def test_random_cells(sources, lines, hidden, recompute):
     torch.manual_seed(0)
     layer = randomized(gatework.Recurrent(drawn, 3, hidden, recompute=recompute))
     extras = {name: torch.randn(10, 3, hidden) for name in layer._extra_names}
-    assert_matches_python(layer, torch.randn(10, 3, 3), random_state(layer, 3), extras, 5e-5, ["reference"])
+    assert_matches_python(layer, torch.randn(10, 3, 3), random_state(layer, 3), extras, 5e-5)
 
 
 @pytest.mark.parametrize("name", BUILT_IN)

@@ -5,6 +5,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -15,9 +16,11 @@ from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import describe
 from gatework.engine.cpu.runtime.call_plan import CallPlan
 from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose, choose_for_stack
+from tests.cells.test_structure import LAYERS, extras_for
 from tests.layers.test_parity import FEATURES, check_features
 from tests.support.parity import (
     assert_close,
+    assert_matches,
     assert_matches_torch,
     environment,
     forget_shapes,
@@ -48,6 +51,21 @@ def test_every_schedule_with_every_feature(schedule):
         check_features("lstm", (5, 70, 1), {"proj_size": 35}, everything, steps=21, batch=7)
         check_features("gru", (5, 40, 1), {}, everything - {"layer_norm"}, steps=21, batch=140)
         check_features("gru", (5, 40, 1), {"bidirectional": True}, {"packed", "recompute"}, steps=30, batch=4)
+
+
+@pytest.mark.parametrize("schedule", [Schedule(3, 1), Schedule(1, 2), Schedule(2, 2, True)], ids=str)
+@pytest.mark.parametrize("recompute", [False, True])
+def test_every_schedule_with_every_structure(schedule, recompute):
+    with forced(schedule):
+        for name in ("MinGRU", "reset before", "two phases", "projected heads", "time-aware", "own heads"):
+            make = LAYERS.get(name, partial(gatework.GRU, reset_after=False, heads=4))
+            options = {"proj_size": 32} if name == "projected heads" else {}
+            layer = randomized(
+                make(3, 64, bidirectional=True, recompute=recompute, recurrent_dropout=0.2, **options)
+            )
+            for steps in (1, 45):
+                x, extras = torch.randn(steps, 7, 3), extras_for(layer, steps, 7)
+                assert_matches(layer, x, extras, call=lambda layer, x, extras: layer(x, extras=extras))
 
 
 def test_groups_whose_rows_are_all_empty():
@@ -133,7 +151,7 @@ def test_a_wavefront_equals_one_layer_after_another(layers):
 def test_choices_make_sense_on_many_cores(cores):
     def schedule(steps, batch, inputs, hidden, directions=1):
         chosen = choose(
-            Work(AVX512, Sizes(batch, inputs, hidden, hidden, 4), steps, "fp32"), directions, cores
+            Work(AVX512, Sizes(batch, inputs, hidden, hidden, 4, 4), steps, "fp32"), directions, cores
         )
         assert chosen.threads * (1 + chosen.side_by_side) <= cores
         return chosen
@@ -144,6 +162,6 @@ def test_choices_make_sense_on_many_cores(cores):
     assert schedule(128, 1, 128, 1024).team >= min(cores, 16)  # until each slice fits its core's cache
     assert schedule(128, 256, 128, 1024).threads == cores
     assert schedule(1024, 1, 32, 64, directions=2) == Schedule(side_by_side=True)
-    small = Work(AVX512, Sizes(1, 64, 64, 64, 4), 1024, "fp32")
+    small = Work(AVX512, Sizes(1, 64, 64, 64, 4, 4), 1024, "fp32")
     assert choose_for_stack((small,) * 2, cores)[1]
     assert not choose_for_stack((small._replace(steps=1),) * 2, cores)[1]

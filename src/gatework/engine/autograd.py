@@ -9,7 +9,7 @@ from torch import Tensor
 
 from gatework.engine import reference
 from gatework.engine.call import Tensors
-from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.cpu.runtime import calls
 from gatework.engine.torch_internals import direct_apply, has_storage, version
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
@@ -45,7 +45,7 @@ class FusedLayer(torch.autograd.Function):
         alive: list[Any] = []
         if changes is not None and version(changes) != seen:
             saved = (*saved[:-1], calls.forward(call, calls.addresses(plan, saved[:-2], alive))[0])
-        given = pointers.of(saved, plan.saved_shapes, plan.dtype, alive)
+        given = calls.addresses(plan, saved, alive)
         return None, None, *calls.backward(call, given, gradients, needed)
 
 

@@ -17,7 +17,7 @@ from gatework.engine import reference
 from gatework.engine.autograd import through_reference
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.codegen.target import required_host
-from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.cpu.runtime import calls
 from gatework.engine.cpu.runtime.call_plan import tape_size
 
 _SETUP = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
@@ -79,7 +79,7 @@ def layer_backward(*args: Any) -> list[Tensor]:
     call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
     found = calls.backward(
         call,
-        pointers.of((*tensors, tape, output), call.plan.saved_shapes, call.plan.dtype, alive),
+        calls.addresses(call.plan, (*tensors, tape, output), alive),
         gradients,
         needed,
     )

@@ -78,6 +78,6 @@ def _as_padded(setup: Setup, masks: Masks, x: Tensor) -> tuple[Tensor, Tensor | 
         x = x.transpose(0, 1) if setup.layout == Layout.BATCH_MAJOR else x
         positions = torch.arange(x.shape[0] * x.shape[1], device=x.device).view(x.shape[:2])
     if masks.lengths is not None:
-        within = torch.arange(len(x), device=x.device)[:, None] < masks.lengths.to(x.device)
+        within = torch.arange(x.shape[0], device=x.device)[:, None] < masks.lengths.to(x.device)
         present = within if present is None else present & within
     return x if present is None else torch.where(present[..., None], x, 0), present, positions

@@ -13,6 +13,7 @@ from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import host
 from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.cpu.runtime.heads import kernel_heads, with_kernel_heads
 from gatework.engine.torch_internals import constant_to_compiler
 
 
@@ -32,14 +33,6 @@ class Cpu(Backend):
             return f"the fused kernels run on the CPU, and the input is on {x.device}"
         if x.dtype not in (torch.float32, torch.float64):
             return f"the fused kernels take float32 or float64, and the input is {x.dtype}"
-        outline = query.setup.outline
-        if (
-            query.setup.heads > 1
-            or outline.blocked
-            or outline.extras
-            or outline.recurrent_gates < outline.gates
-        ):
-            return "the fused kernels take only a dense recurrent product"
         if x.numel() == 0:
             return "the batch is empty"
         if query.mode == Mode.JIT_TRACE:
@@ -47,18 +40,23 @@ class Cpu(Backend):
         return "" if _has_kernels() else "there are no fused kernels for this processor"
 
     def run(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
+        setup, tensors = with_kernel_heads(setup, tensors)
         call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
         return autograd.run(call, calls.addresses(call.plan, tensors, alive), tensors)
 
     def run_in_graph(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
+        setup, tensors = with_kernel_heads(setup, tensors)
         return operators.run(setup, masks, tensors, needs_gradients(tensors))
 
     def run_stack(self, setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
         if threads.available() == 1 or needs_gradients([x, *(each for layer in tensors for each in layer)]):
             return None
-        return calls.forward_as_wavefront(setups, x, tensors)
+        merged = list(map(with_kernel_heads, setups, tensors))
+        return calls.forward_as_wavefront([setup for setup, _ in merged], x, [own for _, own in merged])
 
-    def shortcut(self, setup: Setup, x: Tensor) -> Shortcut:
+    def shortcut(self, setup: Setup, x: Tensor) -> Shortcut | None:
+        if setup.heads != kernel_heads(setup) or setup.outline.extras:
+            return None
         call = calls.begin(setup, NO_MASKS, x)
         shapes, first_weight = call.plan.shapes, 1 + call.plan.states
 
@@ -76,7 +74,7 @@ class Cpu(Backend):
         return run
 
     def describe(self, query: Query) -> str:
-        plan = calls.begin(query.setup, query.masks, query.x).plan
+        plan = calls.begin(query.setup._replace(heads=kernel_heads(query.setup)), query.masks, query.x).plan
         schedule = plan.schedule(needs_gradients([query.x, *query.others]), threads.available())
         return f"fused CPU kernels ({plan.target.summary(query.setup.precision)}), {schedule.summary()}"
 

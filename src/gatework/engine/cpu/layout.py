@@ -11,7 +11,7 @@ SYNC_WORDS = 32  # floats in each counter's pair of cache lines
 
 
 # A job's matrices, by index. These three always have an entry, which is empty if the layer lacks them.
-IH, HH, HR = range(3)
+IH, HH, HR, FIRST_PRODUCT = range(4)
 
 
 class Buffer(NamedTuple):
@@ -22,11 +22,16 @@ class Buffer(NamedTuple):
 
 
 class MatrixPlan(NamedTuple):
-    """A weight matrix of (gates * units, inputs), and where a thread keeps the panels of its share."""
+    """A weight matrix of (gates * heads * units, inputs), and where a thread keeps the panels of its share.
+
+    With several heads it is block-diagonal, and a thread owns whole heads.
+    """
 
     gates: Any
     units: Any
     inputs: Any
+    heads: Any
+    phase: Any  # of a further product
     packed: Buffer  # for x Wᵀ, among the packed weights
     backward: Buffer  # for dy W, in the thread's scratch
     gradient: Buffer  # in the thread's scratch
@@ -46,6 +51,9 @@ class Plan(NamedTuple):
     gates: int
     states: int
     split: int
+    recurrent_gates: int
+    phases: int
+    independent: int  # no step reads another thread's units, so a team need not meet between steps
     mixes_units: int
     projected: int
     reads_hidden: int
@@ -80,6 +88,9 @@ TEAM_BUFFERS = (
     "chunk_tape",  # (slots, tape_stride), for `recompute`
     "replayed",  # (rows * (states - 1), H): the other states during recomputation
     "previous",  # (slots, width): the hidden state before each slot
+    "operands",  # (rows, products * H): what the further products multiply. Backwards, a row for each slot
+    "products",  # the same shape: their results. Backwards, those results' gradients
+    "operand_gradients",  # (rows, products * H)
 )
 THREAD_BUFFERS = (
     "slots",  # (slots, Slot) int64
@@ -126,6 +137,12 @@ class Sequence(NamedTuple):
         return self.start + (time * self.time_stride + row * self.row_stride)
 
 
+class SideInput(NamedTuple):
+    values: Sequence
+    unit_stride: Any = 1  # 0 where a row's units share one value
+    gradient: Sequence = Sequence()
+
+
 class State(NamedTuple):
     """Tensors of (B, ·). A missing one stands for zeros, or is not wanted."""
 
@@ -168,6 +185,7 @@ class Job(NamedTuple):
     x_gradient: Sequence = Sequence()
     records: abc.Sequence[Sequence] = ()  # backwards, their incoming gradients
     states: abc.Sequence[State] = ()
+    extras: abc.Sequence[SideInput] = ()
     matrices: abc.Sequence[Parameter] = ()
     parameters: abc.Sequence[Parameter] = ()
 

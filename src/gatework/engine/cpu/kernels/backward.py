@@ -58,9 +58,10 @@ class _Backward(Worker):
         fed = self.dropped_out(previous, 0, slots)
         input_sums, hidden_sums = self.buffer("input_sums"), self.buffer("hidden_sums")
         with when(plan.recompute != 0):
-            # Every hidden state is known from the output, so no product has to wait for a step.
+            # Every hidden state is known from the output, so these products need not wait for a step.
             self.ih.apply(input_sums, x, slots, started == 0)
-            self.hh.apply(hidden_sums, fed, slots, started == 0, 1 - plan.split)
+            with when(plan.recurrent_gates != 0):
+                self.hh.apply(hidden_sums, fed, slots, started == 0, 1 - plan.split)
             self.replay(band, begin, end)
         in_chunk = self.buffer("chunk_parameter_gradients").start
         rows.clear(in_chunk, self.parameter_floats)
@@ -75,7 +76,10 @@ class _Backward(Worker):
         self.ih.add_gradient(x, input_sums, slots, started)
         self.hh.add_gradient(fed, hidden_sums, slots, started)
         self.hr.add_gradient(self.buffer("unprojected"), self.buffer("projected_gradient"), slots, started)
+        with self.products() as (weights, part):
+            weights.add_gradient(part("operands"), part("products"), slots, started)
         with when(self.job.x_gradient.start.given):
+            self.team.wait(plan.independent != 0)
             self.ih.pull_back(x, input_sums, slots, started == 0)
             gradient, (first, size) = self.job.x_gradient, self.ih.own_inputs
             with loop(0, slots) as index:
@@ -113,15 +117,27 @@ class _Backward(Worker):
                 previous.start,
                 memory.start,
             )
-            self.run_cell(self.plan.cell_forward, first, count, *operands, self.buffer("chunk_tape").start)
+            unpacked = (self.started.get() == 0) & (step == begin)
+            self.run_phases(first, count, unpacked, *operands, self.buffer("chunk_tape").start)
+            self.meet_within_step(self.plan.phases != 0)  # the next step overwrites the operands
             slot.add(count)
 
     def run_step(self, step: Value, slot: Value, count: Value, unpacked: Value) -> None:
-        plan, keep, hidden, (first, size) = self.plan, self.job.keep, self.buffer("hidden"), self.outputs
+        plan = self.plan
         with when(plan.projected != 0):
             self.unproject(slot, count, unpacked)
-        self.run_cell(plan.cell_backward, slot, count)
-        self.team.wait()
+        with loop(0, plan.phases + 1) as turn:
+            phase = plan.phases - 1 - turn  # and last -1, for all that the phases have left
+            self.run_cell(plan.cell_backward, phase, slot, count)
+            self.meet_within_step()
+            with self.products(phase) as (weights, part):
+                weights.pull_back(part("operand_gradients"), part("products").moved(slot), count, unpacked)
+        with when(plan.recurrent_gates != 0):
+            self.pull_back_hidden(step, slot, count, unpacked)
+        self.apply_resets(slot, count, self.buffer("hidden"), self.buffer("memory"))
+
+    def pull_back_hidden(self, step: Value, slot: Value, count: Value, unpacked: Value) -> None:
+        plan, keep, hidden, (first, size) = self.plan, self.job.keep, self.buffer("hidden"), self.outputs
         # The cell has left the gradient along its direct paths in `hidden`; the product's is added.
         spare = hidden.moved(plan.band_rows)
         into = Rows(select(keep.given, spare.start, hidden.start), hidden.stride)
@@ -134,7 +150,6 @@ class _Backward(Worker):
             factors = keep + (self.frame.slot(slot + number).row * plan.width + first)
             rows.scale(spare.row(number) + first, spare.row(number) + first, factors, size)
             rows.add(hidden.row(number) + first, spare.row(number) + first, size)
-        self.apply_resets(slot, count, hidden, self.buffer("memory"))
 
     def unproject(self, slot: Value, count: Value, unpacked: Value) -> None:
         hidden, total, (first, size) = (

@@ -26,14 +26,14 @@ def _totals(sums: list[Value]) -> Value:
 
 @routine
 def apply(
-    y: Pointer, x: Pointer, start: Pointer, gates: Value, units: Value, inputs: Value, first: Value,
-    count: Value, accumulate: Value,
+    y: Pointer, x: Pointer, start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value,
+    first: Value, count: Value, accumulate: Value,
 ) -> None:  # fmt: skip
     """y = W x for one row."""
     lanes = ir.target().lanes
     whole = inputs & -lanes
     with loop(first, first + count) as register:
-        matrix, present = Matrix(start, gates, units, inputs).rows_of(register)
+        matrix, present = Matrix(start, gates, units, inputs, gate_rows).rows_of(register)
         rows = [matrix.row(ir.at_most(present - 1, lane)) for lane in range(lanes)]
         sums = [Variable(ir.splat(0)) for _ in rows]
 
@@ -52,15 +52,15 @@ def apply(
 
 @routine
 def pull_back(
-    dx: Pointer, dy: Pointer, start: Pointer, gates: Value, units: Value, inputs: Value, column: Value,
-    columns: Value, accumulate: Value,
+    dx: Pointer, dy: Pointer, start: Pointer, gates: Value, units: Value, inputs: Value,
+    gate_rows: Value, column: Value, columns: Value, accumulate: Value,
 ) -> None:  # fmt: skip
     """dx = dy W for one row."""
     lanes = ir.target().lanes
     with when(accumulate == 0):
         clear(dx + column, columns)
     with loop(0, ir.ceil_div(units, lanes) * gates) as register:
-        matrix, present = Matrix(start + column, gates, units, inputs).rows_of(register)
+        matrix, present = Matrix(start + column, gates, units, inputs, gate_rows).rows_of(register)
         rows = [matrix.row(ir.at_most(present - 1, lane)) for lane in range(lanes)]
         factors = [
             ir.select(present > lane, dy[register * lanes + lane], 0.0).broadcast() for lane in range(lanes)
@@ -80,13 +80,13 @@ def pull_back(
 @routine
 def write_gradient(
     x: Pointer, x_stride: Value, dy: Pointer, dy_stride: Value, rows: Value, start: Pointer, gates: Value,
-    units: Value, inputs: Value, first: Value, count: Value,
+    units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value,
 ) -> None:  # fmt: skip
     """dW = dyᵀ x."""
     lanes = ir.target().lanes
     for number in ir.cases(rows, range(1, MOST_ROWS + 1)):
         with loop(first, first + count) as register:
-            matrix, present = Matrix(start, gates, units, inputs).rows_of(register)
+            matrix, present = Matrix(start, gates, units, inputs, gate_rows).rows_of(register)
             with loop(0, present) as lane:
                 factors = [
                     dy[dy_stride * row + (register * lanes + lane)].broadcast() for row in range(number)

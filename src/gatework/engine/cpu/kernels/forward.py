@@ -57,12 +57,11 @@ class _Forward(Worker):
             with self.states(number, old, memory, first=1) as state:
                 kept = band.checkpoint(number, step).row(state.number - 1) + state.span.first
                 rows.fetch(kept, state.scratch, state.span.size)
-        self.team.wait()
+        self.meet_within_step()
         sums = self.buffer("hidden_sums").moved(select(plan.split != 0, 0, slot))
-        self.hh.apply(sums, self.dropped_out(old, slot, count), count, unpacked, 1 - plan.split, step)
-        self.run_cell(
-            plan.cell_forward, slot, count, sums.start, old.start, new.start, memory.start, job.tape
-        )
+        with when(plan.recurrent_gates != 0):
+            self.hh.apply(sums, self.dropped_out(old, slot, count), count, unpacked, 1 - plan.split, step)
+        self.run_phases(slot, count, unpacked, sums.start, old.start, new.start, memory.start, job.tape)
         with when(plan.projected != 0):
             self.team.wait()
             self.hr.apply(new, self.buffer("unprojected"), count, unpacked)

@@ -45,6 +45,12 @@ class Frame:
         entry = self.plan.buffers[BUFFERS.index(name)]
         return Rows(base + entry.offset, entry.stride)
 
+    def of_product(self, buffer: str, number: Index) -> Rows:
+        """One further product's part of each row of `buffer`."""
+        return self.buffer(buffer).moved(
+            columns=ir.ceil_div(self.plan.hidden, ir.target().lanes) * ir.target().lanes * number
+        )
+
     def slot(self, index: Index) -> StructView:
         return StructView(Slot, self.buffer("slots").start.to(I64) + index * len(Slot._fields))
 

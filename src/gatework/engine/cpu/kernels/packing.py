@@ -16,17 +16,18 @@ from gatework.engine.cpu.kernels.tiles import Panels, panel_floats
 
 
 class Matrix(NamedTuple):
-    """A contiguous matrix of (gates * units, inputs), as torch stores it."""
+    """A matrix of (gates * units, inputs), as torch stores it, or one head's rows in such a matrix."""
 
     start: Pointer
     gates: Index
     units: Value
     inputs: Index
+    gate_rows: Index  # from one gate's first row to the next's
 
     def rows_of(self, register: Value) -> tuple[Rows, Value]:
         """The rows that a register's lanes stand for, and how many of them exist."""
         first = register // self.gates * ir.target().lanes
-        rows = Rows(self.start, self.inputs).moved(register % self.gates * self.units + first)
+        rows = Rows(self.start, self.inputs).moved(register % self.gates * self.gate_rows + first)
         return rows, ir.at_most(self.units - first, ir.target().lanes)
 
 
@@ -76,14 +77,14 @@ def _transpose(
 @routine
 def pack_transposed(
     precision: str, /, panels: Pointer, stride: Value, source: Pointer, gates: Value, units: Value,
-    inputs: Value, first: Value, count: Value, stage: Pointer,
+    inputs: Value, gate_rows: Value, first: Value, count: Value, stage: Pointer,
 ) -> None:  # fmt: skip
     """Pack registers `first` to `first + count` of a matrix for `x Wᵀ`."""
     lanes, step = ir.target().lanes, panel_floats()
     squares = ir.ceil_div(words(precision, inputs) + EXTRA_WORDS[precision], lanes)
     staged = Rows(stage, (squares | 1) * lanes)
     with loop(0, count) as index:
-        rows, present = Matrix(source, gates, units, inputs).rows_of(first + index)
+        rows, present = Matrix(source, gates, units, inputs, gate_rows).rows_of(first + index)
         to = _place(panels, stride, index)
         # Whole float32 squares come straight from the source, and the rest by way of `stage`.
         direct = ir.select(present == lanes, inputs // lanes, 0) if precision == "fp32" else ir.constant(0)
@@ -104,7 +105,7 @@ def pack_transposed(
 
 @routine
 def unpack_transposed(
-    panels: Pointer, stride: Value, to: Pointer, gates: Value, units: Value, inputs: Value,
+    panels: Pointer, stride: Value, to: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value,
     first: Value, count: Value, stage: Pointer,
 ) -> None:  # fmt: skip
     """The inverse of `pack_transposed` in float32."""
@@ -112,7 +113,7 @@ def unpack_transposed(
     squares = ir.ceil_div(inputs, lanes)
     staged = Rows(stage, (squares | 1) * lanes)
     with loop(0, count) as index:
-        rows, present = Matrix(to, gates, units, inputs).rows_of(first + index)
+        rows, present = Matrix(to, gates, units, inputs, gate_rows).rows_of(first + index)
         source = _place(panels, stride, index)
         direct = ir.select(present == lanes, inputs // lanes, 0)
         _transpose(*rows, lanes, source, step, lanes * step, direct)
@@ -131,12 +132,12 @@ def register_rows(gates: Index, units: Value) -> Value:
 @routine
 def pack(
     precision: str, /, panels: Pointer, step: Value, stride: Value, source: Pointer, gates: Value,
-    units: Value, inputs: Value, first: Value, count: Value,
+    units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value,
 ) -> None:  # fmt: skip
     """Pack `count` columns of a matrix, from `first`, for `g W`. Padding rows are zero."""
     lanes, per_word, depth = ir.target().lanes, VALUES_PER_WORD[precision], register_rows(gates, units)
     with loop(0, ir.ceil_div(depth, lanes)) as register:
-        rows, present = Matrix(source + first, gates, units, inputs).rows_of(register)
+        rows, present = Matrix(source + first, gates, units, inputs, gate_rows).rows_of(register)
         with loop(0, ir.at_most(depth - register * lanes, lanes), per_word) as lane:
             to = panels + (register * lanes + lane) // per_word * step
             sources = [(rows.row(lane + k), ir.select(lane + k < present, count, 0)) for k in range(per_word)]

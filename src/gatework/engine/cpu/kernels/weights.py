@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
+from typing import Any
 
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, when
@@ -9,13 +11,9 @@ from gatework.engine.cpu.kernels import direct, packing, rows
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.precision import encode, words
-from gatework.engine.cpu.kernels.rows import Rows
+from gatework.engine.cpu.kernels.rows import Rows, Span
 from gatework.engine.cpu.kernels.tiles import Extent, Panels, multiply, panel_floats
 from gatework.engine.cpu.layout import PORTION, Buffer, MatrixPlan
-
-
-def _panels(base: Pointer, buffer: Buffer) -> Panels:
-    return Panels(base + buffer.offset, panel_floats(), buffer.stride)
 
 
 class Weights:
@@ -28,7 +26,10 @@ class Weights:
         self.frame, self.index, self.precision, self.lanes = frame, index, precision, ir.target().lanes
         self.plan: MatrixPlan = frame.plan.matrices[index]
         self.gates, self.units, self.inputs = self.plan.gates, self.plan.units, self.plan.inputs
-        self.own_units, self.own_inputs = frame.share(self.units, member), frame.share(self.inputs, member)
+        self.own_units, self.own_inputs = (self._share(count, member) for count in (self.units, self.inputs))
+        # Which head this stands for, among all and among the thread's own.
+        self.head: Index = 0
+        self.own_head: Index = 0
         # The registers of y that are owned.
         self.first = self.own_units.first // self.lanes * self.gates
         self.registers = ir.ceil_div(self.own_units.size, self.lanes) * self.gates
@@ -40,7 +41,10 @@ class Weights:
         is_direct = self._is_direct(count)
         with loop(0, select(is_direct, count, 0)) as row:
             direct.apply(y.row(row), x.row(row), *self._matrix(), self.first, self.registers, accumulate)
-        x, panels = self._encoded(x, count, self.inputs), _panels(self.frame.packed, self.plan.packed)
+        x, panels = (
+            self._encoded(x, count, self.inputs),
+            self._panels(self.frame.packed, self.plan.packed, self.registers),
+        )
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
                 source = (*self._matrix(), self.first + first, width, self._stage)
@@ -57,7 +61,10 @@ class Weights:
         is_direct = self._is_direct(count)
         with loop(0, select(is_direct, count, 0)) as row:
             direct.pull_back(dx.row(row), dy.row(row), *self._matrix(), start, size, accumulate)
-        dy, panels = self._encoded(dy, count, depth), _panels(self.frame.own, self.plan.backward)
+        dy, panels = (
+            self._encoded(dy, count, depth),
+            self._panels(self.frame.own, self.plan.backward, ir.ceil_div(size, self.lanes)),
+        )
         with self._portions(select(is_direct, 0, ir.ceil_div(size, self.lanes))) as (first, width):
             column = start + first * self.lanes
             with when(unpacked):
@@ -68,7 +75,7 @@ class Weights:
 
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
-        total, single_use = _panels(self.frame.own, self.plan.gradient), self.frame.plan.single_use != 0
+        total, single_use = self._totals(self.frame), self.frame.plan.single_use != 0
         with when(self._has_gradient & self._is_direct(count)):
             direct.write_gradient(*x, *dy, count, *self._matrix("gradient"), self.first, self.registers)
         with when(self._has_gradient & (self._is_direct(count) == 0)):
@@ -83,17 +90,17 @@ class Weights:
 
     def write_gradient(self, group: Value, member: Value) -> None:
         """Add up the groups' totals, each group taking some panels, and store them in torch's layout."""
-        plan, total = self.frame.plan, _panels(self.frame.own, self.plan.gradient)
+        plan, total = self.frame.plan, self._totals(self.frame)
         pending = self._has_gradient & (plan.single_use == 0)
         with when(pending), self._each_panel(group, plan.groups) as (panel, first, width):
             offset = panel * total.stride
             with loop(0, plan.groups) as other, when(other != group):
-                theirs = Frame.of_thread(self.frame.handle[0], other, member).own + self.plan.gradient.offset
+                theirs = self._totals(Frame.of_thread(self.frame.handle[0], other, member)).start
                 rows.add(total.start + offset, theirs + offset, self.inputs * total.step)
             self._unpack(total.start + offset, first, width)
 
     def clear_gradient(self) -> None:
-        total = _panels(self.frame.own, self.plan.gradient)
+        total = self._totals(self.frame)
         rows.clear(total.start, ir.ceil_div(self.registers, ir.target().panel) * total.stride)
 
     def _is_direct(self, count: Value) -> Value:
@@ -101,7 +108,7 @@ class Weights:
 
     @property
     def _has_gradient(self) -> Value:
-        return self._matrix("gradient").start.given
+        return self.frame.job.matrices[self.index].gradient.given
 
     @property
     def _stage(self) -> Pointer:
@@ -109,7 +116,21 @@ class Weights:
 
     def _matrix(self, field: str = "value") -> Matrix:
         start = getattr(self.frame.job.matrices[self.index], field)
-        return Matrix(start, self.gates, self.units, self.inputs)
+        first = start + self.units * self.inputs * self.head
+        return Matrix(first, self.gates, self.units, self.inputs, self.units * self.plan.heads)
+
+    def _share(self, count: Value, member: Value) -> Span:
+        return self.frame.share(count, member)
+
+    def _panels(self, base: Pointer, buffer: Buffer, registers: Value) -> Panels:
+        """Each head has panels of its own, unless the weights are used once."""
+        each = select(self.frame.plan.single_use != 0, 0, ir.ceil_div(registers, ir.target().panel))
+        return Panels(
+            base + (buffer.offset + buffer.stride * each * self.own_head), panel_floats(), buffer.stride
+        )
+
+    def _totals(self, frame: Frame) -> Panels:
+        return self._panels(frame.own, self.plan.gradient, self.registers)
 
     @contextmanager
     def _portions(self, registers: Value) -> Iterator[tuple[Value, Value]]:
@@ -141,8 +162,55 @@ class Weights:
         right = Panels(buffer.start, panel_floats(), buffer.stride)
         owned = self.first * self.lanes, self.registers * self.lanes
         for panels, source, columns in ((packing.packed_like(left), x, (0, self.inputs)), (right, dy, owned)):
-            packing.pack(self.precision, *panels, *Matrix(source.start, 1, count, source.stride), *columns)
+            packing.pack(self.precision, *panels, *Matrix(source.start, 1, count, source.stride, 0), *columns)
         return left, right
 
     def _unpack(self, panel: Pointer, first: Value, width: Value) -> None:
         packing.unpack_transposed(panel, 0, *self._matrix("gradient"), self.first + first, width, self._stage)
+
+
+class BlockDiagonal(Weights):
+    """Weights that may have several heads. Each is a dense matrix over its own columns of x and of y."""
+
+    def __init__(self, frame: Frame, index: Index, precision: str, member: Value) -> None:
+        super().__init__(frame, index, precision, member)
+        heads, team = self.plan.heads, frame.plan.team
+        self._own_heads = select(heads > 1, heads // team, 1)
+        self._first_head = select(heads > 1, self._own_heads * member, 0)
+
+    def apply(self, y: Rows, x: Rows, *rest: Any) -> None:  # type: ignore[override]
+        with self._each_head() as one:
+            Weights.apply(one, one._of_y(y), one._of_x(x), *rest)
+
+    def pull_back(self, dx: Rows, dy: Rows, *rest: Any) -> None:  # type: ignore[override]
+        with self._each_head() as one:
+            Weights.pull_back(one, one._of_x(dx), one._of_y(dy), *rest)
+
+    def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
+        with self._each_head() as one:
+            Weights.add_gradient(one, one._of_x(x), one._of_y(dy), count, accumulate)
+
+    def write_gradient(self, group: Value, member: Value) -> None:
+        with self._each_head() as one:
+            Weights.write_gradient(one, group, member)
+
+    def clear_gradient(self) -> None:
+        with self._each_head() as one:
+            Weights.clear_gradient(one)
+
+    def _share(self, count: Value, member: Value) -> Span:
+        first, size = self.frame.share(count, member)
+        return Span(select(self.plan.heads > 1, 0, first), select(self.plan.heads > 1, count, size))
+
+    @contextmanager
+    def _each_head(self) -> Iterator["BlockDiagonal"]:
+        with loop(0, self._own_heads) as number:
+            one = copy(self)
+            one.head, one.own_head = self._first_head + number, number
+            yield one
+
+    def _of_x(self, x: Rows) -> Rows:
+        return x.moved(columns=self.inputs * self.head)
+
+    def _of_y(self, y: Rows) -> Rows:
+        return y.moved(columns=self.units * self.gates * self.head)

@@ -1,7 +1,8 @@
 """What the forward and backward kernels have in common: one thread's part in a job."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from gatework.engine.cpu.codegen import ir
@@ -11,8 +12,8 @@ from gatework.engine.cpu.kernels import rows
 from gatework.engine.cpu.kernels.band import Band
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.rows import Rows, Span
-from gatework.engine.cpu.kernels.weights import Weights
-from gatework.engine.cpu.layout import FROM_RESET, HH, HR, IH, SYNC_WORDS, Job, Plan
+from gatework.engine.cpu.kernels.weights import BlockDiagonal, Weights
+from gatework.engine.cpu.layout import FIRST_PRODUCT, FROM_RESET, HH, HR, IH, SYNC_WORDS, Job, Plan
 from gatework.engine.cpu.threads import Barrier
 
 
@@ -35,19 +36,40 @@ class Worker:
         self.frame = Frame.of_thread(table, self.group, self.member)
         self.job, self.plan, self.buffer = self.frame.job, self.frame.plan, self.frame.buffer
         self.precision = precision
-        self.ih, self.hh, self.hr = map(self.matrix, (IH, HH, HR))
+        self.ih, self.hr = (Weights(self.frame, index, precision, self.member) for index in (IH, HR))
+        self.hh = self.matrix(HH)
         # The thread's part of H, and of the hidden state.
         self.units = self.frame.share(self.plan.hidden, self.member)
         self.outputs = self.frame.share(self.plan.width, self.member)
         self.team = Barrier(self.job.scratch + (self.group + 1) * SYNC_WORDS, team)
 
     def matrix(self, index: Index) -> Weights:
-        return Weights(self.frame, index, self.precision, self.member)
+        return BlockDiagonal(self.frame, index, self.precision, self.member)
 
     @contextmanager
     def each_matrix(self) -> Iterator[Weights]:
         with loop(0, self.plan.matrices.length) as index:
             yield self.matrix(index)
+
+    @contextmanager
+    def products(self, phase: Value | None = None) -> Iterator[tuple[Weights, Callable[[str], Rows]]]:
+        """Loop over the further products, or those of one phase: (the matrix, its part of a buffer)."""
+        with loop(FIRST_PRODUCT, self.plan.matrices.length) as index:
+            with nullcontext() if phase is None else when(self.plan.matrices[index].phase == phase):
+                yield self.matrix(index), partial(self.frame.of_product, number=index - FIRST_PRODUCT)
+
+    def meet_within_step(self, needed: Value | None = None) -> None:
+        """Wait for the team's units, if a product reads them."""
+        shared = self.plan.independent == 0
+        self.team.wait(shared if needed is None else needed & shared)
+
+    def run_phases(self, slot: Value, count: Value, unpacked: Value, *operands: Pointer) -> None:
+        """A step forwards, after its recurrent product: the cell's code and further products in turn."""
+        with loop(0, self.plan.phases + 1) as phase:
+            self.run_cell(self.plan.cell_forward, phase, slot, count, *operands)
+            self.meet_within_step(phase < self.plan.phases)
+            with self.products(phase) as (weights, part):
+                weights.apply(part("products"), part("operands"), count, unpacked)
 
     @contextmanager
     def bands(self) -> Iterator[Band]:
@@ -101,7 +123,9 @@ class Worker:
             )
         return Rows(select(keep.given, scratch.start, hidden.start), hidden.stride)
 
-    def run_cell(self, function: Pointer, slot: Value, count: Value, *operands: Pointer) -> None:
+    def run_cell(
+        self, function: Pointer, phase: Value, slot: Value, count: Value, *operands: Pointer
+    ) -> None:
         """Call the cell's pointwise code. If it mixes units, the team divides the rows instead."""
         plan, whole_rows = self.plan, self.plan.mixes_units != 0
         part = [
@@ -118,6 +142,12 @@ class Worker:
                 variable.set(bound)
         self.team.wait(whole_rows)
         ir.call(
-            function, ir.VOID, *self.frame.handle, slot, *(variable.get() for variable in part), *operands
+            function,
+            ir.VOID,
+            *self.frame.handle,
+            phase,
+            slot,
+            *(variable.get() for variable in part),
+            *operands,
         )
         self.team.wait(whole_rows)

@@ -51,9 +51,11 @@ class CallPlan:
         self.program, self.single = setup.program, setup.layout == Layout.SINGLE_STEP
         self.padded = ragged and setup.layout != Layout.PACKED  # has steps that are never visited
         self.states = len(self.program.states)
+        self.extras = range(1 + self.states, 1 + self.states + len(self.program.extras))  # among the tensors
         self.shapes = [
             (*leading, setup.inputs),
             *setup.state_shapes(batch),
+            *[(*leading, setup.hidden)] * len(self.program.extras),
             *setup.weight_shapes() * setup.directions,
         ]
         self.result_shapes = setup.result_shapes(leading, batch)
@@ -61,7 +63,7 @@ class CallPlan:
         self.saved_shapes = [*self.shapes, self.tape_shape, self.result_shapes[0]]
         self.new_results = [memory.allocator(shape, dtype) for shape in self.result_shapes]
         self.new_tape = memory.allocator(self.tape_shape, dtype)
-        sizes = Sizes(batch, setup.inputs, setup.hidden, setup.width, len(self.program.cell.gates))
+        sizes = Sizes.of(setup, batch)
         # Similar lengths share a plan. One for a single step counts on that step, which a mask may skip.
         bound = 1 << max(steps - 1, ragged).bit_length()
         self.work = Work(self.target, sizes, bound, self.target.precision_for(setup.precision))

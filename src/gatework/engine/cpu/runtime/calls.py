@@ -15,6 +15,7 @@ from gatework.engine.cpu.runtime.call_plan import SCRATCH, CallPlan, PreparedLau
 from gatework.engine.cpu.runtime.jobs import (
     MaskArguments,
     SequenceGradient,
+    SideStrides,
     backward_arguments,
     forward_arguments,
 )
@@ -67,10 +68,19 @@ def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | N
 
 
 def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any]) -> list[int]:
-    found = pointers.of(tensors, plan.shapes, plan.dtype, alive)
-    if 0 in found[1 + plan.states :] or not found[0]:
+    """Of a call's tensors, which the tape and the output follow in the backward pass. Then `SideStrides`."""
+    shapes, strides = plan.shapes if len(tensors) <= len(plan.shapes) else plan.saved_shapes, list[int]()
+    if plan.extras:
+        tensors, shapes = list(tensors), list(shapes)
+        for index in plan.extras:
+            tensors[index], (*leading, unit) = pointers.without_repeats(tensors[index], shapes[index])
+            shapes[index] = tuple(tensors[index].shape)
+            leading = leading[::-1] if plan.setup.layout == Layout.BATCH_MAJOR else leading
+            strides += SideStrides(time=leading[0], row=leading[-1], unit=unit)
+    found = pointers.of(tensors, shapes, plan.dtype, alive)
+    if 0 in found[1 + plan.states : len(plan.shapes)] or not found[0]:
         raise RuntimeError("the input or a weight is missing")
-    return found
+    return found + strides
 
 
 def _launch(plan: CallPlan, backward: bool, training: bool, values: tuple[int, ...], most: int = 0) -> None:
@@ -112,21 +122,25 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
     results: list[Any] = [
         new() if need else None for new, need in zip(plan.new_gradients, needed, strict=True)
     ]
-    second: Any = plan.new_gradients[0]() if needed[0] and plan.setup.directions == 2 else None
-    if plan.padded and needed[0]:
-        for x_gradient in (results[0], second)[: plan.setup.directions]:
-            x_gradient.zero_()
+    # The two directions run side by side, so each has its own gradient of x and of the side inputs.
+    inputs, both = (0, *plan.extras), plan.setup.directions == 2
+    seconds = [plan.new_gradients[index]() if both and needed[index] else None for index in inputs]
+    if plan.padded:
+        for gradient in (*(results[index] for index in inputs), *seconds):
+            if gradient is not None:
+                gradient.zero_()
     values = backward_arguments(
         masks=call.mask_arguments,
         saved=given,
         final_gradients=finals,
         sequence_gradients=incoming,
         gradients=[0 if result is None else result.data_ptr() for result in results],
-        reverse_gradients=[0 if second is None else second.data_ptr()],
+        reverse_gradients=[0 if second is None else second.data_ptr() for second in seconds],
     )
     _launch(plan, True, True, values)
-    if second is not None:
-        results[0].add_(second)
+    for index, second in zip(inputs, seconds, strict=True) if both else ():
+        if second is not None:
+            results[index].add_(second)
     return results
 
 

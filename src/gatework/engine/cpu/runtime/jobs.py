@@ -5,14 +5,14 @@ The order of a launch's run-time arguments is stated only by `forward_arguments`
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from math import prod
 from typing import Any, NamedTuple
 
 from gatework.cells.program import Program
 from gatework.engine.call import Layout, Setup
 from gatework.engine.cpu import layout
-from gatework.engine.cpu.layout import Job, Parameter, State
+from gatework.engine.cpu.layout import Job, Parameter, SideInput, State
 from gatework.engine.cpu.runtime.launch import RuntimeArgument
 from gatework.engine.cpu.runtime.plan import has_matrices
 
@@ -40,6 +40,14 @@ class SequenceGradient(NamedTuple):
     row_stride: Any
 
 
+class SideStrides(NamedTuple):
+    """A side input is read where it lies. Each one's strides follow the addresses of a call's tensors."""
+
+    time: Any
+    row: Any
+    unit: Any
+
+
 def forward_arguments(
     *, masks: MaskArguments, tensors: Values, tape: Any, results: Iterable[Any]
 ) -> tuple[Any, ...]:
@@ -49,7 +57,7 @@ def forward_arguments(
 def backward_arguments(
     *,
     masks: MaskArguments,
-    saved: Values,  # the tensors, the tape and the output
+    saved: Values,  # the tensors, the tape, the output and the side inputs' strides
     final_gradients: Values,
     sequence_gradients: Iterable[SequenceGradient],  # the output's, then the records'
     gradients: Values,  # the tensors'
@@ -71,6 +79,7 @@ class _Tensors(NamedTuple):
 
     x: RuntimeArgument
     states: list[RuntimeArgument]
+    extras: list[RuntimeArgument]
     weights: list[RuntimeArgument]
 
 
@@ -93,7 +102,9 @@ class JobBuilder:
         )
         self.state_count, self.weight_count = len(self.program.states), len(setup.weight_shapes())
         self.masks = self._named("masks", MaskArguments)
-        self.tensors = self._list("tensors", 1 + self.state_count + setup.directions * self.weight_count)
+        self.first_weight = 1 + self.state_count + len(self.program.extras)
+        self.tensors = self._list("tensors", self.first_weight + setup.directions * self.weight_count)
+        self.strides = [self._named(f"strides[{name}]", SideStrides) for name in self.program.extras]
         self.tape = RuntimeArgument(f"{prefix}tape")
 
     def forward(self) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
@@ -109,6 +120,7 @@ class JobBuilder:
                     direction,
                     output,
                     states=list(map(State, tensors.states, self._states(finals, direction))),
+                    extras=self._extras(tensors.extras, [0] * len(tensors.extras)),
                     records=[
                         self._sequence(self._skip(record, direction * record_size), setup.hidden, False)
                         for record in records
@@ -118,7 +130,7 @@ class JobBuilder:
             )
         results = finals if is_single else [output, *finals, *records]
         return jobs, forward_arguments(
-            masks=self.masks, tensors=self.tensors, tape=self.tape, results=results
+            masks=self.masks, tensors=[*self.tensors, *chain(*self.strides)], tape=self.tape, results=results
         )
 
     def backward(self) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
@@ -126,10 +138,8 @@ class JobBuilder:
         incoming = [
             self._named(f"incoming[{n}]", SequenceGradient) for n in range(1 + len(self.program.records))
         ]
-        gradients, reverse_x = (
-            self._list("gradients", len(self.tensors)),
-            RuntimeArgument("reverse_x_gradient"),
-        )
+        gradients = self._list("gradients", len(self.tensors))
+        reverse = self._list("reverse_gradients", 1 + len(self.program.extras))
         jobs = []
         for direction in range(self.setup.directions):
             tensors, made = self._split(self.tensors, direction), self._split(gradients, direction)
@@ -144,7 +154,8 @@ class JobBuilder:
                     direction,
                     output,
                     output_gradient=from_output,
-                    x_gradient=self._sequence(reverse_x if direction else made.x, self.setup.inputs),
+                    x_gradient=self._sequence(reverse[0] if direction else made.x, self.setup.inputs),
+                    extras=self._extras(tensors.extras, reverse[1:] if direction else made.extras),
                     states=list(map(State, tensors.states, self._states(finals, direction), made.states)),
                     records=from_records,
                     **weight_slots(self.program, tensors.weights, made.weights),
@@ -152,11 +163,11 @@ class JobBuilder:
             )
         return jobs, backward_arguments(
             masks=self.masks,
-            saved=[*self.tensors, self.tape, output],
+            saved=[*self.tensors, self.tape, output, *chain(*self.strides)],
             final_gradients=finals,
             sequence_gradients=incoming,
             gradients=gradients,
-            reverse_gradients=[reverse_x],
+            reverse_gradients=reverse,
         )
 
     def _job(self, direction: int, output: RuntimeArgument, **slots: Any) -> Job:
@@ -182,12 +193,21 @@ class JobBuilder:
         )
 
     def _split(self, tensors: list[RuntimeArgument], direction: int) -> _Tensors:
-        first_weight = 1 + self.state_count + direction * self.weight_count
+        first_weight = self.first_weight + direction * self.weight_count
         return _Tensors(
             x=tensors[0],
             states=self._states(tensors[1 : 1 + self.state_count], direction),
+            extras=tensors[1 + self.state_count : self.first_weight],
             weights=tensors[first_weight : first_weight + self.weight_count],
         )
+
+    def _extras(self, values: Values, gradients: Values) -> list[SideInput]:
+        return [
+            SideInput(
+                layout.Sequence(start, by.time, by.row), by.unit, self._sequence(gradient, self.setup.hidden)
+            )
+            for start, by, gradient in zip(values, self.strides, gradients, strict=True)
+        ]
 
     def _states(self, states: list[RuntimeArgument], direction: int) -> list[RuntimeArgument]:
         return [

@@ -36,16 +36,22 @@ class CompiledPlan(NamedTuple):
 
 def has_matrices(program: Program) -> list[bool]:
     """For each entry of `Job.matrices`, whether the layer has that matrix."""
-    return [True, True, program.variant.projected]
+    return [True, program.recurrent_gates > 0, program.variant.projected, *[True] * len(program.products)]
 
 
-def _matrix_shapes(program: Program, sizes: Sizes) -> list[tuple[int, int, int]]:
-    """(gates, units, inputs) for each entry of `Job.matrices`."""
-    _, inputs, hidden, width, gates = sizes
-    shapes = [(gates, hidden, inputs), (gates, hidden, width), (1, width, hidden)]
-    return [
-        shape if present else (1, 0, 0) for shape, present in zip(shapes, has_matrices(program), strict=True)
+def _matrix_shapes(program: Program, sizes: Sizes) -> list[tuple[int, int, int, int, int]]:
+    """(gates, units, inputs, heads, phase) for each entry of `Job.matrices`. Sizes are one head's."""
+    hidden, width, heads = sizes.hidden, sizes.width, sizes.heads
+    shapes = [
+        (sizes.gates, hidden, sizes.inputs, 1, 0),
+        (sizes.recurrent_gates, hidden // heads, width // heads, heads, 0),
+        (1, width, hidden, 1, 0),
     ]
+    for product in program.products:
+        own = heads if product.blocked else 1
+        shapes.append((1, hidden // own, hidden // own, own, product.phase))
+    present = has_matrices(program)
+    return [shape if has else (1, 0, 0, 1, 0) for shape, has in zip(shapes, present, strict=True)]
 
 
 class _Arena:
@@ -62,7 +68,9 @@ class _Arena:
 
 def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int:
     """Enough slots to repay reading the input weights or their gradients, and few enough to stay in cache."""
-    weights = sizes.gates * sizes.hidden * (sizes.inputs + sizes.width * mode.backward) // schedule.team
+    weights = (
+        sizes.hidden * (sizes.gates * sizes.inputs + sizes.recurrent_depth * mode.backward) // schedule.team
+    )
     slots = (256 if weights > 1 << 17 else 96) if mode.backward else (96 if weights > 1 << 16 else 24)
     steps = ceil(slots / rows)
     return ceil(steps / CHECKPOINT_STEPS) * CHECKPOINT_STEPS if mode.backward and mode.recompute else steps
@@ -102,6 +110,8 @@ def lay_out(
 ) -> Plan:
     """A plan without its cell's code. `steps` is an upper bound, so that calls of similar length share it."""
     groups, team, _ = schedule
+    if sizes.heads > 1 and sizes.heads % team:
+        raise RuntimeError(f"a team of {team} threads cannot share {sizes.heads} heads")
     bands = groups * ceil(sizes.batch / groups / BAND_ROWS)
     rows = ceil(sizes.batch / bands)
     chunk_steps = min(_chunk_steps(sizes, rows, mode, schedule), steps)
@@ -116,12 +126,14 @@ def lay_out(
     if not program.split:
         places["hidden_sums"] = places["input_sums"]
 
-    def panels(arena: _Arena, needed: bool, gates: int, units: int, depth: int, precision: str) -> Buffer:
+    def panels(
+        arena: _Arena, needed: bool, heads: int, gates: int, units: int, depth: int, precision: str
+    ) -> Buffer:
         """One thread's share of a matrix."""
         lanes, panel = target.lanes, target.panel * target.lanes
-        count = (
-            layout.PORTION // panel if single_use else ceil(ceil(units / lanes / team) * gates / target.panel)
-        )
+        own_heads, sharing = (heads // team, 1) if heads > 1 else (1, team)
+        count = own_heads * ceil(ceil(units / lanes / sharing) * gates / target.panel)
+        count = layout.PORTION // panel if single_use else count
         words = ceil(depth / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
         return arena.take(count, ceil(words / lanes) * lanes * panel) if needed and units else Buffer()
 
@@ -131,21 +143,26 @@ def lay_out(
             gates,
             units,
             inputs,
-            packed=panels(packed, steps_forward, gates, units, inputs, mode.precision),
+            heads,
+            phase,
+            packed=panels(packed, steps_forward, heads, gates, units, inputs, mode.precision),
             backward=panels(
                 own,
                 mode.backward,
+                heads,
                 1,
                 inputs,
                 ceil(units / target.lanes) * target.lanes * gates,
                 mode.precision,
             ),
-            gradient=panels(own, mode.backward, gates, units, inputs, "fp32"),
+            gradient=panels(own, mode.backward, heads, gates, units, inputs, "fp32"),
         )
-        for gates, units, inputs in _matrix_shapes(program, sizes)
+        for gates, units, inputs, heads, phase in _matrix_shapes(program, sizes)
     ]
     return Plan(
-        **sizes._asdict(),
+        **{name: value for name, value in sizes._asdict().items() if name in Plan._fields},
+        phases=program.phases,
+        independent=sizes.meetings == 0,
         states=len(program.states),
         split=program.split,
         mixes_units=program.mixes_units,
@@ -176,7 +193,7 @@ def _buffers(
 ) -> dict[str, tuple[int, int]]:
     """(rows, floats from one to the next) for each buffer in use."""
     lanes, panel = target.lanes, target.panel * target.lanes
-    _, inputs, hidden, width, gates = sizes
+    inputs, hidden, width, gates = sizes.inputs, sizes.hidden, sizes.width, sizes.gates
 
     def blocks(count: int) -> int:
         return ceil(count / lanes)
@@ -189,7 +206,10 @@ def _buffers(
     deepest = max(inputs, hidden) + 2
     shapes = {
         "input_sums": (slots, stride(columns)),
-        "hidden_sums": ((slots if mode.backward else rows) * program.split, stride(columns)),
+        "hidden_sums": (
+            (slots if mode.backward else rows) * program.split,
+            stride(blocks(hidden) * sizes.recurrent_gates * lanes),
+        ),
         "hidden": (2 * rows, stride(width)),
         "memory": (rows * others, blocks(hidden) * lanes),
         "slots": (slots, len(layout.Slot._fields) * 8 // target.itemsize),
@@ -202,6 +222,10 @@ def _buffers(
     if mode.precision != "fp32":
         shapes["encoded"] = (slots + 1, stride(max(deepest, columns // 2 * mode.backward)))
         shapes["encoded_right"] = (ceil(columns / panel) * mode.backward, ceil(slots / 2) * panel)
+    if program.products:
+        side_by_side = stride(blocks(hidden) * lanes * len(program.products))
+        shapes["operands"] = shapes["products"] = (slots if mode.backward else rows, side_by_side)
+        shapes["operand_gradients"] = (rows * mode.backward, side_by_side)
     if program.variant.projected:
         shapes["unprojected"] = (slots, stride(hidden))
         shapes["unprojected_gradient"] = (rows, stride(hidden))

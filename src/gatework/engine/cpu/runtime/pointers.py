@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import torch
@@ -54,6 +55,14 @@ def _dense(tensor: Tensor | None, shape: Shape, dtype: torch.dtype) -> Tensor | 
         )
     tensor = tensor.resolve_neg().contiguous()
     return tensor if type(tensor) in (Tensor, Parameter) else tensor.as_subclass(Tensor)
+
+
+def without_repeats(tensor: Tensor, shape: Shape) -> tuple[Tensor, list[int]]:
+    """What a broadcast tensor stores, and the strides that read a dense copy of that as `shape`."""
+    if tensor.shape != shape:
+        raise RuntimeError(f"expected a tensor of shape {tuple(shape)}, got {tuple(tensor.shape)}")
+    stored = tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return stored, [prod(stored.shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(stored.shape)]
 
 
 def of_gradient(gradient: Tensor | None, shape: Shape, dtype: torch.dtype, alive: list[Any]) -> list[int]:

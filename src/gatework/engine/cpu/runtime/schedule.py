@@ -4,8 +4,10 @@ from functools import lru_cache
 from math import ceil, log2
 from typing import NamedTuple
 
+from gatework.engine.call import Setup
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels.precision import VALUES_PER_WORD
+from gatework.engine.cpu.runtime.heads import kernel_heads
 
 BAND_ROWS = 64  # at most this many rows go through time together, so that their state stays in cache
 
@@ -26,6 +28,29 @@ class Sizes(NamedTuple):
     hidden: int
     width: int  # of the hidden state: the projection's size, or `hidden`
     gates: int
+    recurrent_gates: int
+    heads: int = 1
+    blocked_products: int = 0
+    dense_products: int = 0  # the further products that are (H, H) whatever the heads
+    meetings: int = 1  # how often in a step a team waits for its members' units
+
+    @classmethod
+    def of(cls, setup: Setup, batch: int) -> "Sizes":
+        if setup.heads != kernel_heads(setup):
+            raise RuntimeError("the kernels take heads of whole registers; see `with_kernel_heads`")
+        program = setup.program
+        blocked = sum(product.blocked for product in program.products)
+        dense = len(program.products) - blocked
+        crosses_units = dense or program.mixes_units or setup.variant.projected
+        is_shared = crosses_units or (program.has_weight_hh and setup.heads == 1)
+        sizes = setup.inputs, setup.hidden, setup.width, len(program.cell.gates), program.recurrent_gates
+        return cls(batch, *sizes, setup.heads, blocked, dense, (1 + program.phases) * bool(is_shared))
+
+    @property
+    def recurrent_depth(self) -> int:
+        """The weights that each hidden unit multiplies within a step."""
+        blocked = self.recurrent_gates * self.width + self.blocked_products * self.hidden
+        return blocked // self.heads + self.dense_products * self.hidden
 
 
 class Schedule(NamedTuple):
@@ -64,7 +89,8 @@ class Work(NamedTuple):
         target, sizes, steps, precision, backward, packed = self
         rows = ceil(sizes.batch / schedule.groups)
         registers = ceil(ceil(sizes.hidden / target.lanes) / schedule.team) * sizes.gates
-        recurrent, inputs = (registers * n / VALUES_PER_WORD[precision] for n in (sizes.width, sizes.inputs))
+        depths = sizes.recurrent_depth / sizes.gates, sizes.inputs
+        recurrent, inputs = (registers * depth / VALUES_PER_WORD[precision] for depth in depths)
 
         def product(size: float, rows: int) -> float:
             bandwidth = next(
@@ -76,7 +102,8 @@ class Work(NamedTuple):
         step = product(recurrent, rows) + rows * registers * _CELL + _STEP
         if schedule.team > 1:
             passed = rows * sizes.width * target.itemsize / 64 * (1 + backward)
-            step += _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
+            meeting = _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
+            step += sizes.meetings * meeting
         # Each group packs its own weights, and has its own gradients to add up.
         setup = 0 if packed else (recurrent + inputs) * _PACK * (2 + 2 * (schedule.groups > 1)) ** backward
         outside_loop = product(inputs, rows * steps) + backward * product(inputs + recurrent, rows * steps)
@@ -94,6 +121,8 @@ class Work(NamedTuple):
         for side_by_side in (False, True)[: min(directions, threads)]:
             available = threads // directions if side_by_side else threads
             for team in range(1, min(available, ceil(self.sizes.hidden / self.target.lanes)) + 1):
+                if self.sizes.heads > 1 and self.sizes.heads % team:  # a thread owns whole heads
+                    continue
                 most = min(available // team, self.sizes.batch)
                 counts = {most, *(1 << power for power in range(most.bit_length()))}
                 options += [Schedule(groups, team, side_by_side) for groups in sorted(counts)]

@@ -31,9 +31,7 @@ class PackedStack:
         self._lock = threading.Lock()
 
     def sizes(self, batch: int) -> tuple[Sizes, ...]:
-        return tuple(
-            Sizes(batch, s.inputs, s.hidden, s.width, len(s.program.cell.gates)) for s in self.setups
-        )
+        return tuple(Sizes.of(setup, batch) for setup in self.setups)
 
     def prepare(self, layer: int, batch: int, steps: int, chosen: Schedule) -> plan.CompiledPlan:
         mode = plan.Pass(self.precision, streaming=True)
