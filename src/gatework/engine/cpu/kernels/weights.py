@@ -178,11 +178,11 @@ class BlockDiagonal(Weights):
         self._own_heads = select(heads > 1, heads // team, 1)
         self._first_head = select(heads > 1, self._own_heads * member, 0)
 
-    def apply(self, y: Rows, x: Rows, *rest: Any) -> None:  # type: ignore[override]
+    def apply(self, y: Rows, x: Rows, *rest: Any) -> None:
         with self._each_head() as one:
             Weights.apply(one, one._of_y(y), one._of_x(x), *rest)
 
-    def pull_back(self, dx: Rows, dy: Rows, *rest: Any) -> None:  # type: ignore[override]
+    def pull_back(self, dx: Rows, dy: Rows, *rest: Any) -> None:
         with self._each_head() as one:
             Weights.pull_back(one, one._of_x(dx), one._of_y(dy), *rest)
 
