@@ -4,6 +4,7 @@ python -m examples.cell_gallery
 """
 
 import copy
+import statistics
 import time
 
 import torch
@@ -95,33 +96,35 @@ def side_inputs(cell, steps, batch, hidden):
     return {name: torch.rand(shape) for name, shape in shapes.get(cell, {}).items()}
 
 
-def training_step(run, layer, x, extras):
+def fused(layer, x, extras):
+    return layer(x, extras=extras)
+
+
+def training_step(run, layer, x, extras, gradient):
     output = run(layer, x, extras=extras)[0]
-    return output.detach(), *torch.autograd.grad(output.square().mean(), list(layer.parameters()))
+    return output.detach(), *torch.autograd.grad(output, list(layer.parameters()), gradient)
 
 
 def milliseconds(*arguments):
     times = []
-    for _ in range(9):
+    for _ in range(15):
         start = time.perf_counter()
         training_step(*arguments)
         times.append(time.perf_counter() - start)
-    return 1000 * min(times)
+    return 1000 * statistics.median(times)
 
 
 def main(steps=200, batch=32, inputs=32, hidden=128):
     print("| Cell | Plain loop, ms | Fused, ms | Gain | Error |\n|---|---|---|---|---|")
     for cell in GALLERY:
         layer, x = gatework.Recurrent(cell, inputs, hidden), torch.randn(steps, batch, inputs)
-        extras = side_inputs(cell, steps, batch, hidden)
+        extras, gradient = side_inputs(cell, steps, batch, hidden), torch.randn(steps, batch, hidden)
         # In float64, where rounding puts no neuron on the other side of its threshold.
         wide = copy.deepcopy(layer).double(), x.double(), {name: v.double() for name, v in extras.items()}
-        pairs = zip(
-            *(training_step(run, *wide) for run in (torch.nn.Module.__call__, plain_loop)), strict=True
-        )
-        error = max(float((ours - theirs).norm() / theirs.norm()) for ours, theirs in pairs)
-        loop, fused = (milliseconds(run, layer, x, extras) for run in (plain_loop, torch.nn.Module.__call__))
-        print(f"| `{cell.name}` | {loop:.1f} | {fused:.1f} | {loop / fused:.1f}x | {error:.0e} |")
+        results = (training_step(run, *wide, gradient.double()) for run in (fused, plain_loop))
+        error = max(float((a - b).norm() / b.norm()) for a, b in zip(*results, strict=True))
+        loop, ours = (milliseconds(run, layer, x, extras, gradient) for run in (plain_loop, fused))
+        print(f"| `{cell.name}` | {loop:.1f} | {ours:.1f} | {loop / ours:.1f}x | {error:.0e} |")
 
 
 if __name__ == "__main__":

@@ -102,8 +102,9 @@ class Work(NamedTuple):
         step = product(recurrent, rows) + rows * registers * _CELL + _STEP
         if schedule.team > 1:
             passed = rows * sizes.width * target.itemsize / 64 * (1 + backward)
-            meeting = _MEET * log2(schedule.team) + passed * (1 - 1 / schedule.team) * _PASS_LINE
-            step += sizes.meetings * meeting
+            step += sizes.meetings * _MEET * log2(schedule.team)
+            # Threads that never meet still write to the same rows, and prefetch each other's lines.
+            step += max(sizes.meetings, 1) * passed * (1 - 1 / schedule.team) * _PASS_LINE
         # Each group packs its own weights, and has its own gradients to add up.
         setup = 0 if packed else (recurrent + inputs) * _PACK * (2 + 2 * (schedule.groups > 1)) ** backward
         outside_loop = product(inputs, rows * steps) + backward * product(inputs + recurrent, rows * steps)
