@@ -3,12 +3,15 @@
 python -m benchmarks.cells
 """
 
+import os
+import sys
 import time
 
 import torch
 import torch.nn.functional as F
 
 import gatework
+from benchmarks.kernels.turns import NO_PAGE_FAULTS
 from examples import cell_gallery
 
 
@@ -89,5 +92,7 @@ def main():
 
 
 if __name__ == "__main__":
+    if not NO_PAGE_FAULTS.items() <= os.environ.items():  # the allocator reads them at start-up
+        os.execve(sys.executable, sys.orig_argv, os.environ | NO_PAGE_FAULTS)
     torch.manual_seed(0)
     main()

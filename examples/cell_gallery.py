@@ -5,7 +5,7 @@ python -m examples.cell_gallery
 
 import copy
 import statistics
-import time
+import timeit
 
 import torch
 
@@ -106,12 +106,14 @@ def training_step(run, layer, x, extras, gradient):
 
 
 def milliseconds(*arguments):
-    times = []
-    for _ in range(15):
-        start = time.perf_counter()
-        training_step(*arguments)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
+    """The median time of a training step, on one thread or on all, whichever is faster."""
+    most, medians = torch.get_num_threads(), []
+    for threads in (1, most):
+        torch.set_num_threads(threads)
+        medians.append(
+            statistics.median(timeit.repeat(lambda: training_step(*arguments), number=1, repeat=9))
+        )
+    return 1000 * min(medians)
 
 
 def main(steps=200, batch=32, inputs=32, hidden=128):
