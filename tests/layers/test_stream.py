@@ -131,7 +131,7 @@ def test_rows_that_have_one_reading(batch, rows, zeroed):
     assert np.flatnonzero(~stream.state[0].any(1)).tolist() == zeroed
 
 
-@pytest.mark.parametrize("kind", [gatework.LSTM])
+@pytest.mark.parametrize("kind", [gatework.LSTM, nn.LSTM])
 def test_a_parametrized_layer_streams_as_in_eval_mode_and_is_left_as_it_was(kind):
     layer, x = kind(3, 5), torch.randn(6, 1, 3)
     parametrizations.spectral_norm(layer, "weight_ih_l0")

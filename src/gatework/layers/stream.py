@@ -34,7 +34,8 @@ class Stream:
     """
 
     def __init__(self, layer: nn.Module, batch: int = 1, precision: str = "fp32") -> None:
-        fused = as_ours(layer)
+        with _evaluating(layer):
+            fused = as_ours(layer)
         if getattr(fused, "bidirectional", False):
             raise ValueError(f"{layer!r} is bidirectional: it needs later steps, so it cannot stream")
         if precision not in ("fp32", "bf16", "int8"):
