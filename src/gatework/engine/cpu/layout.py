@@ -32,6 +32,8 @@ class MatrixPlan(NamedTuple):
     inputs: Any
     heads: Any
     phase: Any  # of a further product
+    single_use: Any  # it is in just one product, so it is packed a portion at a time
+    direct_rows: Any  # up to this many rows, it is not packed at all
     packed: Buffer  # for x Wᵀ, among the packed weights
     backward: Buffer  # for dy W, in the thread's scratch
     gradient: Buffer  # in the thread's scratch
@@ -62,7 +64,7 @@ class Plan(NamedTuple):
     bands: int  # sets of rows that go through time together; groups take them in turn
     band_rows: int
     chunk_steps: int  # steps whose non-recurrent products are done at once
-    single_use: int  # weights are read once, so they are packed a portion at a time, just before
+    single_chunk: int  # all slots are in one chunk, so the weights' gradients need no running totals
     recompute: int
     tape_stride: int
     team_floats: int  # the sizes of the three kinds of scratch

@@ -228,13 +228,15 @@ class Pointer:
         if count is None:
             return Value(builder().load(self.raw, typ=kind, align=4))
         result = Variable(splat(0))
-        name = f"llvm.masked.load.{_overload()}.p0"
         _whole_or_masked(
-            count,
-            lambda: result.set(self.load()),
-            lambda mask: result.set(call(name, kind, self, constant(4, I32), mask, splat(0))),
+            count, lambda: result.set(self.load()), lambda mask: result.set(self.load_where(mask))
         )
         return result.get()
+
+    def load_where(self, mask: Value) -> Value:
+        return call(
+            f"llvm.masked.load.{_overload()}.p0", vector_of(real()), self, constant(4, I32), mask, splat(0)
+        )
 
     def store(self, value: Value, count: Value | None = None) -> None:
         if count is None:

@@ -1,20 +1,25 @@
-"""The three products for a single step of very few rows, straight from torch's layout.
+"""The three products for few rows, straight from torch's layout.
 
-Packing or transposing a weight costs more than multiplying it once. `first` and `count` are registers
-of units, in the order of `packing`, and `columns` of inputs.
+Packing or transposing a weight costs more than multiplying it by a few rows. `first` and `count` are
+registers of units, in the order of `packing`, and `columns` of inputs.
 """
 
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
-from gatework.engine.cpu.codegen.ir import Pointer, Value, Variable, loop, when
+from gatework.engine.cpu.codegen.ir import Pointer, Value, loop, when
 from gatework.engine.cpu.kernels.packing import Matrix
-from gatework.engine.cpu.kernels.rows import clear, registers
+from gatework.engine.cpu.kernels.rows import Rows, clear, registers
 
-MOST_ROWS = 3
+_MOST_ROWS_BACKWARDS = 3
 
 
-def _totals(sums: list[Value]) -> Value:
-    """A register whose lane i is the total of all lanes of `sums[i]`."""
+def most_rows(inputs: int, backward: bool) -> int:
+    """Beyond this, packing is quicker. Forwards, each row pays for adding up its lanes, which a long sum repays."""
+    return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), 32)
+
+
+def _fold(sums: list[Value]) -> Value:
+    """One register, whose i-th run of lanes adds up to the total of `sums[i]`."""
     lanes = ir.target().lanes
     while len(sums) > 1:
         sums = [
@@ -24,30 +29,52 @@ def _totals(sums: list[Value]) -> Value:
     return sums[0]
 
 
+def _dot_products(rows: list[Pointer], weights: list[Pointer], ahead: Pointer, inputs: Value) -> list[Value]:
+    """For each row, its products with `weights`, folded into one register."""
+    lanes, width = ir.target().lanes, len(weights)
+    whole = (inputs - 1) & -lanes  # the last register, which may be partial, comes first
+    last = ir.first_lanes(inputs - whole)
+    ends = [(weight + whole).load_where(last) for weight in weights]
+    totals = [
+        ir.Variable(value * end) for value in ((row + whole).load_where(last) for row in rows) for end in ends
+    ]
+    upcoming = [ahead + inputs * k for k in range(width)]
+    with registers(whole) as at:
+        values = [(row + at).load() for row in rows]
+        for k, weight in enumerate(weights):
+            (upcoming[k] + at).prefetch()
+            loaded = (weight + at).load()
+            for i, value in enumerate(values):
+                totals[i * width + k].add(value * loaded)
+    return [_fold([total.get() for total in totals[i : i + width]]) for i in range(0, len(totals), width)]
+
+
 @routine
 def apply(
-    y: Pointer, x: Pointer, start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value,
-    first: Value, count: Value, accumulate: Value,
+    y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value, start: Pointer, gates: Value,
+    units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value, accumulate: Value,
 ) -> None:  # fmt: skip
-    """y = W x for one row."""
-    lanes = ir.target().lanes
-    whole = inputs & -lanes
+    """y = x Wᵀ, in tiles of four rows of W by as many rows of x as the registers hold."""
+    lanes, whole = ir.target().lanes, Matrix(start, gates, units, inputs, gate_rows)
+    width, tallest = min(4, lanes), 3 * ir.target().panel // 2
+    parts = lanes // width
+    folded = Rows(ir.stack(tallest * parts * lanes), parts * lanes)
     with loop(first, first + count) as register:
-        matrix, present = Matrix(start, gates, units, inputs, gate_rows).rows_of(register)
-        rows = [matrix.row(ir.at_most(present - 1, lane)) for lane in range(lanes)]
-        sums = [Variable(ir.splat(0)) for _ in rows]
-
-        def add(at: Value, left: Value | None) -> None:
-            values = (x + at).load(left)
-            for total, row in zip(sums, rows, strict=True):
-                total.add(values * (row + at).load(left))
-
-        with registers(whole) as at:
-            add(at, None)
-        with when(whole < inputs):
-            add(whole, inputs - whole)
-        place = y + register * lanes
-        place.store(_totals([total.get() for total in sums]) + ir.select(accumulate != 0, place.load(), 0.0))
+        (matrix, present), (following, _) = whole.rows_of(register), whole.rows_of(register + 1)
+        with loop(0, rows, tallest) as top:
+            tall = ir.at_most(rows - top, tallest)
+            with loop(0, parts) as part:
+                weights = [matrix.row(ir.at_most(present - 1, part * width + k)) for k in range(width)]
+                for height in ir.cases(tall, range(1, tallest + 1)):
+                    own = [Rows(x, x_stride).row(top + i) for i in range(height)]
+                    for i, sums in enumerate(
+                        _dot_products(own, weights, following.row(part * width), inputs)
+                    ):
+                        (folded.row(i) + part * lanes).store(sums)
+            with loop(0, tall) as i:
+                place = Rows(y, y_stride).row(top + i) + register * lanes
+                total = _fold([(folded.row(i) + part * lanes).load() for part in range(parts)])
+                place.store(total + ir.select(accumulate != 0, place.load(), 0.0))
 
 
 @routine
@@ -84,7 +111,7 @@ def write_gradient(
 ) -> None:  # fmt: skip
     """dW = dyᵀ x."""
     lanes = ir.target().lanes
-    for number in ir.cases(rows, range(1, MOST_ROWS + 1)):
+    for number in ir.cases(rows, range(1, _MOST_ROWS_BACKWARDS + 1)):
         with loop(first, first + count) as register:
             matrix, present = Matrix(start, gates, units, inputs, gate_rows).rows_of(register)
             with loop(0, present) as lane:

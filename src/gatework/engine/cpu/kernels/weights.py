@@ -39,11 +39,12 @@ class Weights:
     ) -> None:
         """The owned part of y = x Wᵀ."""
         is_direct = self._is_direct(count)
-        with loop(0, select(is_direct, count, 0)) as row:
-            direct.apply(y.row(row), x.row(row), *self._matrix(), self.first, self.registers, accumulate)
+        if self.precision == "fp32":
+            with when(is_direct):
+                direct.apply(*y, *x, count, *self._matrix(), self.first, self.registers, accumulate)
         x, panels = (
             self._encoded(x, count, self.inputs),
-            self._panels(self.frame.packed, self.plan.packed, self.registers),
+            self._panels(self.frame.packed, self.plan.packed, self.registers, self.plan.single_use),
         )
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
@@ -63,7 +64,9 @@ class Weights:
             direct.pull_back(dx.row(row), dy.row(row), *self._matrix(), start, size, accumulate)
         dy, panels = (
             self._encoded(dy, count, depth),
-            self._panels(self.frame.own, self.plan.backward, ir.ceil_div(size, self.lanes)),
+            self._panels(
+                self.frame.own, self.plan.backward, ir.ceil_div(size, self.lanes), self.plan.single_use
+            ),
         )
         with self._portions(select(is_direct, 0, ir.ceil_div(size, self.lanes))) as (first, width):
             column = start + first * self.lanes
@@ -75,23 +78,23 @@ class Weights:
 
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
-        total, single_use = self._totals(self.frame), self.frame.plan.single_use != 0
+        total, at_once = self._totals(self.frame), self.frame.plan.single_chunk != 0
         with when(self._has_gradient & self._is_direct(count)):
             direct.write_gradient(*x, *dy, count, *self._matrix("gradient"), self.first, self.registers)
         with when(self._has_gradient & (self._is_direct(count) == 0)):
             x, right = self._paired(x, dy, count)
             with self._each_panel() as (panel, first, width):
-                part = Rows(total.start + select(single_use, 0, panel) * total.stride, total.step)
+                part = Rows(total.start + select(at_once, 0, panel) * total.stride, total.step)
                 extent = Extent(self.inputs, width, words(self.precision, count))
                 columns = right._replace(start=right.start + panel * right.stride)
                 multiply(self.precision, part, Rows(x.start, 1), columns, extent, accumulate, a_step=x.stride)
-                with when(single_use):
+                with when(at_once):
                     self._unpack(part.start, first, width)
 
     def write_gradient(self, group: Value, member: Value) -> None:
         """Add up the groups' totals, each group taking some panels, and store them in torch's layout."""
         plan, total = self.frame.plan, self._totals(self.frame)
-        pending = self._has_gradient & (plan.single_use == 0)
+        pending = self._has_gradient & (plan.single_chunk == 0)
         with when(pending), self._each_panel(group, plan.groups) as (panel, first, width):
             offset = panel * total.stride
             with loop(0, plan.groups) as other, when(other != group):
@@ -104,7 +107,7 @@ class Weights:
         rows.clear(total.start, ir.ceil_div(self.registers, ir.target().panel) * total.stride)
 
     def _is_direct(self, count: Value) -> Value:
-        return (self.frame.plan.single_use != 0) & (count <= direct.MOST_ROWS * (self.precision == "fp32"))
+        return count <= self.plan.direct_rows
 
     @property
     def _has_gradient(self) -> Value:
@@ -122,20 +125,20 @@ class Weights:
     def _share(self, count: Value, member: Value) -> Span:
         return self.frame.share(count, member)
 
-    def _panels(self, base: Pointer, buffer: Buffer, registers: Value) -> Panels:
+    def _panels(self, base: Pointer, buffer: Buffer, registers: Value, single_use: Value) -> Panels:
         """Each head has panels of its own, unless the weights are used once."""
-        each = select(self.frame.plan.single_use != 0, 0, ir.ceil_div(registers, ir.target().panel))
+        each = select(single_use != 0, 0, ir.ceil_div(registers, ir.target().panel))
         return Panels(
             base + (buffer.offset + buffer.stride * each * self.own_head), panel_floats(), buffer.stride
         )
 
     def _totals(self, frame: Frame) -> Panels:
-        return self._panels(frame.own, self.plan.gradient, self.registers)
+        return self._panels(frame.own, self.plan.gradient, self.registers, self.frame.plan.single_chunk)
 
     @contextmanager
     def _portions(self, registers: Value) -> Iterator[tuple[Value, Value]]:
         """All registers at once or, for weights that are used once, a few at a time."""
-        size = select(self.frame.plan.single_use != 0, PORTION // self.lanes, registers)
+        size = select(self.plan.single_use != 0, PORTION // self.lanes, registers)
         with loop(0, registers, size) as first:
             yield first, ir.at_most(registers - first, size)
 

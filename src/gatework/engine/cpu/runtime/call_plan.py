@@ -64,8 +64,8 @@ class CallPlan:
         self.new_results = [memory.allocator(shape, dtype) for shape in self.result_shapes]
         self.new_tape = memory.allocator(self.tape_shape, dtype)
         sizes = Sizes.of(setup, batch)
-        # Similar lengths share a plan. One for a single step counts on that step, which a mask may skip.
-        bound = 1 << max(steps - 1, ragged).bit_length()
+        bound = 1 << (steps - 1).bit_length()  # similar lengths share a plan
+        self.ragged = ragged
         self.work = Work(self.target, sizes, bound, self.target.precision_for(setup.precision))
         self._alive: list[Any] = []
         self._launches: dict[tuple[bool, bool, int], PreparedLaunch] = {}
@@ -84,7 +84,9 @@ class CallPlan:
         return choose(self.work._replace(backward=backward), self.setup.directions, available)
 
     def compile(self, backward: bool, training: bool, chosen: Schedule) -> plan.CompiledPlan:
-        mode = plan.Pass(self.work.precision, backward, training, self.setup.recompute and training)
+        mode = plan.Pass(
+            self.work.precision, backward, training, self.setup.recompute and training, ragged=self.ragged
+        )
         return plan.prepare(self.target, self.program, self.work.sizes, self.work.steps, mode, chosen)
 
     def jobs(self, prefix: str = "") -> JobBuilder:

@@ -9,7 +9,7 @@ from gatework.cells.program import Program
 from gatework.engine.cpu import layout
 from gatework.engine.cpu.codegen.structs import to_words
 from gatework.engine.cpu.codegen.target import Target
-from gatework.engine.cpu.kernels import pointwise
+from gatework.engine.cpu.kernels import direct, pointwise
 from gatework.engine.cpu.kernels.backward import backward
 from gatework.engine.cpu.kernels.forward import forward
 from gatework.engine.cpu.kernels.precision import EXTRA_WORDS, VALUES_PER_WORD
@@ -23,6 +23,7 @@ class Pass(NamedTuple):
     keeps_tape: bool = False
     recompute: bool = False
     streaming: bool = False  # the weights are packed once, for many calls
+    ragged: bool = False  # any row may be empty
 
 
 class CompiledPlan(NamedTuple):
@@ -39,8 +40,18 @@ def has_matrices(program: Program) -> list[bool]:
     return [True, program.recurrent_gates > 0, program.variant.projected, *[True] * len(program.products)]
 
 
-def _matrix_shapes(program: Program, sizes: Sizes) -> list[tuple[int, int, int, int, int]]:
-    """(gates, units, inputs, heads, phase) for each entry of `Job.matrices`. Sizes are one head's."""
+class _MatrixShape(NamedTuple):
+    """Sizes are one head's."""
+
+    gates: int = 1
+    units: int = 0
+    inputs: int = 0
+    heads: int = 1
+    phase: int = 0
+
+
+def _matrix_shapes(program: Program, sizes: Sizes) -> list[_MatrixShape]:
+    """For each entry of `Job.matrices`."""
     hidden, width, heads = sizes.hidden, sizes.width, sizes.heads
     shapes = [
         (sizes.gates, hidden, sizes.inputs, 1, 0),
@@ -51,7 +62,9 @@ def _matrix_shapes(program: Program, sizes: Sizes) -> list[tuple[int, int, int, 
         own = heads if product.blocked else 1
         shapes.append((1, hidden // own, hidden // own, own, product.phase))
     present = has_matrices(program)
-    return [shape if has else (1, 0, 0, 1, 0) for shape, has in zip(shapes, present, strict=True)]
+    return [
+        _MatrixShape(*shape) if has else _MatrixShape() for shape, has in zip(shapes, present, strict=True)
+    ]
 
 
 class _Arena:
@@ -71,7 +84,7 @@ def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int
     weights = (
         sizes.hidden * (sizes.gates * sizes.inputs + sizes.recurrent_depth * mode.backward) // schedule.team
     )
-    slots = (256 if weights > 1 << 17 else 96) if mode.backward else (96 if weights > 1 << 16 else 24)
+    slots = (256 if weights > 1 << 17 else 96) if mode.backward else (128 if weights > 1 << 16 else 24)
     steps = ceil(slots / rows)
     return ceil(steps / CHECKPOINT_STEPS) * CHECKPOINT_STEPS if mode.backward and mode.recompute else steps
 
@@ -115,7 +128,8 @@ def lay_out(
     bands = groups * ceil(sizes.batch / groups / BAND_ROWS)
     rows = ceil(sizes.batch / bands)
     chunk_steps = min(_chunk_steps(sizes, rows, mode, schedule), steps)
-    single_use = steps == 1 and bands == (1 if mode.backward else groups) and not mode.streaming
+    one_band = bands == (1 if mode.backward else groups) and not mode.streaming
+    single_chunk = one_band and chunk_steps == steps and not (mode.ragged and mode.backward)
     tape_stride = pointwise.tape_floats(target, program, sizes.hidden)
     shapes = _buffers(target, program, sizes, mode, rows, rows * chunk_steps)
     shapes["chunk_tape"] = (rows * chunk_steps * (mode.backward and mode.recompute), tape_stride)
@@ -126,39 +140,34 @@ def lay_out(
     if not program.split:
         places["hidden_sums"] = places["input_sums"]
 
-    def panels(
-        arena: _Arena, needed: bool, heads: int, gates: int, units: int, depth: int, precision: str
-    ) -> Buffer:
+    def panels(arena: _Arena, shape: _MatrixShape, precision: str, single_use: bool) -> Buffer:
         """One thread's share of a matrix."""
         lanes, panel = target.lanes, target.panel * target.lanes
-        own_heads, sharing = (heads // team, 1) if heads > 1 else (1, team)
-        count = own_heads * ceil(ceil(units / lanes / sharing) * gates / target.panel)
+        own_heads, sharing = (shape.heads // team, 1) if shape.heads > 1 else (1, team)
+        count = own_heads * ceil(ceil(shape.units / lanes / sharing) * shape.gates / target.panel)
         count = layout.PORTION // panel if single_use else count
-        words = ceil(depth / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
-        return arena.take(count, ceil(words / lanes) * lanes * panel) if needed and units else Buffer()
+        words = ceil(shape.inputs / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
+        return arena.take(count, ceil(words / lanes) * lanes * panel) if shape.units else Buffer()
 
-    steps_forward = not mode.backward or mode.recompute
-    matrices = [
-        MatrixPlan(
-            gates,
-            units,
-            inputs,
-            heads,
-            phase,
-            packed=panels(packed, steps_forward, heads, gates, units, inputs, mode.precision),
-            backward=panels(
-                own,
-                mode.backward,
-                heads,
-                1,
-                inputs,
-                ceil(units / target.lanes) * target.lanes * gates,
-                mode.precision,
-            ),
-            gradient=panels(own, mode.backward, heads, gates, units, inputs, "fp32"),
+    matrices = []
+    for index, shape in enumerate(_matrix_shapes(program, sizes)):
+        single_use = single_chunk and (steps == 1 or index == layout.IH)
+        # Direct products add in another order. Kept to single steps, they leave a sequence's bits the
+        # same however it is cut into calls or batches.
+        is_direct = single_use and steps == 1 and mode.precision == "fp32"
+        depth = ceil(shape.units / target.lanes) * target.lanes * shape.gates
+        transposed = shape._replace(gates=1, units=shape.inputs, inputs=depth)
+        steps_forward = not mode.backward or mode.recompute
+        matrices.append(
+            MatrixPlan(
+                **shape._asdict(),
+                single_use=single_use,
+                direct_rows=direct.most_rows(shape.inputs, mode.backward) if is_direct else 0,
+                packed=panels(packed, shape, mode.precision, single_use) if steps_forward else Buffer(),
+                backward=panels(own, transposed, mode.precision, single_use) if mode.backward else Buffer(),
+                gradient=panels(own, shape, "fp32", single_chunk) if mode.backward else Buffer(),
+            )
         )
-        for gates, units, inputs, heads, phase in _matrix_shapes(program, sizes)
-    ]
     return Plan(
         **{name: value for name, value in sizes._asdict().items() if name in Plan._fields},
         phases=program.phases,
@@ -173,7 +182,7 @@ def lay_out(
         bands=bands,
         band_rows=rows,
         chunk_steps=chunk_steps,
-        single_use=single_use,
+        single_chunk=single_chunk,
         recompute=mode.recompute,
         tape_stride=tape_stride,
         team_floats=shared.floats,
