@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gatework.engine import autograd, operators
 from gatework.engine.autograd import needs_gradients
-from gatework.engine.backend import Backend, Mode, Query, Shortcut
+from gatework.engine.backend import PLAIN_TYPES, Backend, Mode, Query, Shortcut
 from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import host
@@ -65,7 +65,9 @@ class Cpu(Backend):
                 return None
             try:
                 given = pointers.if_ready(tensors, shapes, call.plan.dtype)
-            except RuntimeError:  # a tensor without storage, such as a sparse one
+                if given is None and PLAIN_TYPES.issuperset(map(type, tensors)):
+                    given = pointers.of(tensors, shapes, call.plan.dtype, alive := list[Any]())  # noqa: F841
+            except RuntimeError:  # another shape or dtype, or no storage
                 return None
             if given is None or 0 in given[first_weight:]:
                 return None

@@ -74,11 +74,11 @@ def of_gradient(gradient: Tensor | None, shape: Shape, dtype: torch.dtype, alive
     if gradient is None:
         alive.append(_zeros(shape[-1], dtype))
         return [alive[-1].data_ptr(), *[0] * (len(shape) - 1)]
-    if (found := if_ready([gradient], [shape], dtype)) is not None:
-        return [
-            *found,
-            *(stride * (size > 1) for size, stride in zip(shape[:-1], gradient.stride(), strict=False)),
-        ]
+    if gradient.nbytes <= 8192:  # copying it is quicker than reading its strides
+        gradient = gradient.contiguous()
+        alive.append(gradient)
+    if (found := if_ready((gradient,), (shape,), dtype)) is not None:
+        return found + _dense_strides(shape)
     if gradient.shape == shape:
         strides = gradient.stride()
         stored = (
@@ -99,3 +99,9 @@ def of_gradient(gradient: Tensor | None, shape: Shape, dtype: torch.dtype, alive
 @lru_cache(maxsize=64)
 def _zeros(count: int, dtype: torch.dtype) -> Tensor:
     return torch.zeros(count, dtype=dtype, device="cpu")
+
+
+@lru_cache(maxsize=512)
+def _dense_strides(shape: Shape) -> list[int]:
+    """Of each dimension but the last; 0 where its size is 1, as it may be broadcast."""
+    return [prod(shape[axis + 1 :]) * (shape[axis] > 1) for axis in range(len(shape) - 1)]
