@@ -34,8 +34,11 @@ AVX512 = describe("avx512", "x86_64-unknown-linux-gnu")
 
 @contextmanager
 def forced(schedule):
+    def schedules(plan, *_):
+        return (schedule,) * len(plan.setups), False
+
     forget_shapes()
-    with thread_count(2 * schedule.threads), mock.patch.object(CallPlan, "schedule", return_value=schedule):
+    with thread_count(2 * schedule.threads), mock.patch.object(CallPlan, "schedules", schedules):
         yield
     forget_shapes()
 

@@ -65,8 +65,10 @@ def needs_gradients(tensors: Tensors) -> bool:
     return False
 
 
-def run(call: calls.Call, given: list[int], tensors: Tensors) -> Sequence[Tensor]:
-    return _apply(call, given, *tensors) if needs_gradients(tensors) else calls.forward(call, given)
+def run(call: calls.Call, tensors: Tensors) -> Sequence[Tensor]:
+    """For a call that needs gradients."""
+    alive: list[Any] = []
+    return _apply(call, calls.addresses(call.plan, tensors, alive), *tensors)
 
 
 def through_reference(

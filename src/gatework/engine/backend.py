@@ -61,10 +61,10 @@ class Backend:
         """`run`, in `Mode.GRAPH`."""
         return self.run(setup, masks, tensors)
 
-    def run_stack(self, setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
-        """Each layer's results, if an eager stack of one-way layers without masks is faster as a whole.
+    def run_stack(self, setup: Setup, masks: Masks, tensors: Tensors, layers: int) -> Sequence[Tensor] | None:
+        """A whole eager stack at once, with no noise and no trace, or None to have its layers `run` in turn.
 
-        `tensors` are each layer's, without x.
+        `setup` is the first layer's. States and final states are the stack's, and all layers' weights follow.
         """
         return None
 
@@ -73,6 +73,10 @@ class Backend:
 
         Nothing checks those calls first, so it must decline tensors of another shape, dtype or device.
         """
+        return None
+
+    def stack_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
+        """What `shortcut` is to `run`, for `run_stack`."""
         return None
 
     def describe(self, query: Query) -> str:

@@ -85,11 +85,14 @@ def run(route: Route, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[
     return route.backend.run(setup, masks, tensors)
 
 
-def run_stack(
-    route: Route, setups: list[Setup], x: Tensor, tensors: list[Tensors]
-) -> list[list[Tensor]] | None:
+def run_stack(route: Route, masks: Masks, tensors: Tensors) -> Sequence[Tensor] | None:
     """See `Backend.run_stack`."""
-    return route.backend.run_stack(setups, x, tensors) if route.query.mode == Mode.EAGER else None
+    query = route.query
+    return (
+        route.backend.run_stack(query.setup, masks, tensors, query.layers)
+        if query.mode == Mode.EAGER
+        else None
+    )
 
 
 def describe(route: Route) -> str:

@@ -47,14 +47,13 @@ def layer(*args: Any) -> list[Tensor]:
     """The results, and last the tape, which is empty unless `training`."""
     setup, masks, tensors, training = _parse(*args)
     call = calls.begin(setup, masks, tensors[0])
-    tape, alive = call.plan.new_tape() if training else tensors[0].new_empty(0), list[Any]()
+    if not training:
+        return [*calls.infer(call, tensors), tensors[0].new_empty(0)]
+    tape, alive = call.plan.new_tape(), list[Any]()
     # Parts stay unwritten. Nothing reads them but `opcheck`, so only a small tape is cleared.
     if tape.numel() < 1 << 18:
         tape.zero_()
-    return [
-        *calls.forward(call, calls.addresses(call.plan, tensors, alive), tape if training else None),
-        tape,
-    ]
+    return [*calls.forward(call, calls.addresses(call.plan, tensors, alive), tape), tape]
 
 
 @layer.register_fake

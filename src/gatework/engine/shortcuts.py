@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from gatework.engine.backend import Mode, Shortcut
-from gatework.engine.call import Layout, Setup, Tensors
+from gatework.engine.call import Setup, Tensors
 from gatework.engine.dispatch import Route
 from gatework.engine.environment import forced_backend, forced_isa
 from gatework.engine.torch_internals import (
@@ -22,7 +22,6 @@ from gatework.engine.torch_internals import (
 )
 
 _MOST = 512
-_FEW_STEPS = 8  # a longer stack is left to `Backend.run_stack`, and its overhead matters less
 _known: dict[Hashable, Shortcut] = {}
 
 find: Callable[[Hashable], Shortcut | None] = _known.get
@@ -45,26 +44,26 @@ def remember(key: Hashable, route: Route) -> None:
     if query.mode != Mode.EAGER or (shortcut := backend.shortcut(query.setup, query.x)) is None:
         return
     if query.layers > 1:
-        steps = query.x.shape[1 if query.setup.layout == Layout.BATCH_MAJOR else 0]
-        if query.setup.directions == 1 and steps > _FEW_STEPS:
-            return
         upper = query.setup._replace(inputs=query.setup.directions * query.setup.width)
         like = query.x.new_empty(()).expand(*query.x.shape[:-1], upper.inputs)
         if (above := backend.shortcut(upper, like)) is None:
             return
-        shortcut = _stacked(query.setup, [shortcut, *[above] * (query.layers - 1)])
+        whole = backend.stack_shortcut(query.setup, query.x, query.layers)
+        shortcut = _stacked(query.setup, whole, [shortcut, *[above] * (query.layers - 1)])
     if len(_known) >= _MOST:
         forget()
     _known[key] = shortcut
 
 
-def _stacked(first: Setup, shortcuts: list[Shortcut]) -> Shortcut:
+def _stacked(first: Setup, whole: Shortcut | None, shortcuts: list[Shortcut]) -> Shortcut:
     layers = len(shortcuts)
     count, each = first.outline.states, first.directions * len(first.weight_shapes())
     weights = [slice(start, start + each) for start in range(1 + count, 1 + count + layers * each, each)]
     leading, zeros = (layers * first.directions,), (None,) * layers
 
     def run(tensors: Tensors) -> Sequence[Tensor] | None:
+        if whole is not None and (results := whole(tensors)) is not None:
+            return results
         if len(tensors) != weights[-1].stop:
             return None
         x, states = tensors[0], list[Sequence[Tensor | None]]()

@@ -4,7 +4,8 @@ A release that drops one of them costs speed and never correctness. `missing` li
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any, TypeVar
@@ -57,6 +58,48 @@ cpu_matmul_precision: Callable[[], str] = partial(
 )
 _has_dual_level = _find("autograd.forward_ad._current_level", None) is not None
 _has_version = _find("Tensor._version", None) is not None
+_lazy_clone, _is_cow = _find("_lazy_clone", None), _find("_C._is_cow_tensor", None)
+_storage_use_count = _find("_C._storage_Use_Count", lambda _: 1 << 30)
+_data_address = _find("_C._data_address", None)
+_tensor_guards = _find("_C._dynamo.guards.TensorGuards", None)
+# (shape, strides, dtype), without the dispatcher.
+empty_on_cpu: Callable[..., Tensor] = _find(
+    "_C._dynamo.guards._empty_strided_cpu",
+    lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu"),
+)
+# Whether nothing could have written to a tensor's memory since `watch_for_writes`.
+is_unwritten: Callable[[Tensor], bool] = _is_cow or (lambda _: False)
+
+
+def watch_for_writes(tensor: Tensor) -> bool:
+    """Marks its storage as copy-on-write, if torch owns the memory. The clone is dropped, so none is made."""
+    if _lazy_clone is not None:
+        with suppress(RuntimeError):
+            _lazy_clone(tensor.detach())
+    return is_unwritten(tensor)
+
+
+def storage_users(tensor: Tensor) -> int:
+    """How many tensors share its storage."""
+    storage = tensor.untyped_storage()  # which is a user too
+    return _storage_use_count(storage._cdata) - 1
+
+
+def _read_address(tensor: Tensor) -> int:
+    if _data_address is None:
+        return tensor.data_ptr()
+    return _data_address(tensor) + tensor.storage_offset() * tensor.itemsize
+
+
+# `data_ptr`, but not counted as a write.
+read_address: Callable[[Tensor], int] = getattr(Tensor, "const_data_ptr", _read_address)
+
+
+def tensor_guard(examples: Sequence[Tensor]) -> Callable[..., bool]:
+    """Tells, in C, whether as many tensors have these ones' type, dtype, device, flags, shape and strides."""
+    if _tensor_guards is None:
+        return lambda *_: False
+    return _tensor_guards(*examples, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
 
 
 def is_transformed() -> bool:

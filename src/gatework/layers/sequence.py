@@ -205,10 +205,15 @@ class SequenceLayer(Fused):
     def _run_layers(
         self, request: Request, traced: bool
     ) -> tuple[Tensor, Sequence[Tensor], list[Sequence[Tensor]]]:
-        """The output, the final states, and each layer's own results."""
+        """The output, the final states, and if `traced` each layer's own results."""
         x, states, weights, masks, layout, batch, route, extras = request
         directions, count = 2 if self.bidirectional else 1, len(self._cell.states)
         states = self._explicit_states(request) if route.needs_states else states
+        noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
+        if self.num_layers > 1 and not (traced or noisy):
+            flat = [x, *(states or (None,) * count), *extras, *(each for own in weights for each in own)]
+            if (results := engine.run_stack(route, masks, flat)) is not None:
+                return results[0], results[1:], []
         initial: Any = [states or (None,) * count] * self.num_layers
         if states and self.num_layers > 1:
             initial = list(zip(*(state.split(directions) for state in states), strict=True))
@@ -224,19 +229,12 @@ class SequenceLayer(Fused):
         upper = setup._replace(inputs=directions * setup.width)
         setups = [setup] + [upper] * (self.num_layers - 1)
         tensors: list[Any] = [(*states, *extras, *own) for states, own in zip(initial, weights, strict=True)]
-        noisy = self.training and (self.dropout or self.recurrent_dropout or self.zoneout)
-        layers: Any = None
-        if directions == 1 and masks is NO_MASKS and not noisy:
-            layers = engine.run_stack(route, setups, x, tensors)
-        if layers is None:
-            layers = []
-            for setup, own in zip(setups, tensors, strict=True):
-                if layers:
-                    x = self._between_layers(layers[-1][0], layout)
-                    layers[-1][0] = layers[-1][0] if traced else None  # frees it, unless autograd needs it
-                layers.append(
-                    list(engine.run(route, setup, self._with_noise(masks, setup, batch, x), (x, *own)))
-                )
+        layers: list[Any] = []
+        for setup, own in zip(setups, tensors, strict=True):
+            if layers:
+                x = self._between_layers(layers[-1][0], layout)
+                layers[-1][0] = layers[-1][0] if traced else None  # frees it, unless autograd needs it
+            layers.append(list(engine.run(route, setup, self._with_noise(masks, setup, batch, x), (x, *own))))
         finals = [torch.cat([results[1 + index] for results in layers]) for index in range(count)]
         return layers[-1][0], finals, layers
 

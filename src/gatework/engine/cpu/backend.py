@@ -1,7 +1,6 @@
 """The CPU kernels as a back end."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -12,7 +11,8 @@ from gatework.engine.backend import PLAIN_TYPES, Backend, Mode, Query, Shortcut
 from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import host
-from gatework.engine.cpu.runtime import calls, pointers
+from gatework.engine.cpu.runtime import calls
+from gatework.engine.cpu.runtime.call_plan import HALF_DTYPES
 from gatework.engine.cpu.runtime.heads import kernel_heads, with_kernel_heads
 from gatework.engine.torch_internals import constant_to_compiler
 
@@ -20,6 +20,21 @@ from gatework.engine.torch_internals import constant_to_compiler
 @constant_to_compiler
 def _has_kernels() -> bool:
     return host() is not None
+
+
+def _for_dtype(setup: Setup, dtype: torch.dtype) -> Setup:
+    """bfloat16 weights lose nothing in bfloat16 products."""
+    return (
+        setup._replace(precision="bf16") if dtype is torch.bfloat16 and setup.precision == "fp32" else setup
+    )
+
+
+def _in_float32(
+    run: Callable[[Setup, Masks, Tensors], Sequence[Tensor]], setup: Setup, masks: Masks, tensors: Tensors
+) -> Sequence[Tensor]:
+    """For 16-bit tensors. Sums, gates and states are float32 within a call."""
+    widened = [None if tensor is None else tensor.float() for tensor in tensors]
+    return [result.to(tensors[0].dtype) for result in run(setup, masks, widened)]
 
 
 class Cpu(Backend):
@@ -31,8 +46,8 @@ class Cpu(Backend):
             return "torch.func and forward-mode derivatives need torch's own operations"
         if not x.is_cpu:
             return f"the fused kernels run on the CPU, and the input is on {x.device}"
-        if x.dtype not in (torch.float32, torch.float64):
-            return f"the fused kernels take float32 or float64, and the input is {x.dtype}"
+        if x.dtype not in (torch.float32, torch.float64, *HALF_DTYPES):
+            return f"the fused kernels take real floats of 16 to 64 bits, and the input is {x.dtype}"
         if x.numel() == 0:
             return "the batch is empty"
         if query.mode == Mode.JIT_TRACE:
@@ -40,45 +55,58 @@ class Cpu(Backend):
         return "" if _has_kernels() else "there are no fused kernels for this processor"
 
     def run(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
-        setup, tensors = with_kernel_heads(setup, tensors)
-        call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
-        return autograd.run(call, calls.addresses(call.plan, tensors, alive), tensors)
+        setup, tensors = with_kernel_heads(_for_dtype(setup, tensors[0].dtype), tensors)
+        if not needs_gradients(tensors):
+            return calls.infer(calls.begin(setup, masks, tensors[0]), tensors)
+        if tensors[0].dtype in HALF_DTYPES:
+            return _in_float32(self.run, setup, masks, tensors)
+        return autograd.run(calls.begin(setup, masks, tensors[0]), tensors)
 
     def run_in_graph(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
-        setup, tensors = with_kernel_heads(setup, tensors)
+        setup, tensors = with_kernel_heads(_for_dtype(setup, tensors[0].dtype), tensors)
+        if tensors[0].dtype in HALF_DTYPES:
+            return _in_float32(self.run_in_graph, setup, masks, tensors)
         return operators.run(setup, masks, tensors, needs_gradients(tensors))
 
-    def run_stack(self, setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
-        if threads.available() == 1 or needs_gradients([x, *(each for layer in tensors for each in layer)]):
+    def run_stack(self, setup: Setup, masks: Masks, tensors: Tensors, layers: int) -> Sequence[Tensor] | None:
+        if setup.heads != kernel_heads(setup) or needs_gradients(tensors):
             return None
-        merged = list(map(with_kernel_heads, setups, tensors))
-        return calls.forward_as_wavefront([setup for setup, _ in merged], x, [own for _, own in merged])
+        return calls.infer(
+            calls.begin(_for_dtype(setup, tensors[0].dtype), masks, tensors[0], layers), tensors
+        )
 
     def shortcut(self, setup: Setup, x: Tensor) -> Shortcut | None:
+        return self.stack_shortcut(setup, x, 1)
+
+    def stack_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
         if setup.heads != kernel_heads(setup) or setup.outline.extras:
             return None
-        call = calls.begin(setup, NO_MASKS, x)
-        shapes, first_weight = call.plan.shapes, 1 + call.plan.states
+        call = calls.begin(_for_dtype(setup, x.dtype), NO_MASKS, x, layers)
+        count, can_train = len(call.plan.shapes), layers == 1 and x.dtype not in HALF_DTYPES
 
         def run(tensors: Tensors) -> Sequence[Tensor] | None:
-            if len(tensors) != len(shapes):
+            if len(tensors) != count or not PLAIN_TYPES.issuperset(map(type, tensors)):
                 return None
             try:
-                given = pointers.if_ready(tensors, shapes, call.plan.dtype)
-                if given is None and PLAIN_TYPES.issuperset(map(type, tensors)):
-                    given = pointers.of(tensors, shapes, call.plan.dtype, alive := list[Any]())  # noqa: F841
-            except RuntimeError:  # another shape or dtype, or no storage
+                if needs_gradients(tensors):
+                    return autograd.run(call, tensors) if can_train else None
+                return calls.infer(call, tensors)
+            except RuntimeError:  # another shape, dtype or device, for which the layer has the words
                 return None
-            if given is None or 0 in given[first_weight:]:
-                return None
-            return autograd.run(call, given, tensors)
 
         return run
 
     def describe(self, query: Query) -> str:
-        plan = calls.begin(query.setup._replace(heads=kernel_heads(query.setup)), query.masks, query.x).plan
-        schedule = plan.schedule(needs_gradients([query.x, *query.others]), threads.available())
-        return f"fused CPU kernels ({plan.target.summary(query.setup.precision)}), {schedule.summary()}"
+        setup = _for_dtype(query.setup, query.x.dtype)._replace(heads=kernel_heads(query.setup))
+        training = needs_gradients([query.x, *query.others])
+        plan = calls.begin(setup, query.masks, query.x, 1 if training else query.layers).plan
+        mode = plan.mode(training, training, plan.keeps_weights and not training)
+        schedules, is_wavefront = plan.schedules(mode, threads.available())
+        products = plan.target.summary(
+            setup.precision if mode.precision == plan.precision else mode.precision
+        )
+        sharing = "layers side by side, a thread each" if is_wavefront else schedules[0].summary()
+        return f"fused CPU kernels ({products}), {sharing}"
 
 
 BACKEND = Cpu()

@@ -170,8 +170,9 @@ class Job(NamedTuple):
     plan: Address = 0
     scratch: Address = 0
     packed: Address = 0
-    prepacked: int = 0  # `packed` is filled already, and `matrices` and `parameters` are not read
+    prepacked: Any = 0  # `packed` is filled already, and `matrices` and `parameters` are not read
     first_thread: int = 0
+    follows: int = 0  # it starts when all threads have finished the jobs before it
     tape: Address = 0
     # Ragged batches; see `ragged.Ragged`.
     ranks: Address = 0
@@ -198,6 +199,7 @@ class Header(NamedTuple):
     kernel: Address
     threads: int
     granted: int  # set to the number of threads that OpenMP really started
+    arrived: int  # the counter of the barrier before a job that `follows`
     finished: int  # counts the pool's threads as they finish
     jobs: int
     job_words: int

@@ -14,7 +14,7 @@ _MOST_ROWS_BACKWARDS = 3
 
 
 def most_rows(inputs: int, backward: bool) -> int:
-    """Beyond this, packing is quicker. Forwards, each row pays for adding up its lanes, which a long sum repays."""
+    """Beyond this, packing is quicker. Forwards, a long sum repays the adding up of each row's lanes."""
     return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), 32)
 
 

@@ -1,5 +1,6 @@
 """All that follows from a call's setup and shape, worked out once: its checks, results and launches."""
 
+from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any, NamedTuple
@@ -9,18 +10,24 @@ import torch
 from gatework.engine.call import Layout, Setup
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels import pointwise
-from gatework.engine.cpu.layout import CHECKPOINT_STEPS, Job, tape_slots
+from gatework.engine.cpu.layout import CHECKPOINT_STEPS, tape_slots
 from gatework.engine.cpu.runtime import memory, plan, pointers
 from gatework.engine.cpu.runtime.jobs import JobBuilder, SequenceGradient
 from gatework.engine.cpu.runtime.launch import Launch, RuntimeArgument
-from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose
+from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose, choose_for_stack
 
-SCRATCH = RuntimeArgument("scratch")  # the first argument of a layer's launches
+# The first arguments of a call's launches.
+SCRATCH, PACKED, PREPACKED = map(RuntimeArgument, ("scratch", "packed", "prepacked"))
+HALF_DTYPES = (torch.bfloat16, torch.float16)
+
+_FEW_SLOTS = 24  # narrowing the weights at each call takes longer than multiplying them by this many rows
 
 
 class PreparedLaunch(NamedTuple):
     launch: Launch
     scratch_bytes: int
+    packed_bytes: int  # of `PACKED`, if the packed weights are kept
+    packing: Hashable  # equal for launches that pack the same weights alike
     plans: list[plan.CompiledPlan]  # own memory that the launch points to
 
 
@@ -36,39 +43,56 @@ def tape_size(
 
 
 class CallPlan:
-    """`leading` is x's shape without its features."""
+    """`leading` is x's shape without its features.
+
+    A call without gradients may take 16-bit tensors, which are widened to `dtype`. It may also span several
+    `layers`: its states are then the whole stack's, and each layer's weights follow in turn.
+    """
 
     def __init__(
         self, host: Target, setup: Setup, dtype: torch.dtype, leading: tuple[int, ...], batch: int,
-        steps: int, ragged: bool,
+        steps: int, ragged: bool, layers: int,
     ) -> None:  # fmt: skip
         if min(batch, steps, setup.inputs, setup.hidden, setup.width) < 1 or setup.directions not in (1, 2):
             raise RuntimeError("fused kernels need at least one step, row, feature and unit")
-        if dtype not in (torch.float32, torch.float64):
-            raise RuntimeError(f"fused kernels take float32 or float64, got {dtype}")
-        self.target, self.dtype = host.with_itemsize(dtype.itemsize), dtype
+        if dtype not in (torch.float32, torch.float64, *HALF_DTYPES):
+            raise RuntimeError(f"fused kernels do not take {dtype}")
+        self.stored_dtype, self.dtype = dtype, torch.float32 if dtype in HALF_DTYPES else dtype
+        self.target, self.ragged = host.with_itemsize(self.dtype.itemsize), ragged
         self.setup, self.leading, self.batch, self.steps = setup, leading, batch, steps
+        self.setups = [setup, *[setup._replace(inputs=setup.directions * setup.width)] * (layers - 1)]
         self.program, self.single = setup.program, setup.layout == Layout.SINGLE_STEP
         self.padded = ragged and setup.layout != Layout.PACKED  # has steps that are never visited
         self.states = len(self.program.states)
         self.extras = range(1 + self.states, 1 + self.states + len(self.program.extras))  # among the tensors
+        self.first_weight = self.extras.stop
+        states = [(layers * first, *rest) for first, *rest in setup.state_shapes(batch)]
         self.shapes = [
             (*leading, setup.inputs),
-            *setup.state_shapes(batch),
-            *[(*leading, setup.hidden)] * len(self.program.extras),
-            *setup.weight_shapes() * setup.directions,
+            *states,
+            *[(*leading, setup.hidden)] * len(self.extras),
+            *(shape for each in self.setups for shape in each.weight_shapes() * setup.directions),
         ]
         self.result_shapes = setup.result_shapes(leading, batch)
-        self.tape_shape = (setup.directions, tape_size(host, setup, prod(leading), batch, dtype))
+        if layers > 1:
+            self.result_shapes[1:] = states
+        self.tape_shape = (setup.directions, tape_size(host, setup, prod(leading), batch, self.dtype))
         self.saved_shapes = [*self.shapes, self.tape_shape, self.result_shapes[0]]
-        self.new_results = [memory.allocator(shape, dtype) for shape in self.result_shapes]
-        self.new_tape = memory.allocator(self.tape_shape, dtype)
-        sizes = Sizes.of(setup, batch)
-        bound = 1 << (steps - 1).bit_length()  # similar lengths share a plan
-        self.ragged = ragged
-        self.work = Work(self.target, sizes, bound, self.target.precision_for(setup.precision))
+        self.checker = pointers.Checker(self.shapes, self.dtype)
+        self.new_results = [memory.allocator(shape, self.dtype) for shape in self.result_shapes]
+        self.precision = self.target.precision_for(setup.precision)
+        # Whether inference keeps the packed weights. Without a conversion, packing is too quick to repay it.
+        self.keeps_weights = self.precision != "fp32" or dtype in HALF_DTYPES
         self._alive: list[Any] = []
-        self._launches: dict[tuple[bool, bool, int], PreparedLaunch] = {}
+        self._launches: dict[tuple[bool, bool, bool, int], PreparedLaunch] = {}
+
+    @cached_property
+    def new_tape(self) -> memory.Allocator:
+        return memory.allocator(self.tape_shape, self.dtype)
+
+    @cached_property
+    def saved_checker(self) -> pointers.Checker:
+        return pointers.Checker(self.saved_shapes, self.dtype)
 
     @cached_property
     def new_gradients(self) -> list[memory.Allocator]:
@@ -80,42 +104,90 @@ class CallPlan:
         zeros, *_ = pointers.of_gradient(None, self.result_shapes[0], self.dtype, self._alive)
         return [SequenceGradient(zeros, zeros, 0, 0)]
 
-    def schedule(self, backward: bool, available: int) -> Schedule:
-        return choose(self.work._replace(backward=backward), self.setup.directions, available)
+    def precision_for(self, training: bool) -> str:
+        return "fp32" if training and prod(self.leading) <= _FEW_SLOTS else self.precision
 
-    def compile(self, backward: bool, training: bool, chosen: Schedule) -> plan.CompiledPlan:
-        mode = plan.Pass(
-            self.work.precision, backward, training, self.setup.recompute and training, ragged=self.ragged
-        )
-        return plan.prepare(self.target, self.program, self.work.sizes, self.work.steps, mode, chosen)
-
-    def jobs(self, prefix: str = "") -> JobBuilder:
-        sizes = self.leading, self.batch, self.steps, self.tape_shape[1], self.target.itemsize
-        return JobBuilder(self.setup, *sizes, prefix)
-
-    def launch(self, backward: bool, training: bool, available: int) -> PreparedLaunch:
-        if (found := self._launches.get((backward, training, available))) is None:
-            chosen = self.schedule(backward, available)
-            compiled, spacing = self.compile(backward, training, chosen), chosen.threads * chosen.side_by_side
-            size = compiled.scratch_bytes + compiled.packed_bytes
-            jobs, arguments = self.jobs().backward() if backward else self.jobs().forward()
-            jobs = [placed(job, compiled, index * size, index * spacing) for index, job in enumerate(jobs)]
-            launch = Launch(
-                self.target, compiled.kernel, jobs, chosen.threads + spacing, [SCRATCH, *arguments]
+    def schedules(self, mode: plan.Pass, available: int) -> tuple[tuple[Schedule, ...], bool]:
+        """Each layer's schedule, and whether the layers run side by side, as a wavefront."""
+        works = tuple(
+            Work(
+                self.target,
+                Sizes.of(setup, self.batch),
+                self._bound,
+                mode.precision,
+                mode.backward,
+                mode.streaming,
             )
-            found = PreparedLaunch(launch, size * len(jobs), [compiled])
-            self._launches[backward, training, available] = found
+            for setup in self.setups
+        )
+        if len(works) > 1 and self.setup.directions == 1 and not self.ragged:
+            return choose_for_stack(works, available)
+        return tuple(choose(work, self.setup.directions, available, len(works)) for work in works), False
+
+    def mode(self, backward: bool, training: bool, keeps_weights: bool) -> plan.Pass:
+        return plan.Pass(
+            precision=self.precision_for(training),
+            backward=backward,
+            keeps_tape=training,
+            recompute=self.setup.recompute and training,
+            streaming=keeps_weights,
+            ragged=self.ragged,
+        )
+
+    def launch(self, backward: bool, training: bool, keeps_weights: bool, available: int) -> PreparedLaunch:
+        key = backward, training, keeps_weights, available
+        if (found := self._launches.get(key)) is None:
+            found = self._launches[key] = self._build(self.mode(backward, training, keeps_weights), available)
         return found
 
+    @property
+    def _bound(self) -> int:
+        """On the steps. Similar lengths share a plan."""
+        return 1 << (self.steps - 1).bit_length()
 
-def placed(job: Job, compiled: plan.CompiledPlan, offset: int, first_thread: int) -> Job:
-    """The job with its plan, its threads, and its part of the scratch."""
-    return job._replace(
-        plan=compiled.address,
-        scratch=SCRATCH.plus(offset),
-        packed=SCRATCH.plus(offset + compiled.scratch_bytes),
-        first_thread=first_thread,
-    )
+    def _build(self, mode: plan.Pass, available: int) -> PreparedLaunch:
+        """The scratch holds a stack's inner output, each job's own buffers, and then the packed weights."""
+        target, directions, layers = self.target, self.setup.directions, len(self.setups)
+        schedules, is_wavefront = self.schedules(mode, available)
+        plans = [
+            plan.prepare(target, self.program, Sizes.of(setup, self.batch), self._bound, mode, chosen)
+            for setup, chosen in zip(self.setups, schedules, strict=True)
+        ]
+        builder = JobBuilder(
+            self.setups, self.leading, self.batch, self.steps, self.tape_shape[1], target.itemsize
+        )
+        jobs, arguments = builder.backward() if mode.backward else builder.forward(between=SCRATCH)
+        used = -(-prod(self.result_shapes[0]) * target.itemsize // 128) * 128 if layers > 1 else 0
+        all_used = used + directions * sum(compiled.scratch_bytes for compiled in plans)
+        packed, packed_end, packed_bytes = PACKED if mode.streaming else SCRATCH.plus(all_used), 0, 0
+        for index, job in enumerate(jobs):
+            layer, direction = divmod(index, directions)
+            compiled, chosen = plans[layer], schedules[layer]
+            follows = layer > 0 and direction == 0 and not is_wavefront
+            if follows and not mode.streaming:
+                packed_end = 0  # where the last layer's weights were is still in the cache
+            jobs[index] = job._replace(
+                plan=compiled.address,
+                scratch=SCRATCH.plus(used),
+                packed=packed.plus(packed_end),
+                prepacked=PREPACKED,
+                first_thread=layer % available
+                if is_wavefront
+                else direction * chosen.threads * chosen.side_by_side,
+                follows=follows,
+                below=jobs[index - 1].scratch if is_wavefront and layer > 0 else 0,
+            )
+            used, packed_end = used + compiled.scratch_bytes, packed_end + compiled.packed_bytes
+            packed_bytes = max(packed_bytes, packed_end)
+        threads = max(job.first_thread + schedules[n // directions].threads for n, job in enumerate(jobs))
+        setup = self.setup._replace(layout=0, traced=False)
+        return PreparedLaunch(
+            launch=Launch(target, plans[0].kernel, jobs, threads, [SCRATCH, PACKED, PREPACKED, *arguments]),
+            scratch_bytes=all_used if mode.streaming else all_used + packed_bytes,
+            packed_bytes=packed_bytes,
+            packing=(target, setup, self.stored_dtype, *(chosen.team for chosen in schedules)),
+            plans=plans,
+        )
 
 
 plan_call = lru_cache(maxsize=512)(CallPlan)

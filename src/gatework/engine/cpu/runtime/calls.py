@@ -1,7 +1,6 @@
-"""Runs one call of one layer, forwards or backwards."""
+"""Runs one call, forwards or backwards."""
 
 import operator
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -10,8 +9,8 @@ from torch import Tensor
 from gatework.engine.call import NO_MASKS, Layout, Masks, Setup, Tensors
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import required_host
-from gatework.engine.cpu.runtime import memory, pointers, ragged
-from gatework.engine.cpu.runtime.call_plan import SCRATCH, CallPlan, PreparedLaunch, placed, plan_call
+from gatework.engine.cpu.runtime import memory, pointers, ragged, weight_cache
+from gatework.engine.cpu.runtime.call_plan import CallPlan, plan_call
 from gatework.engine.cpu.runtime.jobs import (
     MaskArguments,
     SequenceGradient,
@@ -19,8 +18,6 @@ from gatework.engine.cpu.runtime.jobs import (
     backward_arguments,
     forward_arguments,
 )
-from gatework.engine.cpu.runtime.launch import Launch
-from gatework.engine.cpu.runtime.schedule import Schedule, choose_for_stack
 
 _NO_MASK_ARGUMENTS = MaskArguments()
 
@@ -30,9 +27,10 @@ class Call(NamedTuple):
     masks: Masks = NO_MASKS
     mask_arguments: MaskArguments = _NO_MASK_ARGUMENTS
     alive: Any = None  # what `mask_arguments` point to
+    is_empty: bool = False  # no row has a step
 
 
-def begin(setup: Setup, masks: Masks, x: Tensor) -> Call:
+def begin(setup: Setup, masks: Masks, x: Tensor, layers: int = 1) -> Call:
     leading, tables = x.shape[:-1], ragged.DENSE
     if len(leading) != (2 if setup.layout < Layout.PACKED else 1):
         raise RuntimeError(f"the input has the wrong number of dimensions: {tuple(x.shape)}")
@@ -47,14 +45,15 @@ def begin(setup: Setup, masks: Masks, x: Tensor) -> Call:
         if masks is not NO_MASKS:
             flags = (_table(each, torch.bool, (steps, batch)) for each in (masks.mask, masks.reset))
             tables = ragged.from_flags(steps, _table(masks.lengths, torch.int64, (batch,)), *flags)
-    plan = plan_call(required_host(), setup, x.dtype, leading, batch, steps, tables.is_ragged)
+    plan = plan_call(required_host(), setup, x.dtype, leading, batch, steps, tables.is_ragged, layers)
     if masks is NO_MASKS:
         return Call(plan)
     alive: list[Any] = [tables]
-    (keep,) = pointers.of([masks.keep], [(setup.directions, batch, setup.width)], plan.dtype, alive)
+    alive.append(None if masks.keep is None else masks.keep.to(plan.dtype))
+    (keep,) = pointers.of(alive[-1:], [(setup.directions, batch, setup.width)], plan.dtype, alive)
     seeds = [0] if masks.seeds is None else masks.seeds.tolist()
     arguments = MaskArguments(**tables.addresses, keep=keep, forward_seed=seeds[0], reverse_seed=seeds[-1])
-    return Call(plan, masks, arguments, alive)
+    return Call(plan, masks, arguments, alive, tables.is_empty)
 
 
 def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | None) -> Any:
@@ -67,9 +66,20 @@ def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | N
     return tensor.numpy()
 
 
-def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any]) -> list[int]:
-    """Of a call's tensors, which the tape and the output follow in the backward pass. Then `SideStrides`."""
-    shapes, strides = plan.shapes if len(tensors) <= len(plan.shapes) else plan.saved_shapes, list[int]()
+def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any], with_weights: bool = True) -> list[int]:
+    """Of a call's tensors, which the tape and the output follow in the backward pass. Then `SideStrides`.
+
+    If not `with_weights`, the tensors stop before those, and their addresses are 0.
+    """
+    is_saved = len(tensors) > len(plan.shapes)
+    if with_weights and not plan.extras:
+        found = (plan.saved_checker if is_saved else plan.checker).if_ready(tensors)
+        if found is not None and found[0] and 0 not in found[plan.first_weight : len(plan.shapes)]:
+            return found
+    shapes = (
+        plan.saved_shapes if is_saved else plan.shapes if with_weights else plan.shapes[: plan.first_weight]
+    )
+    strides: list[int] = []
     if plan.extras:
         tensors, shapes = list(tensors), list(shapes)
         for index in plan.extras:
@@ -80,28 +90,85 @@ def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any]) -> list[int]:
     found = pointers.of(tensors, shapes, plan.dtype, alive)
     if 0 in found[1 + plan.states : len(plan.shapes)] or not found[0]:
         raise RuntimeError("the input or a weight is missing")
-    return found + strides
+    return found + [0] * (len(plan.shapes) - len(found)) + strides
 
 
 def _launch(plan: CallPlan, backward: bool, training: bool, values: tuple[int, ...], most: int = 0) -> None:
-    launch, size, _ = plan.launch(backward, training, most or threads.available())
-    scratch = memory.scratch(size)
-    if not launch.run(launch.pack(scratch.address, *values)):  # OpenMP granted fewer threads than it said
+    prepared = plan.launch(backward, training, False, most or threads.available())
+    launch, scratch = prepared.launch, memory.scratch(prepared.scratch_bytes)
+    if not launch.run(
+        launch.pack(scratch.address, 0, 0, *values)
+    ):  # OpenMP granted fewer threads than it said
         _launch(plan, backward, training, values, most=1)
 
 
-def forward(call: Call, given: list[int], tape: Tensor | None = None) -> list[Tensor]:
-    """`given` are the tensors' `addresses`."""
-    plan = call.plan
+def _new_results(plan: CallPlan) -> list[Tensor]:
     results = list(map(operator.call, plan.new_results))
     if plan.padded:
         for result in (results[0], *results[1 + plan.states :]):
             result.zero_()
-    kept = 0 if tape is None else tape.data_ptr()
+    return results
+
+
+def forward(call: Call, given: list[int], tape: Tensor | None = None) -> list[Tensor]:
+    """`given` are the tensors' `addresses`."""
+    results, kept = _new_results(call.plan), 0 if tape is None else tape.data_ptr()
     values = forward_arguments(
         masks=call.mask_arguments, tensors=given, tape=kept, results=map(Tensor.data_ptr, results)
     )
-    _launch(plan, False, tape is not None, values)
+    _launch(call.plan, False, tape is not None, values)
+    return results
+
+
+def infer(call: Call, tensors: Tensors) -> list[Tensor]:
+    """The results, with no tape. Weights that need converting are packed once, and kept."""
+    plan = call.plan
+    alive: list[Any] = []
+    if not plan.keeps_weights:
+        return forward(call, addresses(plan, tensors, alive))
+    if call.is_empty or (kept := weight_cache.find(tensors[plan.first_weight :])) is None:
+        widened = _widened(plan, tensors)
+        results = forward(call, addresses(plan, widened, alive))
+    else:
+        results = _forward_keeping(call, tensors, kept, threads.available())
+    return results if plan.stored_dtype is plan.dtype else [each.to(plan.stored_dtype) for each in results]
+
+
+def _widened(plan: CallPlan, tensors: Tensors, copy: bool = False) -> Tensors:
+    if plan.stored_dtype is plan.dtype and not copy:
+        return tensors
+    if any(each is not None and each.dtype is not plan.stored_dtype for each in tensors):
+        raise RuntimeError(f"expected tensors of {plan.stored_dtype}")
+    return [None if each is None else each.detach().to(plan.dtype, copy=copy) for each in tensors]
+
+
+def _forward_keeping(
+    call: Call, tensors: Tensors, kept: dict[Any, memory.Buffer], available: int
+) -> list[Tensor]:
+    """The kernel packs weights as it first uses them, so the first call fills the buffer that is kept."""
+    plan, results = call.plan, _new_results(call.plan)
+    prepared, others = (
+        plan.launch(False, False, True, available),
+        _widened(plan, tensors[: plan.first_weight]),
+    )
+    packed, alive = kept.get(prepared.packing), list[Any]()
+    prepacked = packed is not None
+    if packed is not None:
+        given = addresses(plan, others, alive, with_weights=False)
+    else:
+        # From copies, since taking a weight's own pointer would count as writing to it.
+        packed, weights = (
+            memory.Buffer(prepared.packed_bytes),
+            _widened(plan, tensors[plan.first_weight :], True),
+        )
+        given = addresses(plan, (*others, *weights), alive)
+    values = forward_arguments(
+        masks=call.mask_arguments, tensors=given, tape=0, results=map(Tensor.data_ptr, results)
+    )
+    launch, scratch = prepared.launch, memory.scratch(prepared.scratch_bytes)
+    if not launch.run(launch.pack(scratch.address, packed.address, prepacked, *values)):
+        return _forward_keeping(call, tensors, kept, 1)
+    kept[prepared.packing] = packed
     return results
 
 
@@ -158,39 +225,3 @@ def _incoming(
             SequenceGradient(start, start + dtype.itemsize * by_direction, strides[0], strides[-1])
         )
     return pointers.of(gradients[1:first_record], shapes[1:first_record], dtype, alive), sequences
-
-
-def forward_as_wavefront(setups: list[Setup], x: Tensor, tensors: list[Tensors]) -> list[list[Tensor]] | None:
-    """Run one-way layers side by side, each a few steps behind the one below. None if that is slower.
-
-    `tensors` are each layer's, without x. Nothing is kept for a backward pass.
-    """
-    first = begin(setups[0], NO_MASKS, x).plan
-    upper = plan_call(required_host(), setups[1], x.dtype, x.shape[:-1], first.batch, first.steps, False)
-    layers = (first, *[upper] * (len(setups) - 1))
-    if (ready := _wavefront(layers, threads.available())) is None:
-        return None
-    results, values, alive = [], list[int](), list[Any]()
-    for plan, own in zip(layers, tensors, strict=True):
-        results.append([new() for new in plan.new_results])
-        given, made = addresses(plan, (x, *own), alive), map(Tensor.data_ptr, results[-1])
-        values += forward_arguments(masks=_NO_MASK_ARGUMENTS, tensors=given, tape=0, results=made)
-        x = results[-1][0]
-    scratch = memory.scratch(ready.scratch_bytes)
-    return results if ready.launch.run(ready.launch.pack(scratch.address, *values)) else None
-
-
-@lru_cache(maxsize=128)
-def _wavefront(layers: tuple[CallPlan, ...], available: int) -> PreparedLaunch | None:
-    if not choose_for_stack(tuple(plan.work for plan in layers), available)[1]:
-        return None
-    jobs, arguments, size = [], [SCRATCH], 0
-    below: Any = 0
-    plans = [plan.compile(False, False, Schedule()) for plan in layers]
-    for index, (plan, compiled) in enumerate(zip(layers, plans, strict=True)):
-        (job,), own = plan.jobs(f"layers[{index}].").forward()
-        jobs.append(placed(job._replace(below=below), compiled, size, index % available))
-        arguments += own
-        below, size = SCRATCH.plus(size), size + compiled.scratch_bytes + compiled.packed_bytes
-    launch = Launch(layers[0].target, plans[0].kernel, jobs, min(len(layers), available), arguments)
-    return PreparedLaunch(launch, size, plans)

@@ -75,7 +75,7 @@ def weight_slots(program: Program, values: Values, gradients: Values | None = No
 
 
 class _Tensors(NamedTuple):
-    """One direction's part of a call's tensors, or of their gradients."""
+    """One job's part of a call's tensors, or of their gradients."""
 
     x: RuntimeArgument
     states: list[RuntimeArgument]
@@ -84,42 +84,43 @@ class _Tensors(NamedTuple):
 
 
 class JobBuilder:
-    """Gives a job for each direction, and the run-time arguments that they refer to.
+    """Gives a job for each direction of each layer, and the run-time arguments that they refer to.
 
-    `leading` is x's shape without its features. A `prefix` tells the layers of one launch apart.
+    `leading` is x's shape without its features. A stack of layers goes only forwards, and keeps no records.
     """
 
     def __init__(
-        self, setup: Setup, leading: Sequence[int], batch: int, steps: int, tape_size: int, itemsize: int,
-        prefix: str = "",
+        self, setups: Sequence[Setup], leading: Sequence[int], batch: int, steps: int, tape_size: int,
+        itemsize: int,
     ) -> None:  # fmt: skip
-        self.setup, self.program, self.batch, self.steps = setup, setup.program, batch, steps
-        self.positions, self.tape_size, self.itemsize, self.prefix = (
-            prod(leading),
-            tape_size,
-            itemsize,
-            prefix,
-        )
-        self.state_count, self.weight_count = len(self.program.states), len(setup.weight_shapes())
-        self.masks = self._named("masks", MaskArguments)
+        self.setups, self.setup, self.program = setups, setups[0], setups[0].program
+        self.batch, self.steps, self.positions = batch, steps, prod(leading)
+        self.tape_size, self.itemsize = tape_size, itemsize
+        self.state_count, self.weight_count = len(self.program.states), len(self.setup.weight_shapes())
+        self.masks = _named("masks", MaskArguments)
         self.first_weight = 1 + self.state_count + len(self.program.extras)
-        self.tensors = self._list("tensors", self.first_weight + setup.directions * self.weight_count)
-        self.strides = [self._named(f"strides[{name}]", SideStrides) for name in self.program.extras]
-        self.tape = RuntimeArgument(f"{prefix}tape")
+        self.job_count = len(setups) * self.setup.directions
+        self.tensors = _list("tensors", self.first_weight + self.job_count * self.weight_count)
+        self.strides = [_named(f"strides[{name}]", SideStrides) for name in self.program.extras]
+        self.tape = RuntimeArgument("tape")
 
-    def forward(self) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
-        setup, finals = self.setup, self._list("finals", self.state_count)
-        records = self._list("records", len(self.program.records))
+    def forward(self, between: RuntimeArgument) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
+        """The layers of a stack write in turn to the output and to `between`, which is as large."""
+        setup, finals = self.setup, _list("finals", self.state_count)
+        records = _list("records", len(self.program.records))
         is_single = setup.layout == Layout.SINGLE_STEP  # its new hidden state is its output
-        output = finals[0] if is_single else RuntimeArgument(f"{self.prefix}output")
-        jobs = []
-        for direction in range(setup.directions):
-            tensors, record_size = self._split(self.tensors, direction), self.positions * setup.hidden
+        output = finals[0] if is_single else RuntimeArgument("output")
+        outputs = [(output, between)[above % 2] for above in reversed(range(len(self.setups)))]
+        inputs, jobs = [self.tensors[0], *outputs], []
+        for index in range(self.job_count):
+            layer, direction = divmod(index, setup.directions)
+            tensors, record_size = self._split(self.tensors, index), self.positions * setup.hidden
             jobs.append(
                 self._job(
                     direction,
-                    output,
-                    states=list(map(State, tensors.states, self._states(finals, direction))),
+                    outputs[layer],
+                    x=self._sequence(inputs[layer], self.setups[layer].inputs),
+                    states=list(map(State, tensors.states, self._states(finals, index))),
                     extras=self._extras(tensors.extras, [0] * len(tensors.extras)),
                     records=[
                         self._sequence(self._skip(record, direction * record_size), setup.hidden, False)
@@ -134,12 +135,10 @@ class JobBuilder:
         )
 
     def backward(self) -> tuple[list[Job], tuple[RuntimeArgument, ...]]:
-        output, finals = RuntimeArgument("output"), self._list("final_gradients", self.state_count)
-        incoming = [
-            self._named(f"incoming[{n}]", SequenceGradient) for n in range(1 + len(self.program.records))
-        ]
-        gradients = self._list("gradients", len(self.tensors))
-        reverse = self._list("reverse_gradients", 1 + len(self.program.extras))
+        output, finals = RuntimeArgument("output"), _list("final_gradients", self.state_count)
+        incoming = [_named(f"incoming[{n}]", SequenceGradient) for n in range(1 + len(self.program.records))]
+        gradients = _list("gradients", len(self.tensors))
+        reverse = _list("reverse_gradients", 1 + len(self.program.extras))
         jobs = []
         for direction in range(self.setup.directions):
             tensors, made = self._split(self.tensors, direction), self._split(gradients, direction)
@@ -153,6 +152,7 @@ class JobBuilder:
                 self._job(
                     direction,
                     output,
+                    x=self._sequence(tensors.x, self.setup.inputs),
                     output_gradient=from_output,
                     x_gradient=self._sequence(reverse[0] if direction else made.x, self.setup.inputs),
                     extras=self._extras(tensors.extras, reverse[1:] if direction else made.extras),
@@ -176,7 +176,6 @@ class JobBuilder:
         return Job(
             steps=self.steps,
             reverse=direction,
-            x=self._sequence(self._split(self.tensors, direction).x, setup.inputs),
             output=self._sequence(
                 self._skip(output, direction * setup.width), setup.directions * setup.width
             ),
@@ -192,11 +191,11 @@ class JobBuilder:
             **slots,
         )
 
-    def _split(self, tensors: list[RuntimeArgument], direction: int) -> _Tensors:
-        first_weight = self.first_weight + direction * self.weight_count
+    def _split(self, tensors: list[RuntimeArgument], job: int) -> _Tensors:
+        first_weight = self.first_weight + job * self.weight_count
         return _Tensors(
             x=tensors[0],
-            states=self._states(tensors[1 : 1 + self.state_count], direction),
+            states=self._states(tensors[1 : 1 + self.state_count], job),
             extras=tensors[1 + self.state_count : self.first_weight],
             weights=tensors[first_weight : first_weight + self.weight_count],
         )
@@ -209,9 +208,9 @@ class JobBuilder:
             for start, by, gradient in zip(values, self.strides, gradients, strict=True)
         ]
 
-    def _states(self, states: list[RuntimeArgument], direction: int) -> list[RuntimeArgument]:
+    def _states(self, states: list[RuntimeArgument], job: int) -> list[RuntimeArgument]:
         return [
-            self._skip(state, direction * self.batch * shape[-1])
+            self._skip(state, job * self.batch * shape[-1])
             for state, shape in zip(states, self.setup.state_shapes(self.batch), strict=True)
         ]
 
@@ -225,8 +224,10 @@ class JobBuilder:
     def _skip(self, start: RuntimeArgument, elements: int) -> RuntimeArgument:
         return start.plus(elements * self.itemsize)
 
-    def _list(self, name: str, count: int) -> list[RuntimeArgument]:
-        return [RuntimeArgument(f"{self.prefix}{name}[{index}]") for index in range(count)]
 
-    def _named(self, name: str, struct: Any) -> Any:
-        return struct(*(RuntimeArgument(f"{self.prefix}{name}.{field}") for field in struct._fields))
+def _list(name: str, count: int) -> list[RuntimeArgument]:
+    return [RuntimeArgument(f"{name}[{index}]") for index in range(count)]
+
+
+def _named(name: str, struct: Any) -> Any:
+    return struct(*(RuntimeArgument(f"{name}.{field}") for field in struct._fields))

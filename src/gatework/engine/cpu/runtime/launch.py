@@ -41,7 +41,13 @@ class Launch:
         longest = max(map(len, tables))
         words = to_words(
             Header(
-                kernel=kernel, threads=thread_count, granted=0, finished=0, jobs=len(jobs), job_words=longest
+                kernel=kernel,
+                threads=thread_count,
+                granted=0,
+                arrived=0,
+                finished=0,
+                jobs=len(jobs),
+                job_words=longest,
             )
         )
         for table in tables:
@@ -102,10 +108,13 @@ def _filled_in(template: Pointer, values: Pointer) -> Pointer:
 
 @routine
 def _work(table: Pointer, thread: Value) -> None:
+    header = StructView(Header, table)
+    everyone = threads.Barrier(header.address_of("arrived"), header.threads)
     with threads.denormals_flushed(), _each_job(table) as (job, plan):
+        everyone.wait(job.follows != 0)
         number = thread - job.first_thread
         with when((number >= 0) & (number < plan.groups * plan.team)):
-            ir.call(StructView(Header, table).kernel, VOID, job.table, number)
+            ir.call(header.kernel, VOID, job.table, number)
 
 
 @routine
@@ -128,7 +137,8 @@ def _in_openmp(table: Pointer) -> None:
     thread, granted = (ir.call(f"omp_get_{n}", I32).cast("zext", I64) for n in ("thread_num", "num_threads"))
     with when(thread == 0):
         header.store(granted=granted)
-    with when(granted >= header.threads):  # with a thread missing, its team would wait for ever
+    # With a thread missing, its team would wait for ever.
+    with when((granted >= header.threads) & (thread < header.threads)):
         _work(table, thread)
 
 

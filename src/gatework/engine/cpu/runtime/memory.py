@@ -11,12 +11,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from gatework.engine.torch_internals import empty_on_cpu
+
 Allocator = Callable[[], Tensor]
 
 RETAINED_BYTES = 256 << 20  # the most that idle buffers hold, and the most scratch that a thread keeps
 _SMALL_BYTES = 256 << 10  # below this, the allocator reuses memory by itself
 _ALIGNMENT = 128
-_CPU = torch.device("cpu")
 
 _idle: dict[int, NDArray[np.uint8]] = {}  # by id, oldest first; each operation on a dict is atomic
 
@@ -54,7 +55,8 @@ def allocator(shape: tuple[int, ...], dtype: torch.dtype) -> Allocator:
     """Makes uninitialised tensors of this shape."""
     if _SMALL_BYTES <= prod(shape) * dtype.itemsize <= RETAINED_BYTES:
         return partial(_reused, shape, np.dtype(f"f{dtype.itemsize}"))
-    return partial(torch.empty, *shape, dtype=dtype, device=_CPU)
+    strides = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return partial(empty_on_cpu, shape, strides, dtype)
 
 
 def _reused(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:

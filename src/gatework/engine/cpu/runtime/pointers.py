@@ -1,17 +1,21 @@
 """The only place where a caller's tensor becomes a raw pointer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
+from operator import ge
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 from torch.nn import Parameter
 
 from gatework.engine.call import Tensors
+from gatework.engine.torch_internals import tensor_guard
 
 Shape = tuple[int, ...]
+
+_MOST_GUARDS = 4  # they differ in `requires_grad`, in the type of a weight, or in the autograd mode
 
 
 def if_ready(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype) -> list[int] | None:
@@ -33,6 +37,27 @@ def if_ready(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype) -> l
         else:
             return None
     return found
+
+
+class Checker:
+    """`if_ready` for one list of shapes. It remembers the kinds of tensor that passed, to check in C."""
+
+    def __init__(self, shapes: Sequence[Shape], dtype: torch.dtype) -> None:
+        self._shapes, self._dtype = shapes, dtype
+        self._sizes = [prod(shape) * dtype.itemsize for shape in shapes]
+        self._guards: list[Callable[..., bool]] = []
+
+    def if_ready(self, tensors: Tensors) -> list[int] | None:
+        if len(tensors) != len(self._sizes):
+            return None
+        for guard in self._guards:
+            if guard(*tensors):
+                stored = map(UntypedStorage.nbytes, map(Tensor.untyped_storage, tensors))
+                return list(map(Tensor.data_ptr, tensors)) if all(map(ge, stored, self._sizes)) else None
+        found = if_ready(tensors, self._shapes, self._dtype)
+        if found is not None and 0 not in found and len(self._guards) < _MOST_GUARDS:
+            self._guards.append(tensor_guard(tensors))
+        return found
 
 
 def of(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype, alive: list[Any]) -> list[int]:

@@ -20,7 +20,7 @@ class Ragged:
 
     def __init__(self, ranks: Any = None, offsets: Any = None, times: Any = None, resets: Any = None) -> None:
         self._tables = {"ranks": ranks, "offsets": offsets, "times": times, "resets": resets}
-        self.is_ragged = ranks is not None
+        self.is_ragged, self.is_empty = ranks is not None, offsets is not None and len(offsets) == 1
         self.addresses = {
             name: table.ctypes.data for name, table in self._tables.items() if table is not None
         }

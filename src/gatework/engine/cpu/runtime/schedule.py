@@ -110,13 +110,14 @@ class Work(NamedTuple):
         outside_loop = product(inputs, rows * steps) + backward * product(inputs + recurrent, rows * steps)
         return steps * step + outside_loop + setup
 
-    def best(self, directions: int, threads: int) -> tuple[float, Schedule]:
+    def best(self, directions: int, threads: int, layers: int = 1) -> tuple[float, Schedule]:
+        """The threads are started once for all `layers`."""
+
         def cost(schedule: Schedule) -> float:
             turns = 1 if schedule.side_by_side else directions
             # Gradients that another core has written are slow to read, which doubles the price.
-            return turns * self.cycles(schedule) + _START_THREADS * (1 + self.backward) * log2(
-                schedule.threads * directions // turns
-            )
+            start = _START_THREADS * (1 + self.backward) * log2(schedule.threads * directions // turns)
+            return turns * self.cycles(schedule) + start / layers
 
         options = [Schedule()]
         for side_by_side in (False, True)[: min(directions, threads)]:
@@ -131,14 +132,14 @@ class Work(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def choose(work: Work, directions: int, threads: int) -> Schedule:
-    return work.best(directions, threads)[1]
+def choose(work: Work, directions: int, threads: int, layers: int = 1) -> Schedule:
+    return work.best(directions, threads, layers)[1]
 
 
 @lru_cache(maxsize=1024)
 def choose_for_stack(layers: tuple[Work, ...], threads: int) -> tuple[tuple[Schedule, ...], bool]:
     """A schedule for each one-way layer, and whether they run as a wavefront: a thread each, side by side."""
-    costs, schedules = zip(*(work.best(1, threads) for work in layers), strict=True)
+    costs, schedules = zip(*(work.best(1, threads, len(layers)) for work in layers), strict=True)
     used, alone = min(len(layers), threads), [work.cycles(Schedule()) for work in layers]
     if used > 1 and layers[0].sizes.batch <= BAND_ROWS:
         lag = (
