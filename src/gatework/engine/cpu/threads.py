@@ -22,6 +22,7 @@ _SPINS_BEFORE_YIELDING = 200
 _forked = False
 
 Task = Callable[[], object]
+_call: Callable[[Task], object] = operator.call
 
 
 class _Helper:
@@ -52,9 +53,11 @@ def run_together(own: Task, others: Sequence[Task]) -> None:
     """Start `others` on the pool and run `own`, which must wait for them. Each is one foreign call."""
     helpers = _pool.helpers
     helpers += [_Helper() for _ in range(len(others) - len(helpers))]
-    starts = [partial(helper.tasks.put, task) for helper, task in zip(helpers, others, strict=False)]
+    starts: list[Task] = [
+        partial(helper.tasks.put, task) for helper, task in zip(helpers, others, strict=False)
+    ]
     # No bytecode runs between these calls, so Ctrl-C cannot leave half a team waiting for the rest.
-    list(map(operator.call, [*starts, own]))
+    list(map(_call, [*starts, own]))
 
 
 def _after_fork() -> None:

@@ -71,9 +71,9 @@ def apply(
                         _dot_products(own, weights, following.row(part * width), inputs)
                     ):
                         (folded.row(i) + part * lanes).store(sums)
-            with loop(0, tall) as i:
-                place = Rows(y, y_stride).row(top + i) + register * lanes
-                total = _fold([(folded.row(i) + part * lanes).load() for part in range(parts)])
+            with loop(0, tall) as row:
+                place = Rows(y, y_stride).row(top + row) + register * lanes
+                total = _fold([(folded.row(row) + k * lanes).load() for k in range(parts)])
                 place.store(total + ir.select(accumulate != 0, place.load(), 0.0))
 
 

@@ -34,6 +34,15 @@ def forward(precision: str, /, table: Pointer, thread: Value) -> None:
             worker.store_states(band, number, "final", hidden)
 
 
+@routine
+def pack(precision: str, /, table: Pointer, thread: Value) -> None:
+    """Only fills the job's `packed`, for later jobs that are `prepacked`. Its plan must be for streaming."""
+    worker = Worker(precision, table, thread)
+    load_parameters(*worker.frame.handle)
+    with worker.each_matrix() as weights:
+        weights.pack()
+
+
 class _Forward(Worker):
     def hidden_before(self, step: Index) -> Rows:
         # Two buffers in turn, since a team mate may still be reading the older one.

@@ -42,17 +42,17 @@ class Weights:
         if self.precision == "fp32":
             with when(is_direct):
                 direct.apply(*y, *x, count, *self._matrix(), self.first, self.registers, accumulate)
-        x, panels = (
-            self._encoded(x, count, self.inputs),
-            self._panels(self.frame.packed, self.plan.packed, self.registers, self.plan.single_use),
-        )
+        x, panels = self._encoded(x, count, self.inputs), self._packed()
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
-                source = (*self._matrix(), self.first + first, width, self._stage)
-                packing.pack_transposed(self.precision, panels.start, panels.stride, *source)
+                self._pack(first, width)
             own = y.moved(columns=(self.first + first) * self.lanes)
             extent = Extent(count, width, words(self.precision, self.inputs))
             multiply(self.precision, own, x, panels, extent, accumulate, backwards=turn & 1)
+
+    def pack(self) -> None:
+        """Pack the thread's share for `apply`, ahead of any product."""
+        self._pack(0, self.registers)
 
     def pull_back(
         self, dx: Rows, dy: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0
@@ -132,6 +132,13 @@ class Weights:
             base + (buffer.offset + buffer.stride * each * self.own_head), panel_floats(), buffer.stride
         )
 
+    def _packed(self) -> Panels:
+        return self._panels(self.frame.packed, self.plan.packed, self.registers, self.plan.single_use)
+
+    def _pack(self, first: Index, width: Value) -> None:
+        panels, source = self._packed(), (*self._matrix(), self.first + first, width, self._stage)
+        packing.pack_transposed(self.precision, panels.start, panels.stride, *source)
+
     def _totals(self, frame: Frame) -> Panels:
         return self._panels(frame.own, self.plan.gradient, self.registers, self.frame.plan.single_chunk)
 
@@ -184,6 +191,10 @@ class BlockDiagonal(Weights):
     def apply(self, y: Rows, x: Rows, *rest: Any) -> None:
         with self._each_head() as one:
             Weights.apply(one, one._of_y(y), one._of_x(x), *rest)
+
+    def pack(self) -> None:
+        with self._each_head() as one:
+            Weights.pack(one)
 
     def pull_back(self, dx: Rows, dy: Rows, *rest: Any) -> None:
         with self._each_head() as one:
