@@ -1,80 +1,145 @@
-"""A path or a DataFrame in, a table with named columns out."""
+"""The one way in which every task opens a table."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from gatework.base.errors import InputError
-from gatework.base.limits import check_size
-from gatework.data.formats.files import decode, is_workbook, read_bytes
-from gatework.data.formats.header import column_names
+from gatework.base.notes import Note
+from gatework.base.wording import count, listing
+from gatework.data.formats import delimited
+from gatework.data.formats.files import Decoded
+from gatework.data.formats.footer import SUMS
+from gatework.data.formats.frames import from_frame
+from gatework.data.formats.header import cell_kind
+from gatework.data.formats.registry import find_format, select_tables
+from gatework.data.joining import join_tables, with_file_dates
+from gatework.data.sources import File, Folder, merge_encoding_notes, open_source
+from gatework.data.table_types import Dialect, Table, TableOptions
+from gatework.data.values.names import fold
+
+__all__ = ["Dialect", "Source", "Table", "TableOptions", "open_table"]
 
 Source = str | os.PathLike[str] | pd.DataFrame
+_SUBTOTALS = [case(word) + end for word in SUMS for case in (str, str.title, str.upper) for end in ("", ":")]
 
 
-@dataclass(frozen=True, eq=False)
-class Table:
-    """Columns have unique names. Only an empty cell is missing: `NA` stays text.
-
-    The index holds the row numbers that an editor or a spreadsheet shows, for use in messages.
-    """
-
-    frame: pd.DataFrame
-    notes: tuple[str, ...] = ()
-    decimal: str | None = None  # the mark that the format implies, for numbers left as text
-
-
-def read_table(
-    source: Source, *, header: bool | None = None, sheet: str | None = None, as_text: bool = False
+def open_table(
+    source: Source | File | Folder,
+    options: TableOptions | None = None,
+    *,
+    header: bool | None = None,
+    separator: str | None = None,
+    as_text: bool = False,
+    file_dates: bool = True,
 ) -> Table:
-    """Read delimited text, a workbook or Parquet, packed or not, or take a DataFrame.
+    """Open a table. Every row of the source is in its frame, gives its names, or is counted in its notes.
 
-    `header` says whether there is one; None finds out. `as_text` keeps a text file's numbers as written.
+    Args:
+        source: A DataFrame or a Series; a file of delimited text, a workbook or Parquet, compressed or not;
+            or a folder, a zip or a tar of such files, which are joined.
+        options: What the user has said about how it is written.
+        header: Whether there is a header; None finds out.
+        separator: Of delimited text; None finds out.
+        as_text: Whether to leave the numbers of delimited text as they are written.
+        file_dates: Whether rows without a date get the one in their file's name.
+
+    Raises:
+        InputError: If the source cannot be read, has no data, or is past a limit.
     """
+    options = options or TableOptions()
     if isinstance(source, pd.DataFrame | pd.Series):
-        return _finish(Table(_from_frame(pd.DataFrame(source))), "The DataFrame")
-    if not isinstance(source, str | os.PathLike):
+        return _require_rows(_trim(from_frame(pd.DataFrame(source))), "The DataFrame")
+    if not isinstance(source, str | os.PathLike | File | Folder):
         raise InputError(f"Cannot read a {type(source).__name__}. Give a path or a pandas DataFrame.")
-    name, data = str(source), read_bytes(source)
-    if data.startswith(b"PAR1"):
-        from gatework.data.formats.parquet import read_parquet
-
-        table = Table(_from_frame(read_parquet(data, name)))
-    elif is_workbook(data):
-        from gatework.data.formats.workbook import read_workbook
-
-        table = Table(*read_workbook(data, name, header, sheet))
-    else:
-        from gatework.data.formats.delimited import read_delimited
-
-        table = Table(*read_delimited(decode(data, name), name, header, as_text))
-    return _finish(table, name)
-
-
-def _from_frame(frame: pd.DataFrame) -> pd.DataFrame:
-    """An index that says more than the row number becomes the first columns."""
-    check_size("The table", frame.shape[1], "columns")
-    labels = [" ".join(map(str, label)) if isinstance(label, tuple) else label for label in frame.columns]
-    index = frame.index
-    frame = frame.set_axis(range(len(labels)), axis=1)
-    if any(index.names) or index.dtype.kind not in "iu":
-        unnamed = "time" if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) else "index"
-        # With `drop=False`, an index repeats one of the columns.
-        levels = {level: name for level, name in enumerate(index.names) if name is None or name not in labels}
-        for level, name in reversed(levels.items()):
-            frame.insert(0, -1 - level, index.get_level_values(level))
-            labels.insert(0, str(name or unnamed))
-    frame = frame.set_axis(column_names(labels, len(labels)), axis=1)
-    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))
+    opened = open_source(source, options.encoding)
+    if isinstance(opened, File):
+        (table,) = _read_files([opened], options, header, separator, as_text)
+        return _require_rows(_trim(replace(table, files=None)), opened.name)
+    folder = select_tables(opened)
+    parts = [_trim(part) for part in _read_files(folder.files, options, header, separator, as_text)]
+    filled = [part for part in parts if len(part.frame)]
+    table = _require_rows(join_tables(filled, folder.name) if filled else parts[0], folder.name)
+    assert table.files is not None
+    read = {*table.files.unique()}
+    empty = [str(file.path) for file in folder.files if str(file.path) not in read]
+    notes = [Note(f"Joined {count(len(read), 'file')} of {folder.name}."), *folder.notes]
+    notes += [note for part in parts for note in part.remarks if note not in table.remarks]
+    if empty:
+        notes.append(Note(f"Found no rows in {count(len(empty), 'file')}: {listing(empty, 3)}.", "warning"))
+    table = replace(table, remarks=(*dict.fromkeys(notes), *table.remarks))
+    return with_file_dates(table) if file_dates else table
 
 
-def _finish(table: Table, name: str) -> Table:
-    """Drop the empty rows below a table, and the empty, unnamed columns beside it."""
+def read_table(source: Source, *, sheet: str | None = None, as_text: bool = False) -> Table:
+    table = open_table(source, TableOptions(sheet=sheet, decimal="," if as_text else None))
+    return replace(table, remarks=tuple(map(str, table.notes)), skipped=type(table.skipped)())  # type: ignore[arg-type]
+
+
+def _read_files(
+    files: Sequence[File], options: TableOptions, header: bool | None, separator: str | None, as_text: bool
+) -> Iterator[Table]:
+    """A table for each file, or for each run of text files that are alike."""
+    run: list[tuple[File, delimited.Scan]] = []
+    encodings: list[Decoded] = []
+
+    def parse_run(notes: tuple[Note, ...] = ()) -> Table:
+        table = delimited.parse([scan for _, scan in run], options.decimal, as_text)
+        table = _with_files(table, [(file, len(scan.lines)) for file, scan in run])
+        dialect = replace(table.dialect, encoding=encodings[0].encoding)
+        run.clear()
+        return replace(table, dialect=dialect, remarks=(*notes, *table.remarks))
+
+    last_text = next((file for file in reversed(files) if find_format(file).read is None), None)
+    for file in files:
+        if read := find_format(file).read:
+            if run:
+                yield parse_run()
+            table = read(file, options, header)
+            yield _with_files(table, [(file, len(table.frame))])
+            continue
+        decoded = file.decoded(options.encoding)
+        encodings.append(decoded)
+        scan = delimited.scan(decoded.text, file.name, header, separator, run[-1][1] if run else None)
+        if run and not scan.is_like(run[-1][1]):
+            yield parse_run()
+        run.append((file, scan))
+        if file is last_text:
+            yield parse_run(merge_encoding_notes(encodings))
+
+
+def _with_files(table: Table, rows: list[tuple[File, int]]) -> Table:
+    names = np.array([str(file.path) for file, _ in rows], object).repeat([size for _, size in rows])
+    return replace(table, files=pd.Series(names, table.frame.index, object))
+
+
+def _trim(table: Table) -> Table:
+    """Drop subtotals, the empty rows below a file's table, and the empty, unnamed columns beside it."""
+    if table.frame.shape[1] > 1 and _is_typed_text(first := table.frame.iloc[:, 0]):
+        table = table.without(first.isin(_SUBTOTALS).to_numpy(), "total row")
     filled = table.frame.notna().to_numpy()
     if not filled.any():
-        raise InputError(f"{name} has no rows of data. Check that it is the right one, and whole.")
+        return table.without(np.ones(len(filled), bool), "empty row")
+    if table.dialect.format not in ("DataFrame", "Parquet") and not filled[-1].any():
+        last = np.flatnonzero(filled.any(axis=1))[-1]
+        table = table.without(np.arange(len(filled)) > last, "empty row")
     named = np.array([column != f"column {i}" for i, column in enumerate(table.frame.columns, 1)])
-    rows, columns = np.flatnonzero(filled.any(axis=1)), np.flatnonzero(filled.any(axis=0) | named)
-    return Table(table.frame.iloc[: rows[-1] + 1, columns[0] : columns[-1] + 1], table.notes, table.decimal)
+    columns = np.flatnonzero(filled.any(axis=0) | named)
+    return replace(table, frame=table.frame.iloc[:, columns[0] : columns[-1] + 1])
+
+
+def _is_typed_text(column: pd.Series) -> bool:
+    """Whether a column of text mostly holds dates or numbers."""
+    if column.dtype.kind != "O":
+        return False
+    kinds = [cell_kind(fold(cell)) for cell in column.iloc[:: len(column) // 20 + 1].dropna()]
+    return 2 * (kinds.count("date") + kinds.count("number")) > len(kinds)
+
+
+def _require_rows(table: Table, name: str) -> Table:
+    if not len(table.frame):
+        raise InputError(f"{name} has no rows of data. Check that it is the right one, and whole.")
+    return table

@@ -1,67 +1,161 @@
-"""CSV, TSV and their relatives."""
+"""CSV, TSV and their relatives.
+
+`scan` accounts for every line of a file, and leaves the lines of data. `parse` hands those to pandas, for
+several files at once if they are alike, and checks that each has come back as a row.
+"""
 
 import csv
 import io
 import re
-from itertools import islice
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import islice, pairwise
 
+import numpy as np
 import pandas as pd
 
 from gatework.base.errors import InputError
 from gatework.base.limits import LIMITS, check_size, check_table
-from gatework.data.formats.header import TOP_ROWS, Header, column_names, find_header
+from gatework.base.notes import Note
+from gatework.base.wording import count
+from gatework.data.formats.footer import BOTTOM_ROWS, find_footer
+from gatework.data.formats.header import NO_HEADER, TOP_ROWS, Header, column_names, find_header
+from gatework.data.formats.quoting import NO_SEPARATOR, SPACES, Quoting, find_quoting
+from gatework.data.formats.separator import find_separator, strip_directives, top_lines
+from gatework.data.table_types import Dialect, Skip, Table
+from gatework.data.values.names import words
 from gatework.data.values.numbers import looks_like_number
 
-_SPACES = " "  # as a separator, any run of spaces
-_NO_SEPARATOR = "\x1f"  # what a table of one column is split by
-_DIRECTIVES = re.compile(r'(?:```\w*\n)?(?:"?sep=(.)"?\n)?', re.IGNORECASE)  # a code fence; Excel's hint
+_LARGEST_EXACT = 2**53  # floats tell whole numbers apart up to here
+_INDEX_WORDS = {"id", "no", "nr", "index", "t", "time", "step", "date", "year"}
 
 
-def read_delimited(
-    text: str, name: str, header: bool | None, as_text: bool
-) -> tuple[pd.DataFrame, tuple[str, ...], str | None]:
-    """The table, notes on it, and the decimal mark that its dialect implies, if any."""
-    text = text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").rstrip("\n\x1a")
-    directives = _DIRECTIVES.match(text)
-    assert directives  # every part is optional
-    if directives[0]:  # blanked, not cut, so that line numbers hold
-        text = "\n" * directives[0].count("\n") + text[directives.end() :].removesuffix("```")
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A file's lines of data, and how to split them."""
+
+    name: str
+    separator: str
+    quoting: int
+    header: Header
+    preamble: str  # the lines above the data
+    width: int
+    body: bytes  # in UTF-8; each row ends with a line feed
+    lines: pd.Index  # (rows,) the line on which each row starts, from 1
+    skipped: Counter[Skip]
+    notes: tuple[Note, ...]
+
+    def is_like(self, other: "Scan") -> bool:
+        """Whether the two bodies can be parsed as one."""
+        return all(
+            getattr(self, name) == getattr(other, name) for name in ("separator", "quoting", "width")
+        ) and (self.header.names == other.header.names)
+
+
+def scan(
+    text: str, name: str, header: bool | None = None, separator: str | None = None, like: Scan | None = None
+) -> Scan:
+    """Find a file's separator, header and footer.
+
+    Args:
+        text: The file, with line feeds.
+        name: What messages call it.
+        header: Whether there is one, if that is known.
+        separator: If it is known.
+        like: The file before it in a folder. If this one starts alike, its top is not studied again.
+    """
+    text, declared = strip_directives(text.replace("\0", "").rstrip("\n\x1a"))
     line_count = text.count("\n") + 1
     check_size(name, line_count, "rows")
     _check_line_lengths(text, name)
-    top = _top(text)
-    separator = directives[1] or _find_separator(top)
-    quoting = _find_quoting(text, separator, name)
+    like = like if like and _starts_like(text, like) else None
+    separator = separator or declared or (like.separator if like else find_separator(top_lines(text)))
+    quoting = find_quoting(text, separator, name)
+    text = quoting.text
+    top = top_lines(text)
     check_size(name, top.partition("\n")[0].count(separator), "columns")
-    rows, line_starts = _split(top, separator, quoting)
-    found = find_header(rows, header)
-    body = rows[found.data_start :]
-    width = max(map(len, [found.names or (), *body]))
+    rows, starts = _split(top, separator, quoting.mode)
+    found = like.header if like else _find_row_names(top, rows, separator, header) or find_header(rows, header)
+    width = max(map(len, [found.names or (), *rows[found.data_start :]]))
     check_table(name, line_count, width)  # before any pass over the lines
-    if found.names is None:  # rows may be ragged, as with one series in each
-        width = max(line.count(separator) for line in text.split("\n")) + 1
-        check_table(name, line_count, width)
+
+    first = starts[min(found.data_start, len(rows))]
+    *above, body = [*text.split("\n", first), ""][: first + 1]
+    skipped = found.skipped.copy()
+    if width > 1 and body:
+        body, footer = _cut_footer(body, rows[found.data_start :], separator, quoting, line_count)
+        skipped.update(footer)
+    # A header of numbers alone could also be a row of data.
+    named = width > 1 and not all(map(looks_like_number, filter(None, found.names or ())))
+    echoes = {above[starts[row]] for row in found.rows if named and starts[row] < len(above)}
+    body, lines = _number_rows(body, first, quoting, separator if width > 1 else None, echoes, skipped)
+    if found.names is None and separator != NO_SEPARATOR:  # rows may be ragged, as with one series in each
+        spaced = separator == SPACES
+        longest = max(len(line.split()) if spaced else line.count(separator) + 1 for line in body.split("\n"))
+        check_table(name, len(lines), width := max(width, longest))
+    notes: tuple[Note, ...] = (NO_HEADER,) if found.names is None and header is None else ()
+    preamble = "".join(f"{line}\n" for line in above)
+    data = f"{body}\n".encode(errors="replace") if len(lines) else b""
+    notes += _count_line_breaks(quoting)
+    return Scan(name, separator, quoting.mode, found, preamble, width, data, lines, skipped, notes)
+
+
+def parse(scans: Sequence[Scan], decimal: str | None = None, as_text: bool = False) -> Table:
+    """The rows of files that are alike, as one table. Its index holds their line numbers.
+
+    Args:
+        scans: The files.
+        decimal: The decimal mark, if the user has named it.
+        as_text: Whether to leave all numbers as they are written.
+    """
+    first, body = scans[0], b"".join(each.body for each in scans)
+    index = first.lines if len(scans) == 1 else pd.Index(np.concatenate([each.lines for each in scans]))
+    check_table(first.name, len(index), first.width)
+    sample = _split(top_lines(body[: 2**20].decode(errors="ignore")), first.separator, first.quoting)[0]
+    sample = [row[:100] for row in sample]
 
     # The parser's own conversion is many times faster than ours, but takes 1.234 for a fraction.
-    commas = any("," in cell and looks_like_number(cell) for row in body for cell in row[:100])
-    points = separator == "," or (separator != ";" and not commas)
-    padded = {i: str for row in body for i, cell in enumerate(row[:100]) if re.match(r"0\d", cell)}
-    for i, cells in enumerate(zip(*(row[:100] for row in body), strict=False)):
-        if all(any(re.fullmatch(shape, cell) for cell in cells) for shape in (r"\d{3}", r"[1-9]\.\d{3}")):
-            padded[i] = str  # 985 beside 1.008: the point may set off thousands
-    first_line = line_starts[min(found.data_start, len(rows))]
-    lines = text.split("\n", first_line)[first_line:] or [""]
-    frame = _parse(
-        lines[0],
-        name,
-        first_line,
-        separator,
-        quoting,
-        width,
-        str if as_text or commas or not points else padded,
-    )
-    frame = _name_columns(frame, found, name)
-    return frame, found.notes, "." if points else None
+    commas = any("," in cell and looks_like_number(cell) for row in sample for cell in row)
+    points = first.separator == "," or (first.separator != ";" and not commas)
+    doubtful = commas or not points or decimal == ","
+    texts = dict.fromkeys(_text_columns(sample, doubtful), str)
+    frame = _read(scans, body, str if as_text else texts)
+    floats = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "f"]
+    if again := [i for i in floats if doubtful or _is_inexact(frame[i].to_numpy())]:
+        frame = _read(scans, body, texts | dict.fromkeys(again, str))
+    if first.header.names is not None:
+        surplus = frame.iloc[:, len(first.header.names) :].notna().any(axis=1).to_numpy()
+        if surplus.any():
+            raise _too_many_cells(scans, int(surplus.argmax()))
+    names = column_names(first.header.names or (), frame.shape[1])
+    whole = {name for name, dtype in zip(names, frame.dtypes, strict=True) if dtype.kind in "iu"}
+
+    @cache
+    def has_padded_numbers() -> bool:
+        starts = (first.separator.encode(), b"\n", b'"', b" ")
+        return any(re.search(re.escape(start) + rb"(?:0\d|\+)", body) for start in starts if start in body)
+
+    @cache
+    def reread(name: str) -> pd.Series | None:
+        if name not in names or (name in whole and not has_padded_numbers()):
+            return None
+        return _read(scans, body, str, names.index(name)).iloc[:, 0].set_axis(index)
+
+    separator = None if first.separator == NO_SEPARATOR else first.separator
+    dialect = Dialect("delimited text", None, separator, "." if points else None, None, len(first.header.rows))
+    notes = tuple(dict.fromkeys(note for each in scans for note in each.notes))
+    skipped = sum((each.skipped for each in scans), Counter[Skip]())
+    return Table(frame.set_axis(names, axis=1).set_axis(index), dialect, notes, skipped, reread=reread)
+
+
+def _starts_like(text: str, like: Scan) -> bool:
+    if like.header.names is not None:
+        return text.startswith(like.preamble)
+    line = text[: 2**16].partition("\n")[0]
+    cells = line.split() if like.separator == SPACES else line.split(like.separator)
+    return not like.preamble and len(cells) == like.width and all(map(looks_like_number, cells[:40]))
 
 
 def _check_line_lengths(text: str, name: str) -> None:
@@ -75,117 +169,150 @@ def _check_line_lengths(text: str, name: str) -> None:
         start = end + 1
 
 
-def _top(text: str, size: int = 2**20) -> str:
-    """The first lines: whole ones, unless a single line is longer than `size`."""
-    lines = text[:size].split("\n", TOP_ROWS)
-    cut = len(lines) > TOP_ROWS or (len(text) > size and len(lines) > 1)
-    return "\n".join(lines[:-1] if cut else lines)
-
-
-def _find_separator(top: str) -> str:
-    """The separator that runs unbroken through most lines. So one that the header lacks cannot win.
-
-    CleverCSV's sniffer takes decimal commas for the separator in some tab-separated files.
-    """
-    lines = [line for line in re.sub(r'"[^"]*"', '""', top).split("\n") if line.strip()]
-    words = {len(line.split(" ")) for line in lines}
-    in_columns = len(words) == 1 and words != {1}
-    if len(lines) > 1 and "," not in lines[0] and all(map(looks_like_number, lines[1:])) and not in_columns:
-        return _NO_SEPARATOR  # under a lone name, 1,5 is one number
-    runs = {}
-    for separator in "\t;|,":  # on a tie, the one that is rarest inside a value
-        found = "".join("x" if separator in line else " " for line in lines)
-        if found.count("x", len(found) // 2) > len(found) / 4:
-            runs[separator] = max(map(len, found.split()))
-    if runs:
-        return max(runs, key=runs.__getitem__)
-    fields = [line.split() for line in lines[len(lines) // 2 :]]
-    if fields and all(len(row) > 1 and looks_like_number(row[-1]) for row in fields):
-        return _SPACES
-    return _NO_SEPARATOR
-
-
-def _find_quoting(text: str, separator: str, name: str) -> int:
-    """Make sure that no stray quote swallows rows. In a tab-separated file, such a quote is just text."""
-    if '"' not in text:
-        return csv.QUOTE_MINIMAL
-    plain = f"[^{re.escape(separator)}\\n]*+"
-    lenient = separator not in ("\t", _NO_SEPARATOR)
-    padding = "" if separator == _SPACES else " *+"
-    field = f'(?! *"){plain}| *+"(?:[^"]++|"")*+"{padding}' + (f'| *+"[^"\\n]*+"{plain}' if lenient else "")
-    sound = re.match(f"(?:(?:{field})[{re.escape(separator)}\\n])*+", text + "\n")
-    assert sound  # it may be empty
-    if sound.end() > len(text):
-        return csv.QUOTE_MINIMAL
-    if not lenient:
-        return csv.QUOTE_NONE
-    line = text.count("\n", 0, sound.end()) + 1
-    raise InputError(f'Line {line} of {name} opens a quote (") that is not closed. Close it or remove it.')
-
-
-def _split(top: str, separator: str, quoting: int) -> tuple[list[list[str]], list[int]]:
-    """The top rows, and the line on which each starts, with one more for the row after them."""
-    # The start of a long cell says enough about it.
-    short = re.sub(f'([^{re.escape(separator)}"\\n]{{200}})[^{re.escape(separator)}"\\n]+', r"\1", top)
-    lines = [line.strip(" ") + "\n" for line in short.split("\n")]
+def _split(text: str, separator: str, quoting: int, most: int = TOP_ROWS) -> tuple[list[list[str]], list[int]]:
+    """The first rows, and the line on which each starts, with one more for the row after them."""
+    lines = [line.strip(" ") + "\n" for line in text.split("\n")]
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
     rows, starts = [], [0]
-    usual = csv.field_size_limit(max(csv.field_size_limit(), len(short) + 1))  # a quoted cell may be a book
+    usual = csv.field_size_limit(max(csv.field_size_limit(), len(text) + 1))  # a quoted cell may be a book
     try:
-        for row in islice(reader, TOP_ROWS):
-            rows.append(row)
+        for row in islice(reader, most):
+            # The start of a long cell says enough about it.
+            rows.append(row if max(map(len, row), default=0) <= 200 else [cell[:200] for cell in row])
             starts.append(reader.line_num)
     finally:
         csv.field_size_limit(usual)
     return rows, starts
 
 
-def _parse(
-    body: str,
-    name: str,
-    skipped: int,
-    separator: str,
-    quoting: int,
-    width: int,
-    dtype: type | dict[int, type[str]],
+def _find_row_names(top: str, rows: list[list[str]], separator: str, header: bool | None) -> Header | None:
+    """R's `write.table` starts each row with its name, and gives that column none."""
+    body = [row for row in rows[1:-1] + rows[1:][-1:] * (len(rows) < TOP_ROWS) if row]
+    if header is False or not body or not rows[0] or {*map(len, body)} != {len(rows[0]) + 1}:
+        return None
+    names = [row[0] for row in body]
+    if len({*names}) < len(names) or not any(row[-1] for row in body):
+        return None
+    # The header may lack its last name instead, or a decimal comma may have split the last value.
+    quoted = all(line.startswith('"') for line in top.split("\n", 2)[:2])
+    numbered = all(map(str.isdecimal, names)) and all(int(a) < int(b) for a, b in pairwise(names))
+    unnamed = not _INDEX_WORDS & {*words(rows[0][0])}
+    if (quoted and numbered) or (unnamed and len(rows[0]) > 1 and (quoted or (numbered and separator != ","))):
+        found = find_header([["", *rows[0]], *rows[1:]], header)
+        return found if found.rows == (0,) else None
+    return None
+
+
+def _cut_footer(
+    body: str, top: list[list[str]], separator: str, quoting: Quoting, line_count: int
+) -> tuple[str, list[Skip]]:
+    free = line_count - 1 - quoting.spans[-1][1] if quoting.spans else line_count  # lines that are whole rows
+    size = 2**16
+    lines = body[-size:].split("\n")[len(body) > size :]
+    lines = lines[len(lines) - min(free, BOTTOM_ROWS, len(lines)) :]
+    rows = _split("\n".join(lines), separator, quoting.mode, BOTTOM_ROWS)[0]
+    footer = find_footer(rows, top) if len(rows) == len(lines) else []
+    cut = sum(len(line) + 1 for line in lines[len(lines) - len(footer) :])
+    return (body[:-cut] if footer else body), footer
+
+
+def _number_rows(
+    body: str, first: int, quoting: Quoting, separator: str | None, echoes: set[str], skipped: Counter[Skip]
+) -> tuple[str, pd.Index]:
+    """The body without empty lines and repeated headers, which are counted, and the line of each row.
+
+    In a table of one column, for which `separator` is None, an empty line is an empty cell.
+    """
+    blanks = " " if separator == "\t" else " \t"
+    has_empty = separator and (re.search(f"\n[{blanks}]*+\n", body) or re.match(f"[{blanks}]*+\n", body))
+    if not (quoting.spans or has_empty or any(echo in body for echo in echoes)):
+        return body, pd.RangeIndex(first + 1, first + 1 + (body.count("\n") + 1 if body else 0))
+    starting = {start for start, _ in quoting.spans}
+    continuing = {line for start, last in quoting.spans for line in range(start + 1, last + 1)}
+    kept, numbers = [], []
+    for number, line in enumerate(body.split("\n") if body else (), first):
+        if number in continuing:
+            kept.append(line)
+        elif separator and not line.strip(blanks):
+            skipped["empty row"] += 1
+        elif line in echoes and number not in starting:
+            skipped["repeated header"] += 1
+        else:
+            kept.append(line)
+            numbers.append(number + 1)
+    return "\n".join(kept), pd.Index(numbers, np.int64)
+
+
+def _count_line_breaks(quoting: Quoting) -> tuple[Note, ...]:
+    if not quoting.spans:
+        return ()
+    first, last = max(quoting.spans, key=lambda span: span[1] - span[0])
+    breaks = sum(end - start for start, end in quoting.spans)
+    text = (
+        f"{count(breaks, 'line break')} between quotes stayed within {count(len(quoting.spans), 'cell')}. "
+        f"The longest runs from line {first + 1} to {last + 1}."
+    )
+    return (Note(text, "warning" if last - first >= 10 and len(quoting.spans) < 3 else "info"),)
+
+
+def _text_columns(sample: list[list[str]], doubtful: bool) -> set[int]:
+    """The columns in which the parser would lose a leading zero, or might misread a point."""
+    pattern = re.compile(r"0\d|.*\." if doubtful else r"0\d")
+    found = {i for row in sample for i, cell in enumerate(row) if pattern.match(cell)}
+    for i, cells in enumerate(zip(*filter(None, sample), strict=False)):
+        if all(any(map(re.compile(shape).fullmatch, cells)) for shape in (r"\d{3}", r"[1-9]\.\d{3}")):
+            found.add(i)  # 985 beside 1.008: the point may set off thousands
+    return found
+
+
+def _is_inexact(values: np.ndarray) -> bool:
+    """Whether these may be long ids, of which an empty cell has made floats."""
+    return bool(len(values)) and _LARGEST_EXACT <= np.fmax.reduce(np.abs(values)) < 1e40
+
+
+def _read(
+    scans: Sequence[Scan], body: bytes, dtype: type | dict[int, type[str]], column: int | None = None
 ) -> pd.DataFrame:
-    """The rows of `body`, indexed by their line numbers in the file."""
+    first, rows = scans[0], sum(len(each.lines) for each in scans)
+    if not rows:
+        return pd.DataFrame(columns=range(first.width), dtype=object)
+    # With `usecols`, the parser takes the width from the first line, which may be short.
+    ruler = b"" if column is None else first.separator.join("x" * first.width).encode() + b"\n"
     try:
         frame = pd.read_csv(  # type: ignore[call-overload]
-            io.BytesIO(body.encode()),
-            sep=r"\s+" if separator == _SPACES else separator,
-            quoting=quoting,
-            names=range(width),
+            io.BytesIO(ruler + body),
+            sep=r"\s+" if first.separator == SPACES else first.separator,
+            quoting=first.quoting,
+            names=range(first.width),
+            usecols=None if column is None else [column],
             dtype=dtype,
             keep_default_na=False,  # NA may be Namibia, and None a label
             na_values=[""],
             skipinitialspace=True,
-            skip_blank_lines=width > 1,  # in a lone column, a blank line is a blank cell
+            skip_blank_lines=False,
             low_memory=False,
-        )
+        ).iloc[bool(ruler) :]
     except pd.errors.ParserError as error:
-        line = re.search(r"in line (\d+)", str(error))
-        raise _too_many_cells(int(line[1]) + skipped if line else "?", name) from error
-    if not frame.index.equals(pd.RangeIndex(len(frame))):  # pandas made an index of the surplus
-        raise _too_many_cells(skipped + 1, name)
-    frame.index = pd.RangeIndex(skipped + 1, skipped + 1 + len(frame))
-    if len(frame) != body.count("\n") + 1:
-        filled = [number for number, line in enumerate(body.split("\n"), skipped + 1) if line.strip(" ")]
-        if len(filled) == len(frame):
-            frame.index = pd.Index(filled)
+        if line := re.search(r"in line (\d+)", str(error)):
+            raise _too_many_cells(scans, min(int(line[1]), rows) - 1) from error
+        raise _unsplit(first.name) from error
+    if not ruler and not frame.index.equals(pd.RangeIndex(len(frame))):  # pandas made an index of the surplus
+        raise _too_many_cells(scans, 0)
+    if len(frame) != rows:
+        raise _unsplit(first.name)
     return frame
 
 
-def _name_columns(frame: pd.DataFrame, header: Header, name: str) -> pd.DataFrame:
-    if header.names is not None:
-        surplus = frame.iloc[:, len(header.names) :].notna().any(axis=1)
-        if surplus.any():
-            raise _too_many_cells(surplus.idxmax(), name)
-    return frame.set_axis(column_names(header.names or (), frame.shape[1]), axis=1)
+def _unsplit(name: str) -> InputError:
+    return InputError(f'Cannot tell the rows of {name} apart. Check that each quote (") in it is closed.')
 
 
-def _too_many_cells(line: object, name: str) -> InputError:
+def _too_many_cells(scans: Sequence[Scan], row: int) -> InputError:
+    for each in scans:
+        if row < len(each.lines):
+            break
+        row -= len(each.lines)
     return InputError(
-        f"Line {line} of {name} has more cells than the header has names. "
+        f"Line {each.lines[row]} of {each.name} has more cells than the header has names. "
         "Put quotes around values that hold the separator, or add the missing name."
     )

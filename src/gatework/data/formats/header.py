@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+from dataclasses import dataclass, field
+from itertools import pairwise, zip_longest
 
-from gatework.base.wording import count
+from gatework.base.notes import Note
+from gatework.data.table_types import Skip
 from gatework.data.time.dates import looks_like_date
 from gatework.data.values.missing import BLANKS
 from gatework.data.values.names import fold
@@ -14,14 +15,20 @@ from gatework.data.values.numbers import looks_like_number
 
 TOP_ROWS = 100  # the header is sought among so many rows
 _LEFT_COLUMNS = 40  # and judged by so many columns
-_UNIT = re.compile(r"[\[(].*[\])]|[%°$€£].?|\w{1,3}/\w{1,3}|units?|k?g|[kcm]?m|[km]?wh?|.*yyyy.*")
+_UNIT = re.compile(
+    r"[\[(].*[\])]|[%°$€£].?|\w{1,3}/\w{1,3}|units?|k?g|[kcm]?m|[km]?wh?|[mμ]v|k?hz|[hk]pa|[pr]pm|.*yyyy.*"
+)
+NO_HEADER = Note("There is no header, so the columns are 'column 1' and so on.")
 
 
 @dataclass(frozen=True)
 class Header:
+    """What stands above a table's data."""
+
     names: list[str] | None  # None where the table has no header
     data_start: int  # the position of the first row of data
-    notes: tuple[str, ...] = ()
+    rows: tuple[int, ...] = ()  # the positions of the rows that give the names
+    skipped: Counter[Skip] = field(default_factory=Counter)  # the other rows above the data
 
 
 @dataclass(frozen=True)
@@ -46,16 +53,25 @@ class _Row:
 
 
 def find_header(rows: Sequence[Sequence[str]], present: bool | None = None) -> Header:
-    """Find the header among a table's top rows. `present` says whether there is one, if that is known."""
+    """Find the header.
+
+    Args:
+        rows: The top rows of a table, as text.
+        present: Whether there is a header, if that is known.
+    """
     filled = [position for position, row in enumerate(rows) if any(cell.strip() for cell in row)]
     if present is False or not filled:
-        return Header(None, min(filled, default=0))
-    header, start = _locate(_study({position: rows[position] for position in filled}), bool(present))
-    skipped = sum(position < start and position != header for position in filled)
-    notes = (f"Skipped {count(skipped, 'row')} of titles or units.",) if skipped else ()
-    if header is None:
-        return Header(None, start, (*notes, "There is no header, so the columns are 'column 1' and so on."))
-    return Header(list(rows[header]), start, notes)
+        start = min(filled, default=0)
+        return Header(None, start, skipped=Counter({"empty row": start}))
+    studied = _study({position: rows[position] for position in filled})
+    header, start = _locate(studied, bool(present))
+    names, used = (None, []) if header is None else _join_rows(rows, studied, header, start)
+    skipped: Counter[Skip] = Counter(
+        "empty row" if row not in filled else "unit row" if used and row > used[0] else "title row"
+        for row in range(start)
+        if row not in used
+    )
+    return Header(names, start, tuple(used), skipped)
 
 
 def column_names(labels: Iterable[object], width: int) -> list[str]:
@@ -74,8 +90,8 @@ def column_names(labels: Iterable[object], width: int) -> list[str]:
 
 def _study(rows: dict[int, Sequence[str]]) -> list[_Row]:
     cells = [[fold(cell) for cell in row[:_LEFT_COLUMNS]] for row in rows.values()]
-    kinds = [[_kind(cell) for cell in row] for row in cells]
-    typed = _typed_columns(kinds[len(kinds) // 2 :])
+    kinds = [[cell_kind(cell) for cell in row] for row in cells]
+    typed = typed_columns(kinds[len(kinds) // 2 :])
     studied: list[_Row] = []
     for position, row, row_kinds in zip(rows, cells, kinds, strict=True):
         pairs = [(kind, typed[i]) for i, kind in enumerate(row_kinds) if i in typed]
@@ -117,18 +133,63 @@ def _locate(rows: list[_Row], present: bool) -> tuple[int | None, int]:
     start = header.position + 1
     for row in above:  # rows of units and the like hold no value at all
         more_labels = row.misfits > 1 or row.has_units or (row.width == 1 < header.width and row.labels)
-        start += row.position == start and not row.fitting and more_labels
+        no_units = header.width > 1 and {*row.cells} <= {"", "-", "--", "–", "—"}
+        start += row.position == start and not row.fitting and (more_labels or no_units)
     return header.position, start
 
 
-def _kind(cell: str) -> str:
+def _join_rows(
+    rows: Sequence[Sequence[str]], studied: list[_Row], header: int, start: int
+) -> tuple[list[str], list[int]]:
+    """The names of the columns, and the positions of the rows that give them.
+
+    A neighbouring row of labels completes names that are blank, and tells apart names that repeat.
+    """
+    names, used = [cell.strip() for cell in rows[header]], [header]
+    labels = {
+        row.position: row
+        for row in studied
+        if row.position < start and not (row.fitting or row.has_units or row.is_remark)
+        if any(cell not in BLANKS for cell in row.cells)
+    }
+    neighbours = [row for row in (header + 1, header - 1) if row in labels and labels[row].width > 1]
+    for position in neighbours:
+        other = [cell.strip() for cell in rows[position]]
+        if _repeats(names):
+            joined = _stack(names, other) if position > header else _stack(other, names)
+        else:
+            joined = [name or cell for name, cell in zip_longest(names, other, fillvalue="")]
+        if (_repeats(joined), -sum(map(bool, joined))) < (_repeats(names), -sum(map(bool, names))):
+            names, used = joined, sorted([*used, position])
+    # Under several header rows, pandas gives the name of the index a row of its own.
+    last = labels.get(start - 1)
+    if last and last.position > header and last.width == 1 and last.cells[0] and neighbours:
+        names, used = [rows[last.position][0], *names[1:]], [*used, last.position]
+    return names, used
+
+
+def _stack(upper: list[str], lower: list[str]) -> list[str]:
+    """A cell that was merged across columns holds for the names below it."""
+    names, group = [], ""
+    for top, bottom in zip_longest(upper, lower, fillvalue=""):
+        group = top or (group if bottom else "")
+        names.append(bottom if group == bottom else f"{group} {bottom}".strip())
+    return names
+
+
+def _repeats(names: list[str]) -> int:
+    return sum(map(bool, names)) - len({*names} - {""})
+
+
+def cell_kind(cell: str) -> str:
+    """Whether a folded cell is a "number", a "date" or "text"; "" if it is missing."""
     if cell in BLANKS:
         return ""
     return "number" if looks_like_number(cell) else "date" if looks_like_date(cell) else "text"
 
 
-def _typed_columns(rows: list[list[str]]) -> dict[int, str]:
-    """The position and kind of each column that mostly holds numbers or dates."""
+def typed_columns(rows: list[list[str]]) -> dict[int, str]:
+    """The position and kind of each column that mostly holds numbers or dates, from its cells' kinds."""
     typed = {}
     for i in range(max(map(len, rows))):
         kinds = Counter(row[i] for row in rows if i < len(row) and row[i])

@@ -11,6 +11,7 @@ from gatework.data.formats.files import import_extra
 
 
 def read_parquet(data: bytes, name: str) -> pd.DataFrame:
+    """The content of the file `data`, which messages call `name`."""
     arrow, parquet = import_extra("pyarrow", "parquet"), import_extra("pyarrow.parquet", "parquet")
     try:
         file = parquet.ParquetFile(io.BytesIO(data))
@@ -18,7 +19,9 @@ def read_parquet(data: bytes, name: str) -> pd.DataFrame:
             coded = parquet.ParquetFile(io.BytesIO(data), read_dictionary=repeating).read(repeating)
             size = sum(_text_bytes(chunk) for column in coded.columns for chunk in column.chunks)
             check_size(f"{name}, once unpacked,", size, "bytes")
-        frame = file.read().to_pandas()
+        # Beside a null, whole numbers would become floats, which merge long ids.
+        whole = {arrow.int64(): pd.Int64Dtype(), arrow.uint64(): pd.UInt64Dtype()}
+        frame = file.read().to_pandas(types_mapper=whole.get)
     except InputError:
         raise
     except (arrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:  # or pandas' metadata

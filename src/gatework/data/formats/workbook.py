@@ -1,30 +1,75 @@
 """Excel and OpenDocument workbooks."""
 
+import datetime
 import io
 import zipfile
+from typing import Any
 
 import pandas as pd
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
 from gatework.base.wording import listing, option, quote
 from gatework.data.formats.files import import_extra
-from gatework.data.formats.header import TOP_ROWS, column_names, find_header
+from gatework.data.formats.footer import BOTTOM_ROWS, find_footer
+from gatework.data.formats.header import NO_HEADER, TOP_ROWS, column_names, find_header
 from gatework.data.formats.sheet_size import check_sheets
+from gatework.data.table_types import Dialect, Table
 from gatework.data.values.names import fold
 
 
-def read_workbook(
-    data: bytes, name: str, header: bool | None, sheet: str | None
-) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The named sheet, or else the one with most rows, and notes on it."""
+def read_workbook(data: bytes, name: str, header: bool | None, sheet: str | None) -> Table:
+    """Read one sheet.
+
+    Args:
+        data: The file.
+        name: What messages call it.
+        header: Whether there is one, if that is known.
+        sheet: Its name, or None for the visible sheet with most rows.
+    """
+    chosen, rows, notes = _open_sheet(data, name, sheet)
+    top, left = chosen.start or (0, 0)
+    for (first, column), (last, _) in chosen.merged_cell_ranges or ():
+        # A cell that is merged downwards, such as a shop's name, holds for each of its rows.
+        if first >= top and 0 <= column - left < chosen.width:
+            for row in rows[first - top + 1 : last - top + 1]:
+                row[column - left] = rows[first - top][column - left]
+    texts = _texts(rows[:TOP_ROWS])
+    found = find_header(texts, header)
+    body, skipped = rows[found.data_start :], found.skipped.copy()
+    skipped["empty row"] += top
+    headers = []
+    if chosen.width > 1:
+        footer = find_footer(_texts(body[-BOTTOM_ROWS:]), texts[found.data_start :])
+        body = body[: len(body) - len(footer)]
+        skipped.update(footer)
+        headers = [rows[row] for row in found.rows if any(isinstance(c, str) and c for c in rows[row])]
+    kept = [position for position, row in enumerate(body) if row not in headers]
+    skipped["repeated header"] += len(body) - len(kept)
+    frame = pd.DataFrame([body[position] for position in kept], dtype=object)
+    frame = frame.mask(frame == "").infer_objects()
+    for position in [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]:
+        frame[position] = _as_durations(frame[position])
+    frame.index = pd.Index(kept, dtype="int64") + found.data_start + 1 + top
+    frame.columns = pd.Index(column_names(found.names or (), frame.shape[1]))
+    notes += [NO_HEADER] if found.names is None and header is None else []
+    dialect = Dialect("workbook", sheet=chosen.name, header_rows=len(found.rows))
+    return Table(frame, dialect, tuple(notes), skipped)
+
+
+def _open_sheet(data: bytes, name: str, sheet: str | None) -> tuple[Any, list[list[Any]], list[Note]]:
     calamine = import_extra("python_calamine", "excel")
     try:
         check_sheets(data, name)
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
-        titles = [title for title in book.sheet_names if sheet is None or fold(title) == fold(sheet)]
+        if sheet is None:
+            shown = calamine.SheetVisibleEnum.Visible
+            titles = [each.name for each in book.sheets_metadata if each.visible == shown]
+        else:
+            titles = [title for title in book.sheet_names if fold(title) == fold(sheet)]
         if not titles:
             raise InputError(
-                f"{name} has no sheet {quote(sheet)}. "
+                f"{name} has no sheet {'that is visible' if sheet is None else quote(sheet)}. "
                 f"Name one of {listing(book.sheet_names)} with {option('sheet')}."
             )
         merges = b"opendocument" not in data[:100]  # the reader has none for that format
@@ -33,22 +78,18 @@ def read_workbook(
         rows = chosen.to_python(skip_empty_area=True)
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot open the workbook {name}: {error}. Save it again, or as CSV.") from error
-    top, left = chosen.start or (0, 0)
-    for (first, column), (last, _) in chosen.merged_cell_ranges or ():
-        # A cell that is merged downwards, such as a shop's name, holds for each of its rows.
-        if first >= top and 0 <= column - left < chosen.width:
-            for row in rows[first - top + 1 : last - top + 1]:
-                row[column - left] = rows[first - top][column - left]
-    found = find_header([[_text(cell) for cell in row] for row in rows[:TOP_ROWS]], header)
-    frame = pd.DataFrame(rows[found.data_start :], dtype=object)
-    frame = frame.mask(frame == "").infer_objects()
-    frame.index += found.data_start + 1 + top
-    frame.columns = pd.Index(column_names(found.names or (), frame.shape[1]))
-    others = (
-        f"Read the sheet {quote(chosen.name)}, the longest of {len(titles)}; {option('sheet')} names another."
-    )
-    return frame, (others, *found.notes) if len(titles) > 1 else found.notes
+    if sheet is not None or len(book.sheet_names) == 1:
+        return chosen, rows, []
+    why = f"the longest of {len(titles)}" if len(titles) > 1 else "the only visible one"
+    return chosen, rows, [Note(f"Read the sheet {quote(chosen.name)}, {why}; {option('sheet')} names another.")]
 
 
-def _text(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+def _as_durations(column: pd.Series) -> pd.Series:
+    """Times of day that run up to 24:00 come as a mixture of times and durations."""
+    if {*map(type, column.dropna())} != {datetime.time, datetime.timedelta}:
+        return column
+    return pd.to_timedelta(column.map(lambda cell: str(cell) if isinstance(cell, datetime.time) else cell))
+
+
+def _texts(rows: list[list[Any]]) -> list[list[str]]:
+    return [[str(c).removesuffix(".0") if isinstance(c, float) else str(c) for c in row] for row in rows]

@@ -29,10 +29,10 @@ def find_columns(wanted: Names, columns: Iterable[str], remedy: str) -> list[str
     exact = dict.fromkeys(columns)
     loose: dict[str, list[str]] = {}
     for column in exact:
-        loose.setdefault(_key(column), []).append(column)
+        loose.setdefault(column_key(column), []).append(column)
 
     def find(name: str) -> list[str]:
-        matches = [name] if name in exact else loose.get(_key(name), [])
+        matches = [name] if name in exact else loose.get(column_key(name), [])
         if len(matches) == 1:
             return matches
         if not matches and "," in name:
@@ -46,5 +46,12 @@ def find_columns(wanted: Names, columns: Iterable[str], remedy: str) -> list[str
     return list(dict.fromkeys(column for name in names for column in find(str(name))))
 
 
-def _key(name: str) -> str:
+def says(given: Names, keyword: str) -> bool:
+    """Whether an option holds just a keyword such as "all". The command line passes a list of one."""
+    names = [given] if isinstance(given, str | int) else given or ()
+    return [fold(name) for name in names] == [keyword]
+
+
+def column_key(name: str) -> str:
+    """The same for names that differ only in case, spaces, underscores and hyphens."""
     return re.sub(r"[\s_-]", "", fold(name))

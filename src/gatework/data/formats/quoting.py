@@ -1,0 +1,117 @@
+"""Telling quotes that enclose a cell from stray ones, between which a parser would swallow rows."""
+
+import csv
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from gatework.base.errors import InputError
+from gatework.data.values.numbers import looks_like_number
+
+SPACES = " "  # as a separator, any run of spaces
+NO_SEPARATOR = "\x1f"  # what a table of one column is split by
+
+
+class Quoting(NamedTuple):
+    """How to parse a text's quotes."""
+
+    text: str  # with any stray quotes escaped
+    mode: int = csv.QUOTE_MINIMAL
+    spans: tuple[tuple[int, int], ...] = ()  # the first and last line, from 0, of cells with line breaks
+
+
+def find_quoting(text: str, separator: str, name: str) -> Quoting:
+    """Check every quote that opens a cell.
+
+    Programs that write tabs or spaces seldom quote, so there one stray quote makes all quotes plain text.
+    Between commas and the like, a pair of stray quotes is escaped, and a lone one is refused.
+
+    Args:
+        text: The whole file.
+        separator: A character, `SPACES` or `NO_SEPARATOR`.
+        name: What messages call the file.
+    """
+    if '"' not in text:
+        return Quoting(text)
+    if separator == NO_SEPARATOR and not _from_csv_writer(text):
+        return Quoting(text, csv.QUOTE_NONE)
+    quotes_usual = separator not in ("\t", SPACES, NO_SEPARATOR)
+    end = f"(?:[{re.escape(separator)}\\n]|\\Z)"
+    plain = f"[^{re.escape(separator)}\\n]*+"
+    padding = "" if separator == SPACES else " *+"
+    after = plain if quotes_usual else padding  # as in `"So" bad`
+    one_line_cells = re.compile(f'(?:(?:(?! *"){plain}| *+"(?:[^"\\n]++|"")*+"{after}){end})*+')
+    long_cell = re.compile(f' *+"(?:[^"]++|"")*+"{padding}(?={end})')
+    pieces, spans, done, position, line, counted = [], [], 0, 0, 0, 0
+    while (start := _end(one_line_cells.match(text, position))) < len(text):
+        line, counted = line + text.count("\n", counted, start), start
+        cell = long_cell.match(text, start)
+        if cell:
+            first = text.rfind("\n", 0, start) + 1
+            last = text.find("\n", cell.end())
+            last = len(text) if last < 0 else last
+            if first < done or not _swallows_rows(text, first, start, cell.end(), last, separator):
+                spans.append((line, line + cell[0].count("\n")))
+                position = min(cell.end() + 1, len(text))
+                continue
+        if not quotes_usual:
+            return Quoting(text, csv.QUOTE_NONE)
+        if not cell:
+            raise InputError(
+                f'Line {line + 1} of {name} opens a quote (") that is not closed. Close it or remove it.'
+            )
+        pieces += [text[done:first], _escape(text[first:last], separator)]
+        done, position = last, min(last + 1, len(text))
+    return Quoting("".join([*pieces, text[done:]]), csv.QUOTE_MINIMAL, tuple(spans))
+
+
+def without_quoted(text: str) -> str:
+    """The text with each quoted part emptied, so that only the separators between cells are left."""
+    return re.sub(r'"[^"]*"', '""', text)
+
+
+def _from_csv_writer(text: str) -> bool:
+    """In one column, rows have no shape to go by. But a writer that quotes leaves no quote or comma bare."""
+    bare = re.sub(r'(?m)^ *+"(?:[^"]++|"")*+" *+$', "", text)
+    one_line = re.search(r'(?m)^ *+"(?:[^"\n]++|"")*+" *+$', text)
+    return '"' not in bare and bool(one_line or "," not in bare)
+
+
+def _end(match: re.Match[str] | None) -> int:
+    assert match  # the pattern may match nothing
+    return match.end()
+
+
+def _swallows_rows(text: str, first: int, start: int, stop: int, last: int, separator: str) -> bool:
+    """Whether the lines `first:last`, which the quoted cell `start:stop` joins, are each a row."""
+    if separator not in text[start:stop]:
+        return False
+    width = len(_cells(without_quoted(text[first:start] + "x" + text[stop:last]), separator))
+    rows = [_cells(line, separator) for line in text[first:last].split("\n", 200)[:200] if line.strip()]
+    full = [row for row in rows if len(row) == width]
+    if len(full) < 0.8 * len(rows):
+        return False
+    if separator in ("\t", SPACES):
+        return True
+    # Prose has commas too, but a space follows them, and numbers do not keep to one side of them.
+    kinds = [Counter(_kind(cell) for cell in column if cell.strip('" ')) for column in zip(*full, strict=True)]
+    usual = [kind.most_common(1)[0][0] for kind in kinds if kind]
+    regular = all(max(kind.values()) >= 0.8 * kind.total() for kind in kinds if kind)
+    return regular and ("number" in usual or (len(rows) > 3 and "prose" not in usual))
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    return line.split() if separator == SPACES else line.split(separator)
+
+
+def _kind(cell: str) -> str:
+    return "number" if looks_like_number(cell.strip('"')) else "prose" if cell[0] == " " else "text"
+
+
+def _escape(lines: str, separator: str) -> str:
+    def quoted(cell: re.Match[str]) -> str:
+        if '"' not in cell[0] or re.fullmatch(r' *"[^"]*" *', cell[0]):
+            return cell[0]
+        return '"' + cell[0].lstrip(" ").replace('"', '""') + '"'
+
+    return re.sub(f"[^{re.escape(separator)}\\n]+", quoted, lines)
