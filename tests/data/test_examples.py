@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gatework.base.errors import InputError
 from gatework.data.labelled.examples import as_examples, read_examples
-from gatework.data.labelled.labels import LabelOptions, match_labels, number_labels
+from gatework.data.labelled.labels import LabelOptions, encode_labels, match_labels
 
 TEXTS = [
     "a fine, warm film",
@@ -82,11 +82,11 @@ def test_a_doubtful_label_column_is_asked_for(read):
     ],
 )
 def test_texts_to_classify_need_no_label_or_header(read, content):
-    assert read(content, like=read(table(label=LABELS, review=TEXTS)).form).items == TEXTS
+    assert read(content, like=read(table(label=LABELS, review=TEXTS)).schema).items == TEXTS
 
 
 def test_a_blank_line_among_texts_is_a_text(read):
-    like = read(table(label=LABELS, review=TEXTS)).form
+    like = read(table(label=LABELS, review=TEXTS)).schema
     assert read("good, very good\n\nbad, very bad\n", like).items == ["good, very good", "", "bad, very bad"]
 
 
@@ -99,9 +99,9 @@ def test_a_signal_in_each_row(read, separator, position):
     content = frame.to_csv(sep=separator, header=False, index=False)
     examples = read(content)
     assert examples.labels.tolist() == LABELS
-    for later in (examples, read(content, examples.form), read(bare, examples.form)):
+    for later in (examples, read(content, examples.schema), read(bare, examples.schema)):
         np.testing.assert_allclose(np.array(later.items)[..., 0], WAVES)
-    assert read(bare, examples.form).labels is None
+    assert read(bare, examples.schema).labels is None
 
 
 def test_a_row_number_is_not_a_step(read):
@@ -119,7 +119,7 @@ def test_a_step_in_each_row(read):
     np.testing.assert_allclose(examples.items[number], np.c_[WAVES[2, :6], -np.arange(6)])
     assert examples.labels[number] == "1"
     assert [examples.names[item] for item in examples.item_of_row] == frame["id"].tolist()
-    shuffled = read(frame[["y", "x", "time", "id"]].to_csv(index=False), examples.form)
+    shuffled = read(frame[["y", "x", "time", "id"]].to_csv(index=False), examples.schema)
     np.testing.assert_array_equal(shuffled.items[number], examples.items[number])
     frame.loc[0, "label"] = "1"
     with pytest.raises(InputError, match="'s5' has the labels '0', '1'"):
@@ -183,9 +183,9 @@ def test_values_that_are_neither_texts_nor_signals(values):
 
 
 def test_spellings_of_one_label_are_merged():
-    codes, classes, notes = number_labels(["Spam.", "spam", "spam", "a ", "A"])
+    codes, classes, notes = encode_labels(["Spam.", "spam", "spam", "a ", "A"])
     assert (codes.tolist(), classes, len(notes)) == ([2, 2, 2, 1, 0], ["A", "a", "spam"], 1)
-    assert number_labels(["10", "2.0", "-1"])[1] == [-1, 2, 10]
-    assert number_labels(["007", "7", "1.5"])[1] == ["007", "1.5", "7"]
+    assert encode_labels(["10", "2.0", "-1"])[1] == [-1, 2, 10]
+    assert encode_labels(["007", "7", "1.5"])[1] == ["007", "1.5", "7"]
     codes, classes = match_labels(["1.0", "SPAM", "new", "true"], [True, "spam", "1"])
     assert (codes.tolist(), classes[3:]) == ([2, 1, 3, 0], ["new"])

@@ -20,7 +20,7 @@ from gatework.base.errors import InputError
 from gatework.data.labelled.examples import read_examples
 from gatework.data.labelled.recordings import read_recordings
 from gatework.data.series import read_series
-from gatework.data.text.pairs import Columns, read_pairs, read_sentences
+from gatework.data.text.pairs import PairOptions, read_pairs, read_sentences
 from gatework.data.text.running_text import read_text
 from gatework.data.time.dates import read_dates
 from gatework.data.values.numbers import read_numbers
@@ -82,8 +82,8 @@ READERS = {
     "series": (".csv", SERIES + PACKED, read_series),
     "examples": (".txt", LABELLED, lambda path: read_examples([path])),
     "recordings": (".csv", LABELLED[2:] + SERIES[:1], read_recordings),
-    "pairs": (".csv", PAIRS, lambda path: read_pairs([path], Columns())),
-    "sentences": (".tsv", PAIRS, lambda path: read_sentences(path, Columns())),
+    "pairs": (".csv", PAIRS, lambda path: read_pairs([path], PairOptions())),
+    "sentences": (".tsv", PAIRS, lambda path: read_sentences(path, PairOptions())),
     "text": (".txt", PAIRS + PACKED, read_text),
     "arrays of examples": (".npz", ARRAYS, lambda path: read_examples([path])),
     "arrays of recordings": (".npz", ARRAYS, lambda path: read_recordings(path, labelled=False)),

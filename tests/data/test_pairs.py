@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gatework.base.errors import InputError
-from gatework.data.text.pairs import Columns, read_pairs, read_sentences, tidy
+from gatework.data.text.pairs import PairOptions, read_pairs, read_sentences, tidy
 
 PAIRS = [
     ("Hi, Tom.", "你好，汤姆。"),
@@ -25,8 +25,8 @@ def lines(pattern):
 TABS = lines("{0}\t{1}")
 
 
-def pairs_of(*data, **columns):
-    pairs = read_pairs(data, Columns(**columns))
+def pairs_of(*data, like=(), **columns):
+    pairs = read_pairs(data, PairOptions(**columns), like)
     return list(zip(pairs.sources, pairs.targets, strict=True))
 
 
@@ -71,18 +71,18 @@ def test_columns_by_name_or_number(save):
     backwards = [(b, a) for a, b in PAIRS]
     assert pairs_of(save(TABS), source="2") == backwards
     assert pairs_of(save("ours\ttheirs\n" + TABS), target="Ours") == backwards
-    assert pairs_of(FRAME, earlier=("chinese", "english")) == backwards
+    assert pairs_of(FRAME, like=("chinese", "english")) == backwards
 
 
 def test_matching_files_split_only_at_line_ends(tmp_path):
     (first := tmp_path / "a.de").write_bytes("eins\tzwei\r\n\r\ndrei\u2028vier\x0c\r\nfünf\r\n".encode())
     (second := tmp_path / "a.en").write_bytes(b"one two\nlost\nthree four\nfive\n\n\n")
-    pairs = read_pairs([first, second], Columns())
+    pairs = read_pairs([first, second], PairOptions())
     assert (pairs.sources, pairs.targets) == (
         ["eins zwei", "drei vier", "fünf"],
         ["one two", "three four", "five"],
     )
-    assert pairs.notes == ("Skipped 1 row with a blank side.",)
+    assert [*map(str, pairs.notes)] == ["Skipped 1 row with a blank side."]
 
 
 @pytest.mark.parametrize(
@@ -98,7 +98,7 @@ def test_matching_files_split_only_at_line_ends(tmp_path):
 )
 def test_one_sentence_for_each_line(tmp_path, content, expected):
     (path := tmp_path / "input.txt").write_bytes(content.encode())
-    assert read_sentences(path, Columns()) == expected
+    assert read_sentences(path, PairOptions()) == expected
 
 
 @pytest.mark.parametrize(

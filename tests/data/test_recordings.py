@@ -56,14 +56,14 @@ def test_later_tables_are_read_like_the_first(save, header):
     def read(frame, **options):
         return read_recordings(save(frame.to_csv(index=False, header=header)), **options)[0]
 
-    like = read(FRAME.assign(state=[0, 1] * 20)).origin
+    like = read(FRAME.assign(state=[0, 1] * 20)).schema
     for frame in (FRAME.assign(state=0), FRAME[["y", "x"] if header else ["x", "y"]]):
         np.testing.assert_allclose(read(frame, like=like, labelled=False).values, VALUES)
 
 
 def test_a_missing_channel_and_a_stray_cell_are_named():
     with pytest.raises(InputError, match="no column 'y'"):
-        read_recordings(FRAME.rename(columns={"y": "z"}), like=read_recordings(FRAME)[0].origin)
+        read_recordings(FRAME.rename(columns={"y": "z"}), like=read_recordings(FRAME)[0].schema)
     frame = FRAME.astype({"x": str})
     frame.loc[4, "x"] = "fault"
     with pytest.raises(InputError, match=r"Row 5 .* 'fault'"):
@@ -79,10 +79,10 @@ def test_a_wfdb_record_gives_its_beats(tmp_path, suffix):
 
 
 def test_leads_are_matched_by_name(tmp_path):
-    like = read_recordings(write_record(tmp_path))[0].origin
+    like = read_recordings(write_record(tmp_path))[0].schema
     (other,) = read_recordings(write_record(tmp_path, "other", ("V5", "II")), like=like)
     np.testing.assert_allclose(other.values, VALUES[:, ::-1], atol=1e-6)
-    assert "'II', 'V5'" in other.notes[0]
+    assert "'II', 'V5'" in other.notes[0].text
     with pytest.raises(InputError, match="250 samples a second"):
         read_recordings(write_record(tmp_path, "quick", rate=250), like=like)
 

@@ -12,14 +12,14 @@ import pytest
 
 from gatework.base import limits
 from gatework.base.errors import InputError
-from gatework.data.table import read_table
+from gatework.data.table import TableOptions, open_table
 
 CLEAN = "city,count,note\nCôte,1,a b\nNA,2,c\nOrléans,3,None\n"
 ROWS = [["Côte", 1, "a b"], ["NA", 2, "c"], ["Orléans", 3, "None"]]
 
 
 def assert_clean(path, **options):
-    frame = read_table(path, **options).frame
+    frame = open_table(path, **options).frame
     assert list(frame.columns) == ["city", "count", "note"]
     assert frame.astype({"count": int}).to_numpy().tolist() == ROWS
 
@@ -59,12 +59,12 @@ def test_encodings(save, encoding):
 
 
 def test_chinese_in_gbk(save):
-    frame = read_table(save("名称,收盘价\n贵州茅台,1\n五粮液,2\n".encode("gbk"))).frame
+    frame = open_table(save("名称,收盘价\n贵州茅台,1\n五粮液,2\n".encode("gbk"))).frame
     assert frame.to_dict("list") == {"名称": ["贵州茅台", "五粮液"], "收盘价": [1, 2]}
 
 
 def test_an_accent_far_down_decides_the_encoding(save):
-    frame = read_table(save(("name,n\n" + "plain,1\n" * 40_000 + "café,2\n").encode("cp1252"))).frame
+    frame = open_table(save(("name,n\n" + "plain,1\n" * 40_000 + "café,2\n").encode("cp1252"))).frame
     assert frame["name"].iloc[-1] == "café"
 
 
@@ -82,11 +82,11 @@ def test_an_accent_far_down_decides_the_encoding(save):
     ids=range(7),
 )
 def test_other_marks_in_the_values_are_not_the_separator(save, text, width):
-    assert read_table(save(text)).frame.shape[1] == width
+    assert open_table(save(text)).frame.shape[1] == width
 
 
 def test_aligned_columns(save):
-    frame = read_table(save("  t    x\n  1  2.5\n 10   -3\n")).frame
+    frame = open_table(save("  t    x\n  1  2.5\n 10   -3\n")).frame
     assert frame.to_dict("list") == {"t": [1, 10], "x": [2.5, -3]}
 
 
@@ -103,8 +103,7 @@ def test_zip_holds_one_file_beside_what_macos_adds(tmp_path):
     assert_clean(path)
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("b.csv", CLEAN)
-    with pytest.raises(InputError, match=r"holds 2 files.*b\.csv"):
-        read_table(path)
+    assert open_table(path).files.tolist() == ["b.csv"] * 3 + ["folder/a.csv"] * 3
 
 
 def test_parquet(tmp_path):
@@ -122,22 +121,22 @@ def test_workbook_takes_the_longest_or_the_named_sheet(tmp_path):
         sheet.append(row)
     book.save(path)
     assert_clean(path)
-    assert list(read_table(path).frame.index) == [4, 5, 6]
-    assert read_table(path, sheet="about").frame.to_dict("list") == {"version": [3]}
+    assert list(open_table(path).frame.index) == [4, 5, 6]
+    assert open_table(path, TableOptions(sheet="about")).frame.to_dict("list") == {"version": [3]}
     with pytest.raises(InputError, match="'About', 'Data' with --sheet"):
-        read_table(path, sheet="Sales")
+        open_table(path, TableOptions(sheet="Sales"))
 
 
 def test_a_missing_extra_gives_the_command_that_installs_it(save, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(InputError, match=re.escape('pip install "pyarrow')):
-        read_table(save(b"PAR1"))
+        open_table(save(b"PAR1"))
 
 
 def test_a_frame_is_left_as_it_was():
     frame = pd.DataFrame([[1, 2]], columns=["a", "a"], index=pd.to_datetime(["2024-01-01"]))
     before = frame.copy()
-    assert list(read_table(frame).frame.columns) == ["time", "a", "a (2)"]
+    assert list(open_table(frame).frame.columns) == ["time", "a", "a (2)"]
     pd.testing.assert_frame_equal(frame, before)
 
 
@@ -164,28 +163,28 @@ def test_a_frame_is_left_as_it_was():
     ],
 )
 def test_headers_and_no_row_lost(save, text, names, rows):
-    frame = read_table(save(text)).frame
+    frame = open_table(save(text)).frame
     assert (list(frame.columns), len(frame)) == (names, rows)
 
 
 def test_the_caller_can_say_that_there_is_no_header(save):
-    assert len(read_table(save("cat\tKatze\ndog\tHund\n"), header=False).frame) == 2
+    assert len(open_table(save("cat\tKatze\ndog\tHund\n"), header=False).frame) == 2
 
 
 def test_text_survives(save):
-    frame = read_table(save('id,text\n007,"two\nlines, ""quoted"""\n010,\n011,5" nail\n')).frame
+    frame = open_table(save('id,text\n007,"two\nlines, ""quoted"""\n010,\n011,5" nail\n')).frame
     assert frame["id"].tolist() == ["007", "010", "011"]
     assert frame["text"].fillna("").tolist() == ['two\nlines, "quoted"', "", '5" nail']
 
 
 def test_unbalanced_quotes_between_tabs_drop_no_row(save):
     texts = ['"Great film', "plain", 'he said "no" twice', '"So" bad', "fine"]
-    frame = read_table(save("".join(f"{text}\t1\n" for text in texts))).frame
+    frame = open_table(save("".join(f"{text}\t1\n" for text in texts))).frame
     assert frame["column 1"].tolist() == texts
 
 
 def test_the_index_holds_line_numbers(save):
-    assert list(read_table(save("Title\n\na,b\n1,2\n\n3,4\n")).frame.index) == [4, 6]
+    assert list(open_table(save("Title\n\na,b\n1,2\n\n3,4\n")).frame.index) == [4, 6]
 
 
 @pytest.mark.parametrize(
@@ -206,17 +205,17 @@ def test_the_index_holds_line_numbers(save):
 )
 def test_broken_files_name_the_cause(save, content, message):
     with pytest.raises(InputError, match=message):
-        read_table(save(content))
+        open_table(save(content))
 
 
 def test_wrong_sources(tmp_path):
     for source, message in [
         (tmp_path / "no.csv", "no file"),
-        (tmp_path, "Cannot read"),
+        (tmp_path, "no file of data"),
         (np.ones(3), "path"),
     ]:
         with pytest.raises(InputError, match=message):
-            read_table(source)
+            open_table(source)
 
 
 @pytest.mark.parametrize(
@@ -232,7 +231,7 @@ def test_wrong_sources(tmp_path):
 def test_limits(save, monkeypatch, unit, limit, content):
     monkeypatch.setitem(limits.LIMITS, unit, limit)
     with pytest.raises(InputError, match=f"more than {limit:,} {unit}"):
-        read_table(save(content))
+        open_table(save(content))
 
 
 def test_a_stray_cell_in_a_sheets_far_corner_is_refused(tmp_path):
@@ -240,4 +239,4 @@ def test_a_stray_cell_in_a_sheets_far_corner_is_refused(tmp_path):
     book.active["A1"], book.active["XFD100000"] = 1, 2
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="last cell"):
-        read_table(tmp_path / "a.xlsx")
+        open_table(tmp_path / "a.xlsx")

@@ -4,6 +4,7 @@ Every reader starts with `open_source`, so each takes compressed files, folders 
 """
 
 import os
+import posixpath
 import re
 import stat
 import tempfile
@@ -232,7 +233,7 @@ def _folder(name: str, members: list[Member], root: Path | None = None) -> Folde
     if not data:
         raise InputError(f"There is no file of data in {name}. Check the path.")
     # An archive often wraps everything in one folder, which is no class.
-    wrapper = os.path.commonprefix([path.parts[:-1] for path, _ in data])
+    wrapper = PurePosixPath(posixpath.commonpath([path.parent for path, _ in data])).parts
     sizes = _Total(name)
     files = []
     for path, member in data:
@@ -273,4 +274,6 @@ def _printable(name: str) -> str:
 
 
 def _natural_order(path: PurePosixPath) -> tuple[list[str], str]:
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.lower()) for part in path.parts], str(path)
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.lower()) for part in path.parts], str(
+        path
+    )

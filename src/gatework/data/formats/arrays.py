@@ -1,5 +1,6 @@
 """NumPy's `.npy` and `.npz` files. Pickled objects in them are refused, since loading one runs code."""
 
+import io
 import os
 from pathlib import Path
 
@@ -9,31 +10,37 @@ from gatework.base.errors import InputError
 from gatework.base.limits import check_size
 from gatework.base.wording import listing
 from gatework.data.formats.unpacking import check_archive
+from gatework.data.sources import File
 
 _VALUES, _LABELS = ("x", "data", "signals", "signal", "arr_0"), ("y", "labels", "label", "arr_1")
 
 
 def is_arrays(path: str | os.PathLike[str]) -> bool:
-    return Path(path).suffix.lower() in (".npy", ".npz")
+    """Whether a path names one of these files. They go by their extension, so that they need not be read."""
+    return Path(path).suffix.lower() in (".npy", ".npz") and not os.path.isdir(path)
 
 
-def read_arrays(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | None]:
-    """The values and any labels. A `.npy` file is mapped, so only the part in use takes memory."""
-    values, labels = _load(path)
+def read_arrays(source: str | os.PathLike[str] | File) -> tuple[np.ndarray, np.ndarray | None]:
+    """The values and any labels. A `.npy` path is mapped, so only the part in use takes memory."""
+    path = source.name if isinstance(source, File) else str(source)
+    values, labels = _load(source, path)
     if not values.nbytes or not values.ndim or (labels is not None and not labels.nbytes):
         raise InputError(f"{path} holds an empty array or a lone value. Check that it is the right file.")
     if values.ndim > 2:
-        check_size(str(path), len(values), "examples")
+        check_size(path, len(values), "examples")
     return values, labels
 
 
-def _load(path: str | os.PathLike[str]) -> tuple[np.ndarray, np.ndarray | None]:
+def _load(source: str | os.PathLike[str] | File, path: str) -> tuple[np.ndarray, np.ndarray | None]:
     try:
-        loaded = np.load(os.path.expanduser(path), mmap_mode="r", allow_pickle=False)
+        if isinstance(source, File):
+            loaded = np.load(io.BytesIO(source.read()), allow_pickle=False)
+        else:
+            loaded = np.load(os.path.expanduser(path), mmap_mode="r", allow_pickle=False)
         if isinstance(loaded, np.ndarray):
             return loaded, None
         with loaded:
-            check_archive(loaded.zip, str(path))
+            check_archive(loaded.zip, path)
             names = {name.lower(): name for name in loaded.files}
             values = [names[name] for name in _VALUES if name in names]
             labels = [names[name] for name in _LABELS if name in names]

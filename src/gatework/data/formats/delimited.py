@@ -19,7 +19,6 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.limits import LIMITS, check_size, check_table
 from gatework.base.notes import Note
-from gatework.base.wording import count
 from gatework.data.formats.footer import BOTTOM_ROWS, find_footer
 from gatework.data.formats.header import NO_HEADER, TOP_ROWS, Header, column_names, find_header
 from gatework.data.formats.quoting import NO_SEPARATOR, SPACES, Quoting, find_quoting
@@ -77,7 +76,9 @@ def scan(
     top = top_lines(text)
     check_size(name, top.partition("\n")[0].count(separator), "columns")
     rows, starts = _split(top, separator, quoting.mode)
-    found = like.header if like else _find_row_names(top, rows, separator, header) or find_header(rows, header)
+    found = (
+        like.header if like else _find_row_names(top, rows, separator, header) or find_header(rows, header)
+    )
     width = max(map(len, [found.names or (), *rows[found.data_start :]]))
     check_table(name, line_count, width)  # before any pass over the lines
 
@@ -98,7 +99,7 @@ def scan(
     notes: tuple[Note, ...] = (NO_HEADER,) if found.names is None and header is None else ()
     preamble = "".join(f"{line}\n" for line in above)
     data = f"{body}\n".encode(errors="replace") if len(lines) else b""
-    notes += _count_line_breaks(quoting)
+    notes += quoting.notes
     return Scan(name, separator, quoting.mode, found, preamble, width, data, lines, skipped, notes)
 
 
@@ -144,7 +145,9 @@ def parse(scans: Sequence[Scan], decimal: str | None = None, as_text: bool = Fal
         return _read(scans, body, str, names.index(name)).iloc[:, 0].set_axis(index)
 
     separator = None if first.separator == NO_SEPARATOR else first.separator
-    dialect = Dialect("delimited text", None, separator, "." if points else None, None, len(first.header.rows))
+    dialect = Dialect(
+        "delimited text", None, separator, "." if points else None, None, len(first.header.rows)
+    )
     notes = tuple(dict.fromkeys(note for each in scans for note in each.notes))
     skipped = sum((each.skipped for each in scans), Counter[Skip]())
     return Table(frame.set_axis(names, axis=1).set_axis(index), dialect, notes, skipped, reread=reread)
@@ -169,7 +172,9 @@ def _check_line_lengths(text: str, name: str) -> None:
         start = end + 1
 
 
-def _split(text: str, separator: str, quoting: int, most: int = TOP_ROWS) -> tuple[list[list[str]], list[int]]:
+def _split(
+    text: str, separator: str, quoting: int, most: int = TOP_ROWS
+) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the line on which each starts, with one more for the row after them."""
     lines = [line.strip(" ") + "\n" for line in text.split("\n")]
     reader = csv.reader(lines, delimiter=separator, quoting=quoting, skipinitialspace=True)  # type: ignore[arg-type]
@@ -197,7 +202,9 @@ def _find_row_names(top: str, rows: list[list[str]], separator: str, header: boo
     quoted = all(line.startswith('"') for line in top.split("\n", 2)[:2])
     numbered = all(map(str.isdecimal, names)) and all(int(a) < int(b) for a, b in pairwise(names))
     unnamed = not _INDEX_WORDS & {*words(rows[0][0])}
-    if (quoted and numbered) or (unnamed and len(rows[0]) > 1 and (quoted or (numbered and separator != ","))):
+    if (quoted and numbered) or (
+        unnamed and len(rows[0]) > 1 and (quoted or (numbered and separator != ","))
+    ):
         found = find_header([["", *rows[0]], *rows[1:]], header)
         return found if found.rows == (0,) else None
     return None
@@ -243,18 +250,6 @@ def _number_rows(
     return "\n".join(kept), pd.Index(numbers, np.int64)
 
 
-def _count_line_breaks(quoting: Quoting) -> tuple[Note, ...]:
-    if not quoting.spans:
-        return ()
-    first, last = max(quoting.spans, key=lambda span: span[1] - span[0])
-    breaks = sum(end - start for start, end in quoting.spans)
-    text = (
-        f"{count(breaks, 'line break')} between quotes stayed within {count(len(quoting.spans), 'cell')}. "
-        f"The longest runs from line {first + 1} to {last + 1}."
-    )
-    return (Note(text, "warning" if last - first >= 10 and len(quoting.spans) < 3 else "info"),)
-
-
 def _text_columns(sample: list[list[str]], doubtful: bool) -> set[int]:
     """The columns in which the parser would lose a leading zero, or might misread a point."""
     pattern = re.compile(r"0\d|.*\." if doubtful else r"0\d")
@@ -291,7 +286,7 @@ def _read(
             skipinitialspace=True,
             skip_blank_lines=False,
             low_memory=False,
-        ).iloc[bool(ruler) :]
+        ).iloc[1 if ruler else 0 :]
     except pd.errors.ParserError as error:
         if line := re.search(r"in line (\d+)", str(error)):
             raise _too_many_cells(scans, min(int(line[1]), rows) - 1) from error

@@ -1,15 +1,14 @@
-"""Bytes from a path, text from bytes, and the libraries that only some formats need."""
+"""Bytes from a path, and text from bytes."""
 
 import io
 import os
 import re
-from importlib import import_module
-from types import ModuleType
 from typing import NamedTuple
 
 import chardet
 
 from gatework.base.errors import InputError
+from gatework.base.extras import import_extra as import_extra
 from gatework.base.limits import LIMITS, check_size
 from gatework.base.notes import Note
 from gatework.base.wording import option, quote
@@ -81,26 +80,11 @@ def with_line_feeds(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
-def import_extra(module: str, extra: str) -> ModuleType:
-    """Import `module`, or give the command that installs the packages of the extra that holds it."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        from importlib.metadata import requires
-
-        # The packages are named, because Gatework itself is on no index. Lines read "a>=1; extra == 'b'".
-        lines = (line.partition(";") for line in requires("gatework") or ())
-        packages = " ".join(f'"{name}"' for name, _, marker in lines if f"'{extra}'" in marker)
-        raise InputError(
-            f"This needs Gatework's {extra} extra. Add it with: pip install {packages}"
-        ) from error
-
-
 def _detect(data: bytes, name: str, size: int) -> str:
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=size)["encoding"]
     if encoding is None:
         raise InputError(
-            f"{name} is not text in a known encoding. Save it as plain text or CSV in UTF-8, "
+            f"{name} is not text, or not plain text in a known encoding. Save it as text or CSV in UTF-8, "
             f"or name its encoding with {option('encoding')}."
         )
     return encoding

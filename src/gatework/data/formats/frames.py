@@ -33,7 +33,9 @@ def from_frame(frame: pd.DataFrame, format: str = "DataFrame") -> Table:
 
 def with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
     """The frame with NumPy's types, NaN for a missing value, and text for what cannot be hashed."""
-    unusual = [i for i, dtype in enumerate(frame.dtypes) if not isinstance(dtype, np.dtype) or dtype.kind == "O"]
+    unusual = [
+        i for i, dtype in enumerate(frame.dtypes) if not isinstance(dtype, np.dtype) or dtype.kind == "O"
+    ]
     if not unusual:
         return frame
     columns = {i: column for i, (_, column) in enumerate(frame.items())}

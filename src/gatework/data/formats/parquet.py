@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from gatework.base.errors import InputError
+from gatework.base.extras import import_extra
 from gatework.base.limits import LIMITS, check_size, check_table
-from gatework.data.formats.files import import_extra
 
 
 def read_parquet(data: bytes, name: str) -> pd.DataFrame:

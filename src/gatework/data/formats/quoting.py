@@ -6,6 +6,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
+from gatework.base.wording import count
 from gatework.data.values.numbers import looks_like_number
 
 SPACES = " "  # as a separator, any run of spaces
@@ -18,6 +20,19 @@ class Quoting(NamedTuple):
     text: str  # with any stray quotes escaped
     mode: int = csv.QUOTE_MINIMAL
     spans: tuple[tuple[int, int], ...] = ()  # the first and last line, from 0, of cells with line breaks
+
+    @property
+    def notes(self) -> tuple[Note, ...]:
+        """The count of the lines that continue a cell, which are therefore not rows."""
+        if not self.spans:
+            return ()
+        first, last = max(self.spans, key=lambda span: span[1] - span[0])
+        breaks = sum(end - start for start, end in self.spans)
+        text = (
+            f"Kept {count(breaks, 'line break')} within {count(len(self.spans), 'quoted cell')}. "
+            f"The longest runs from line {first + 1} to {last + 1}."
+        )
+        return (Note(text, "warning" if last - first >= 10 and len(self.spans) < 3 else "info"),)
 
 
 def find_quoting(text: str, separator: str, name: str) -> Quoting:
@@ -94,7 +109,9 @@ def _swallows_rows(text: str, first: int, start: int, stop: int, last: int, sepa
     if separator in ("\t", SPACES):
         return True
     # Prose has commas too, but a space follows them, and numbers do not keep to one side of them.
-    kinds = [Counter(_kind(cell) for cell in column if cell.strip('" ')) for column in zip(*full, strict=True)]
+    kinds = [
+        Counter(_kind(cell) for cell in column if cell.strip('" ')) for column in zip(*full, strict=True)
+    ]
     usual = [kind.most_common(1)[0][0] for kind in kinds if kind]
     regular = all(max(kind.values()) >= 0.8 * kind.total() for kind in kinds if kind)
     return regular and ("number" in usual or (len(rows) > 3 and "prose" not in usual))

@@ -51,3 +51,11 @@ def find_separator(top: str) -> str:
     values = [[cell == '""' or looks_like_number(cell) for cell in row[:40]] for row in rows]
     alike = len({*map(len, rows)}) == 1 and all(2 * sum(row) > len(row) for row in values)
     return SPACES if alike else NO_SEPARATOR
+
+
+def separates_cells(top: str, separator: str) -> bool:
+    """Whether most lines use a comma or the like between cells, and not as punctuation or in a number."""
+    lines = [line for line in without_quoted(top).split("\n") if line.strip()]
+    mark = re.escape(separator)
+    between = re.compile(f'(?<!\\d){mark}(?! [^"])|{mark}(?![ \\d])|^\\d+{mark}\\d+{mark}')
+    return separator == "\t" or 2 * sum(bool(between.search(line)) for line in lines) > len(lines)

@@ -13,6 +13,7 @@ _STAMPED_VALUE = re.compile(r"\([^(),]*,([^(),]*)\)")
 
 
 def is_ts(text: str) -> bool:
+    """Whether a file's text is in this format."""
     top = text[:100_000]
     return bool(_DATA.search(top) and re.search(r"(?im)^[ \t]*@(problemname|classlabel|univariate)\b", top))
 

@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 
 from gatework.base.errors import InputError
+from gatework.base.extras import import_extra
 from gatework.base.notes import Note
 from gatework.base.wording import listing, option, quote
-from gatework.data.formats.files import import_extra
 from gatework.data.formats.footer import BOTTOM_ROWS, find_footer
 from gatework.data.formats.header import NO_HEADER, TOP_ROWS, column_names, find_header
 from gatework.data.formats.sheet_size import check_sheets
@@ -81,7 +81,11 @@ def _open_sheet(data: bytes, name: str, sheet: str | None) -> tuple[Any, list[li
     if sheet is not None or len(book.sheet_names) == 1:
         return chosen, rows, []
     why = f"the longest of {len(titles)}" if len(titles) > 1 else "the only visible one"
-    return chosen, rows, [Note(f"Read the sheet {quote(chosen.name)}, {why}; {option('sheet')} names another.")]
+    return (
+        chosen,
+        rows,
+        [Note(f"Read the sheet {quote(chosen.name)}, {why}; {option('sheet')} names another.")],
+    )
 
 
 def _as_durations(column: pd.Series) -> pd.Series:

@@ -1,6 +1,7 @@
-"""Labels as people type them, and the column that holds them."""
+"""Labels as people type them, and the options of a labelled table."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,81 +10,107 @@ import numpy as np
 import pandas as pd
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
 from gatework.base.wording import count, listing, option
-from gatework.data.options import SeriesOptions
-from gatework.data.table import Source, Table, read_table
-from gatework.data.values.names import Names, find_columns, fold, words
+from gatework.data.table_types import Table, TableOptions
+from gatework.data.values.names import Names, fold
 
 Label = bool | int | float | str
 BLANK = ""  # the label of a row that has none
 MOST_CLASSES = 1000
-# Likeliest first: of `category` and `label`, the second is the label.
-_NAMES = "label labels 标签 class classes target sentiment polarity 情感 annotation tag event activity intent"
-LABEL_NAMES = (*_NAMES.split(), "category", "类别", "分类")
-_WHOLE = re.compile(r"[-+]?(?:0|[1-9]\d{0,14})(?:[.,]0{1,2}|\.0+)?|[-+]?\d\.\d+[eE]\+0?\d")
+FILE, FOLDER = "(file)", "(folder)"  # columns that say where a row of a folder's table comes from
+_WHOLE = re.compile(r"[-+]?(?:0|[1-9]\d{0,14})(?:[.,]0{1,2}|\.0+)?")
+_EXPONENT = re.compile(r"[-+]?\d\.\d+[eE][-+]0?\d")
+_FRACTION = re.compile(r"[-+]?\d{0,15}\.\d+")
 
 
 @dataclass(frozen=True)
-class LabelOptions:
-    """What a user can say about a labelled table. Each field is the option of that name."""
+class LabelOptions(TableOptions):
+    """Which column of a labelled table is which. Each field is the option of that name.
 
-    label: str | None = None  # a name, a number from 1, "first" or "last"
-    text: Names = None  # several columns are joined
-    series: Names = None  # the columns that say which signal or recording a row belongs to; or "none"
-    time: Names = None  # or "none" for row order
+    Args:
+        label: A name, a number from 1, "first" or "last".
+        text: Several columns are joined.
+        series: The columns that say which signal or recording a row belongs to, or "none".
+        time: The columns that order the steps, or "none" for row order.
+        channels: The columns of measurements.
+    """
+
+    label: str | None = None
+    text: Names = None
+    series: Names = None
+    time: Names = None
     channels: Names = None
-    missing: str | float | Sequence[str | float] | None = None
-    decimal: str | None = None
-    sheet: str | None = None
-
-    @property
-    def missing_codes(self) -> tuple[str, ...]:
-        return SeriesOptions(missing=self.missing, decimal=self.decimal).missing_codes  # it checks both
 
 
-def spelling(label: object) -> str:
-    """A label as text: 1, 1.0 and " 1.00e+00" are all "1"."""
+def label_text(label: object) -> str:
+    """A label as text: 1, 1.0 and " 1.00e+00" are all "1", but 1.10 is not 1.1."""
     text = BLANK if pd.isna(label) else " ".join(str(label).split())
-    if _WHOLE.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer():
-        return str(int(number))
+    if _WHOLE.fullmatch(text) or _EXPONENT.fullmatch(text):
+        number = float(text.replace(",", "."))
+        return str(int(number) if number.is_integer() else number)
     return text
 
 
-def key(label: object) -> str:
+def label_key(label: object) -> str:
     """The same for `Spam.` and `spam`. Single letters keep their case, since beats `a` and `A` differ."""
-    text = spelling(label)
+    text = label_text(label)
     return text if len(text) == 1 else fold(text).removesuffix(".")
 
 
-def number_labels(labels: Any) -> tuple[np.ndarray, list[Label], list[str]]:
-    """The position (rows,) of each label among the sorted classes, those classes, and notes."""
+def column_labels(table: Table, name: str) -> np.ndarray:
+    """A column's labels, (rows,) strings as the file spells them, with `BLANK` for an empty cell."""
+    codes, distinct = pd.factorize(table.as_written(name), use_na_sentinel=False)
+    return np.array([label_text(label) for label in distinct], object)[codes]
+
+
+def encode_labels(labels: Any) -> tuple[np.ndarray, list[Label], list[Note]]:
+    """Number the labels (rows,) from a file, merging the spellings of each.
+
+    Returns:
+        The position (rows,) of each label among the sorted classes, those classes, and notes.
+    """
     codes, distinct = pd.factorize(pd.Series(labels), use_na_sentinel=False)
     spellings: dict[str, list[str]] = {}
     for index in np.argsort(-np.bincount(codes), kind="stable"):
-        spellings.setdefault(key(distinct[index]), []).append(spelling(distinct[index]))
+        spellings.setdefault(label_key(distinct[index]), []).append(label_text(distinct[index]))
     check_classes(len(spellings))
     names = [texts[0] for texts in spellings.values()]
     whole = all(re.fullmatch(r"-?(0|[1-9][0-9]{0,14})", name) for name in names)
     classes: list[Label] = [*sorted(map(int, names))] if whole else [*sorted(names)]
     notes = [
-        f"Took {listing(dict.fromkeys(texts))} for one label."
+        Note(f"Took {listing(dict.fromkeys(texts))} for one label.")
         for texts in spellings.values()
         if len(set(texts)) > 1
     ]
     return match_labels(distinct, classes)[0][codes], classes, notes[:3]
 
 
+number_labels = encode_labels
+
+
 def match_labels(labels: Any, classes: Sequence[Label]) -> tuple[np.ndarray, list[Label]]:
-    """The position (rows,) of each label among `classes`, and those classes with any new ones after them."""
+    """Number the labels (rows,) by a model's `classes`.
+
+    Returns:
+        The position (rows,) of each label, and the classes with any new ones after them.
+    """
     codes, distinct = pd.factorize(pd.Series(labels), use_na_sentinel=False)
-    check_classes(len({key(label) for label in distinct}))
+    keys = {label_key(label) for label in distinct}
+    check_classes(len(keys))
     known = list(classes)
-    exact = {spelling(label): position for position, label in enumerate(known)}
-    loose = {key(label): position for position, label in enumerate(known)}
+    exact = {label_text(label): position for position, label in enumerate(known)}
+    loose = {label_key(label): position for position, label in enumerate(known)}
+    # 0.50 is the class 0.5, unless the model or the data has that number in two spellings.
+    ours, theirs = (Counter(float(key) for key in each if _FRACTION.fullmatch(key)) for each in (loose, keys))
+    by_value = {float(key): position for key, position in loose.items() if _FRACTION.fullmatch(key)}
+    for key in filter(_FRACTION.fullmatch, keys):
+        if ours[float(key)] == theirs[float(key)] == 1:
+            loose[key] = by_value[float(key)]
     for label in distinct:
-        if loose.setdefault(key(label), len(known)) == len(known):
-            known.append(spelling(label))
-    positions = [exact.get(spelling(label), loose[key(label)]) for label in distinct]
+        if loose.setdefault(label_key(label), len(known)) == len(known):
+            known.append(label_text(label))
+    positions = [exact.get(label_text(label), loose[label_key(label)]) for label in distinct]
     return np.array(positions, np.int16)[codes], known
 
 
@@ -93,6 +120,7 @@ def categorical(codes: Any, names: Any) -> pd.Categorical:
 
 
 def check_classes(number: int) -> None:
+    """Refuse more different labels than the limit."""
     if number > MOST_CLASSES:
         raise InputError(
             f"There are {count(number, 'different label')}, and the limit is {MOST_CLASSES:,}. "
@@ -100,67 +128,6 @@ def check_classes(number: int) -> None:
         )
 
 
-def read_labelled_table(source: Source, sheet: str | None, classes: Sequence[Label] = ()) -> Table:
-    """Like `read_table`, which cannot know that a first row of `spam, Win a prize` is no header."""
-    table, known = read_table(source, sheet=sheet), {key(label) for label in classes}
-
-    def names_a_label(name: str) -> bool:
-        column = table.frame[name]
-        if column.dtype.kind != "O" or fold(name) in LABEL_NAMES:
-            return False
-        distinct = column.iloc[:: len(column) // 5000 + 1].dropna().unique()
-        repeated = key(name) in map(key, distinct) and 2 * len(distinct) <= len(column)
-        return repeated or (key(name) in known and {*map(key, distinct)} <= known)
-
-    columns = table.frame.columns
-    if not isinstance(source, pd.DataFrame) and 1 < len(columns) < 10 and any(map(names_a_label, columns)):
-        table = read_table(source, sheet=sheet, header=False)
-    frame = table.frame
-    if frame.shape[1] > 1:  # empty rows, and the header again where files were joined
-        first, last = frame.columns[[0, -1]]
-        echoes = frame[first].isin([first]) & frame[last].isin([last])
-        frame = frame[~echoes & (frame.notna().any(axis=1) | isinstance(source, pd.DataFrame))]
-    return Table(frame, table.notes, table.decimal)
-
-
 def has_header(frame: pd.DataFrame) -> bool:
-    return not all(re.fullmatch(r"column \d+", name) for name in frame.columns)
-
-
-def named_label(frame: pd.DataFrame, wanted: str | None) -> str | None:
-    """The column that the user names, or else one whose name marks it out."""
-    columns = list(frame.columns)
-    if wanted is not None:
-        places = {"first": 0, "last": -1} | {str(i + 1): i for i in range(len(columns))}
-        if str(wanted) not in columns and fold(wanted) in places:
-            return columns[places[fold(wanted)]]
-        return find_columns(str(wanted), columns, f"Check {option('label')}.")[0]
-    folded = {fold(name): name for name in reversed(columns)}
-    exact = [folded[name] for name in LABEL_NAMES if name in folded]
-    partly = [name for name in columns if {*words(name)} & {*LABEL_NAMES[:6]} and may_be_label(frame[name])]
-    return exact[0] if exact else partly[0] if len(partly) == 1 else None
-
-
-def may_be_label(column: pd.Series) -> bool:
-    """Whether a column holds a few words or whole numbers, each several times."""
-    distinct = column.dropna().unique()
-    if len(distinct) > min(MOST_CLASSES, max(len(column) / 2, 2)) or len(distinct) + column.hasnans < 2:
-        return False
-    return not any(re.fullmatch(r"-?\d*[.,]\d+(e-\d+)?", spelling(label)) for label in distinct)
-
-
-def guess_label(frame: pd.DataFrame, candidates: Sequence[str]) -> str:
-    """The one candidate that can hold labels, or that has far fewer values than the others."""
-    able = [name for name in dict.fromkeys(candidates) if may_be_label(frame[name])]
-    able.sort(key=lambda name: frame[name].nunique())
-    if len(able) == 1 or (able and 5 * frame[able[0]].nunique() <= frame[able[1]].nunique()):
-        return able[0]
-    cause = f"The labels could be in any of {listing(able)}" if able else "No column looks like labels"
-    raise InputError(
-        f"{cause}. Name their column with {option('label')}; the columns are {listing(frame.columns, 12)}."
-    )
-
-
-def earlier_column(frame: pd.DataFrame, name: str | None) -> str | None:
-    """The column called `name` when a model was trained, if this table has it."""
-    return next((column for column in frame.columns if name and words(column) == words(name)), None)
+    """Whether a table's file named its columns."""
+    return not all(re.fullmatch(r"column \d+", name) or name in (FILE, FOLDER) for name in frame.columns)

@@ -1,9 +1,7 @@
 """Long recordings with a label on some or all of their steps, from tables, arrays and WFDB records."""
 
 import os
-import re
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,79 +9,108 @@ import pandas as pd
 
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
-from gatework.base.wording import listing, option, quote
+from gatework.base.notes import Note
+from gatework.base.wording import listing, quote
 from gatework.data.formats.arrays import is_arrays, read_arrays
-from gatework.data.formats.physionet import Record, find_stem, record_files
+from gatework.data.formats.record_files import find_stem
+from gatework.data.labelled.columns import (
+    guess_label,
+    holds_words,
+    identifiers,
+    may_be_label,
+    named_label,
+    open_labelled_table,
+    trained_column,
+)
+from gatework.data.labelled.folders import mostly, with_origin_columns
 from gatework.data.labelled.labels import (
     BLANK,
+    FILE,
+    FOLDER,
     LabelOptions,
     categorical,
     check_classes,
-    earlier_column,
-    guess_label,
     has_header,
-    named_label,
-    read_labelled_table,
+    label_text,
 )
-from gatework.data.labelled.signals import as_signal, read_steps, series_columns
-from gatework.data.table import Source
-from gatework.data.values.names import find_columns
+from gatework.data.labelled.recording_types import Moment, Recording, RecordingSchema, steps_of
+from gatework.data.labelled.signals import StepTable, as_signal, check_usable, read_steps, series_columns
+from gatework.data.labelled.wfdb_recordings import read_record, read_records
+from gatework.data.sources import File, Folder, open_source
+from gatework.data.table import Table
 
-Moment = int | str | None  # a step, or with a known rate a time such as "90s" or "20min"
+__all__ = [
+    "Moment",
+    "Recording",
+    "RecordingSchema",
+    "as_recordings",
+    "is_several",
+    "read_recordings",
+    "steps_of",
+]
 
-
-@dataclass(frozen=True)
-class Origin:
-    """How a recording was read, kept with a model so that later ones are read the same way."""
-
-    channels: tuple[str, ...] = ()
-    label: str | None = None
-    series: tuple[str, ...] = ()
-    rate: float | None = None  # steps a second, where the file says
-    missing: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Recording:
-    values: np.ndarray  # (steps, channels), with NaN in gaps
-    labels: pd.Categorical | None = None  # (steps,); missing or BLANK where a step has none
-    origin: Origin = Origin()
-    name: str = ""
-    first: int = 0  # the number of its first step, where it is a part of a longer one
-    rows: np.ndarray | None = None  # (steps,), where they are in a table
-    annotated: bool = False  # whether its format says that the labels are events
-    notes: tuple[str, ...] = ()
-    files: tuple[Path, ...] = ()  # where it takes several
+Origin = RecordingSchema
 
 
 def read_recordings(
     source: Any,
     options: LabelOptions | None = None,
-    like: Origin | None = None,
+    like: RecordingSchema | None = None,
     *,
     labelled: bool = True,
     start: Moment = None,
     stop: Moment = None,
 ) -> list[Recording]:
-    """The recordings in a file or a DataFrame, each from `start` up to `stop`."""
+    """Read the recordings in a table, a WFDB record or a NumPy file, or in a folder or an archive of them.
+
+    Args:
+        source: A path or a DataFrame.
+        options: What the user has said about it.
+        like: How a model's training data was read.
+        labelled: Whether labels are needed.
+        start: The first step to read of each recording.
+        stop: The step after the last.
+    """
     options = options or LabelOptions()
     if isinstance(source, str | os.PathLike):
         if stem := find_stem(source):
-            return [_from_record(Record(stem), options, like, labelled, start, stop)]
+            return [read_record(stem, options, like, labelled, start, stop)]
         if is_arrays(source):
-            values, labels = read_arrays(source)
-            if labelled and labels is None:
-                raise InputError(f"{source} has no labels. Save them with numpy.savez(path, X=X, y=y).")
-            recordings = as_recordings(values, labels, start, stop)
-            check_size(str(source), sum(each.values.size for each in recordings), "cells")
-            return recordings
-    return [_cut(each, start, stop) for each in _from_table(source, options, like, labelled)]
+            return _from_arrays(source, str(source), labelled, start, stop)
+        source = open_source(source, options.encoding)
+    if isinstance(source, File) and source.suffix in (".npy", ".npz"):
+        return _from_arrays(source, source.name, labelled, start, stop)
+    if isinstance(source, Folder) and any(file.suffix == ".hea" for file in source.files):
+        return read_records(source, options, like, labelled, start, stop)
+    if isinstance(source, Folder) and mostly(source, ".npy", ".npz"):
+        folder = source.select(lambda file: file.suffix in (".npy", ".npz"), "arrays")
+        return [
+            replace(
+                each, name=str(file.path) + (f"/{each.name}" if len(found) > 1 else ""), notes=folder.notes
+            )
+            for file in folder.files
+            if (found := _from_arrays(file, file.name, labelled, start, stop))
+            for each in found
+        ]
+    table = open_labelled_table(source, options)
+    if isinstance(source, Folder):
+        by_class = labelled and options.label is None and (like is None or like.label == FOLDER)
+        table = with_origin_columns(table, source, with_classes=by_class)
+    name = source.path.name if isinstance(source, File) else BLANK
+    return [each.part(start, stop) for each in _from_table(table, name, options, like, labelled)]
 
 
 def as_recordings(
     values: Any, labels: Any = None, start: Moment = None, stop: Moment = None
 ) -> list[Recording]:
-    """One array of (steps,) or (steps, channels), or several, with labels to match."""
+    """Recordings from Python values.
+
+    Args:
+        values: One array of (steps,) or (steps, channels), or several.
+        labels: (steps,) for each.
+        start: The first step to take of each recording.
+        stop: The step after the last.
+    """
     if not is_several(values):
         values, labels = [values], None if labels is None else [labels]
     if labels is not None and len(labels) != len(values):
@@ -99,7 +126,7 @@ def as_recordings(
                 'Give one for each step, with "" or None where there is no event.'
             )
         recordings.append(Recording(signal, None if own is None else _compact(own), name=str(number + 1)))
-    return [_cut(each, start, stop) for each in recordings]
+    return [each.part(start, stop) for each in recordings]
 
 
 def is_several(values: Any) -> bool:
@@ -111,114 +138,108 @@ def is_several(values: Any) -> bool:
     return getattr(values, "ndim", 0) == 3
 
 
-def steps_of(moment: int | str, rate: float | None, name: str) -> int:
-    """A number of steps, from one or from a time."""
-    text = str(moment).strip()
-    if re.fullmatch(r"[0-9]{1,15}", text):
-        return int(text)
-    units = {"ms": 0.001, "s": 1, "min": 60, "h": 3600}
-    match = re.fullmatch(r"([0-9]{1,9}(?:\.[0-9]+)?) ?(ms|s|min|h)", text.lower())
-    if not match or rate is None:
-        times = ", or a time such as 150ms, 90s or 20min" if rate else " (only WFDB records take a time)"
-        raise InputError(f"{option(name)} cannot be {quote(moment)}. Give a number of steps{times}.")
-    return round(float(match[1]) * units[match[2]] * rate)
-
-
-def _span(steps: int, rate: float | None, start: Moment, stop: Moment) -> tuple[int, int]:
-    first = 0 if start is None else steps_of(start, rate, "start")
-    last = steps if stop is None else min(steps_of(stop, rate, "stop"), steps)
-    if first >= last:
-        raise InputError(
-            f"A recording of {steps:,} steps has none from {first:,} up to {last:,}. "
-            f"Check {option('start')} and {option('stop')}."
-        )
-    return first, last
-
-
-def _cut(recording: Recording, start: Moment, stop: Moment) -> Recording:
-    part = slice(*_span(len(recording.values), None, start, stop))
-    labels, rows = (None if each is None else each[part] for each in (recording.labels, recording.rows))
-    return replace(recording, values=recording.values[part], labels=labels, rows=rows, first=part.start)  # type: ignore[arg-type]
-
-
 def _compact(labels: Any) -> pd.Categorical:
     codes, distinct = pd.factorize(pd.Series(labels))
     check_classes(len(distinct))
     return categorical(codes, distinct)
 
 
-def _from_record(
-    record: Record, options: LabelOptions, like: Origin | None, labelled: bool, start: Moment, stop: Moment
-) -> Recording:
-    name, channels, notes = record.stem.name, record.channels, []
-    if like and like.rate and abs(record.rate / like.rate - 1) > 0.01:
-        raise InputError(
-            f"The record {name} has {record.rate:g} samples a second, where {like.rate:g} are expected. "
-            "Resample it, or train a model at its rate."
-        )
-    chosen = channels
-    if options.channels:
-        chosen = find_columns(options.channels, channels, f"Check {option('channels')}.")
-    elif like and like.channels and {*like.channels} <= {*channels}:
-        chosen = list(like.channels)
-    elif like and like.rate and len(like.channels) == len(channels):
-        # Leads that both have go where the model knows them, and the others fill the gaps in order.
-        spare = iter([each for each in channels if each not in like.channels] + channels)
-        chosen = [each if each in channels else next(spare) for each in like.channels]
-        notes.append(f"Took the channels {listing(chosen)} of {name} for {listing(like.channels)}.")
-    first, last = _span(record.steps, record.rate, start, stop)
-    values, labels = record.values(first, last), None
-    if chosen != channels:
-        values = values[:, [channels.index(each) for each in chosen]]
-    if labelled:
-        steps, symbols = record.annotations(options.label)
-        inside = (first <= steps) & (steps < last)
-        found, distinct = pd.factorize(symbols[inside])
-        codes = np.full(last - first, -1, np.int8)
-        codes[steps[inside] - first] = found
-        labels = categorical(codes, distinct)
-    origin = Origin(tuple(chosen), rate=record.rate)
-    return Recording(
-        values,
-        labels,
-        origin,
-        name,
-        first,
-        annotated=True,
-        notes=tuple(notes),
-        files=record_files(record.stem),
-    )
+def _from_arrays(
+    source: str | os.PathLike[str] | File, name: str, labelled: bool, start: Moment, stop: Moment
+) -> list[Recording]:
+    values, labels = read_arrays(source)
+    if labelled and labels is None:
+        raise InputError(f"{name} has no labels. Save them with numpy.savez(path, X=X, y=y).")
+    recordings = as_recordings(values, labels, start, stop)
+    check_size(name, sum(each.values.size for each in recordings), "cells")
+    return recordings
 
 
 def _from_table(
-    source: Source, options: LabelOptions, like: Origin | None, labelled: bool
+    table: Table, name: str, options: LabelOptions, like: RecordingSchema | None, labelled: bool
 ) -> list[Recording]:
-    table = read_labelled_table(source, options.sheet)
     frame = table.frame
+    own = [column for column in frame.columns if column not in (FILE, FOLDER)]
     if like and options.missing is None:
         options = replace(options, missing=like.missing)
     label = named_label(frame, options.label)
     known = like.channels if like and not like.rate else ()
-    if like and options.label is None and (has_header(frame) or frame.shape[1] > len(like.channels)):
-        label = earlier_column(frame, like.label) or label
-    wanted = options.series or [name for name in (like.series if like else ()) if earlier_column(frame, name)]
-    series = series_columns(frame, wanted or None, [label, *known])
+    if like and options.label is None and (has_header(frame) or len(own) > len(like.channels)):
+        label = trained_column(frame, like.label) or label
+    trained = [key for key in (like.series if like else ()) if key != FILE and trained_column(frame, key)]
+    series = series_columns(frame, options.series or trained or None, [label, *known])
     if label is None and labelled:
-        label = guess_label(frame, [name for name in frame.columns if name not in (*series, *known)])
-    steps = read_steps(table, label, series, options, known)
-    labels = _compact(frame[label]) if label and labelled else None
-    origin = Origin(tuple(steps.channels), label, tuple(series), None, options.missing_codes)
+        label = _guess_step_label(frame, [column for column in own if column not in (*series, *known)])
+    by_file = FILE in frame.columns and options.series is None
+    steps = read_steps(
+        table, [label] if label else [], [FILE, *series] if by_file else series, options, known
+    )
+    if labelled and not like:
+        check_usable(table, steps, options)
+    parts = list(zip(steps.rows, steps.names, strict=True))
+    if by_file and label != FOLDER:
+        parts = _join_continuing(frame, steps, series)
+    labels = _compact(table.as_written(label)) if label and labelled else None
+    schema = RecordingSchema(tuple(steps.channels), label, tuple(series), None, options.missing_codes)
     summary = f"Channels: {listing(steps.channels, 6)}." + (f" Label: {quote(label)}." if labelled else "")
-    summary += f" {listing(series)} tells {len(steps.rows):,} recordings apart." if series else ""
-    stem = Path(source).name if isinstance(source, str | os.PathLike) else BLANK
+    if series or len(parts) > 1:
+        summary += f" {listing(steps.series)} tells {len(parts):,} recordings apart."
+    notes = (*table.notes, *steps.notes, Note(summary))
+    kept = None if labelled else identifiers(table, {*steps.channels, label}, [*series, *steps.time])
     return [
         Recording(
             steps.values[rows],
             None if labels is None else labels[rows],
-            origin,
-            name or stem,
+            schema,
+            own_name or name,
             rows=rows,
-            notes=(*table.notes, *steps.notes, summary),
+            notes=notes,
+            identifiers=None if kept is None else kept.iloc[rows],
         )
-        for rows, name in zip(steps.rows, steps.names, strict=True)
+        for rows, own_name in parts
     ]
+
+
+def _guess_step_label(frame: pd.DataFrame, candidates: list[str]) -> str:
+    """A sensor may also give a few whole numbers, so a column of numbers must behave like labels."""
+
+    def behaves(name: str) -> bool:
+        column = frame[name]
+        codes, distinct = pd.factorize(column)
+        texts = {label_text(value) for value in distinct}
+        if holds_words(column) or texts <= {"-1", "0", "1"} or (codes < 0).mean() > 0.5:
+            return True
+        runs = 1 + np.count_nonzero(np.diff(codes))
+        numbers_recordings = runs == len(distinct) and name != candidates[-1]
+        return runs < 0.2 * len(codes) and bool(texts & {"0", "1"}) and not numbers_recordings
+
+    if FOLDER in frame.columns and not any(
+        may_be_label(frame[name]) and behaves(name) for name in candidates
+    ):
+        return FOLDER
+    return guess_label(frame, candidates, behaves)
+
+
+def _join_continuing(
+    frame: pd.DataFrame, steps: StepTable, series: list[str]
+) -> list[tuple[np.ndarray, str]]:
+    """The rows and the name of each recording. Files whose times follow on, as daily exports', are one."""
+    parts, ticks = list(zip(steps.rows, steps.names, strict=True)), steps.ticks
+    if ticks is None or np.isnan(ticks).any():
+        return parts
+    step = np.median(
+        np.concatenate([np.diff(ticks[rows]) for rows in steps.rows]) if len(ticks) > len(parts) else 0
+    )
+    runs: list[tuple[list[np.ndarray], str]] = []
+    ends: dict[tuple[str, ...], list[int]] = {}  # for each series, the runs that are its own
+    for rows, name in sorted(parts, key=lambda part: ticks[part[0][0]]):
+        key = tuple(str(frame[column].iloc[rows[0]]) for column in series)
+        own = ends.setdefault(key, [])
+        gaps = [ticks[rows[0]] - ticks[runs[run][0][-1][-1]] for run in own[-2:]]
+        # After two files that cover the same time, it is unknown which of them this one continues.
+        if gaps and 0 < gaps[-1] <= 1.5 * step and not (len(gaps) > 1 and gaps[0] <= 1.5 * step):
+            runs[own[-1]][0].append(rows)
+        else:
+            own.append(len(runs))
+            runs.append(([rows], name))
+    return sorted(((np.concatenate(pieces), name) for pieces, name in runs), key=lambda part: part[0].min())

@@ -1,187 +1,142 @@
 """Sentences and their translations: two columns of a table, or two files that match line by line."""
 
-import os
 import re
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from gatework.base.errors import InputError
-from gatework.base.wording import count, option
-from gatework.data.formats.delimited import read_delimited
-from gatework.data.formats.files import is_workbook, read_bytes
-from gatework.data.table import read_table
-from gatework.data.text.running_text import as_text, split_lines
-from gatework.data.values.names import find_columns, fold, words
+from gatework.base.notes import Note
+from gatework.base.wording import count, listing, option, quote
+from gatework.data.table import TableOptions
+from gatework.data.text.sentence_files import SOURCE_NAMES, TARGET_NAMES, Sentences, open_sentences, tidy
+from gatework.data.values.names import find_columns, fold
 
-_SOURCE = {"source", "src", "input", "original", "原文"}
-_TARGET = {"target", "tgt", "trg", "output", "translation", "reference", "译文"}
-_LANGUAGES = """arabic chinese dutch english french german hindi italian japanese korean mandarin polish
-portuguese russian spanish turkish deutsch englisch français anglais español inglés
-中文 英文 汉语 英语 日语 日文 德语 法语 ar cmn cn de deu en eng es fr fra it ja jpn ko nl pt ru spa zh zho"""
-_HEADER_WORDS = {*_SOURCE, *_TARGET, *_LANGUAGES.split(), "sentence", "sentences", "text", "id", "句子"}
-_SPACES = re.compile(r"[\x00-\x20\x85\xa0\u2028\u2029\ufeff]+")
+__all__ = ["PairOptions", "Pairs", "read_pairs", "read_sentences", "tidy"]
+
 _HOW = (
     "Give a file with a tab between each sentence and its translation, or two files that match line by line."
 )
 
 
 @dataclass(frozen=True)
-class Columns:
-    """Each is a name, or a number from 1. None takes the first two columns of text."""
+class PairOptions(TableOptions):
+    """Which column is which. None takes the first two columns of text.
+
+    Args:
+        source: A name, or a number from 1. For a folder of matching files, the extension or name of a side.
+        target: Likewise.
+    """
 
     source: str | int | None = None
     target: str | int | None = None
-    earlier: tuple[str, ...] = ()  # the two names in the table that a model was trained on
+
+
+@dataclass(frozen=True)
+class Columns(PairOptions):
+    earlier: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Pairs:
+    """Sentences and their translations.
+
+    Attributes:
+        sources: The sentences, none of them blank.
+        targets: Their translations, none of them blank.
+        names: Of the two sides, where a header or a folder gives them.
+        notes: What the user should be told about the reading.
+    """
+
     sources: list[str]
     targets: list[str]
-    names: tuple[str, ...] = ()  # of the two columns, where a header gives them
-    notes: tuple[str, ...] = ()
+    names: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
 
-def tidy(sentence: object) -> str:
-    """One line, with single spaces. A missing value is blank."""
-    text = sentence if isinstance(sentence, str) else "" if pd.isna(sentence) is True else str(sentence)
-    return _SPACES.sub(" ", text.encode(errors="replace").decode()).strip()
+def read_pairs(data: Sequence[Any], options: PairOptions | None = None, like: Sequence[str] = ()) -> Pairs:
+    """Read sentences with their translations. Rows with a blank side are counted and left out.
 
-
-def read_pairs(data: Sequence[Any], columns: Columns) -> Pairs:
-    """`data` holds tables (paths, DataFrames or lists of pairs), or two matching files or lists."""
-    opened = [_open(each, columns) for each in data]
-    if len(opened) == 2 and isinstance(opened[0], list) and isinstance(opened[1], list):
-        parts = [_match_lines(opened[0], opened[1], [_name(each) for each in data])]
-    elif opened and all(isinstance(each, pd.DataFrame) for each in opened):
-        parts = []
-        for frame, each in zip(opened, data, strict=True):
-            parts.append(_from_table(pd.DataFrame(frame), _name(each), columns))
-            columns = replace(columns, earlier=columns.earlier or parts[0].names)  # their order may differ
+    Args:
+        data: Tables (paths, DataFrames or lists of pairs), or two matching files or lists. A folder may
+            hold either.
+        options: What the user has said about them.
+        like: The names of the two sides in a model's training data.
+    """
+    options = options or PairOptions()
+    like = like or getattr(options, "earlier", ())
+    opened = [part for each in data for part in open_sentences(each, options, _known_names(options, like))]
+    plain = [part for part in opened if isinstance(part.rows, list)]
+    parts = []
+    if plain and len(plain) == len(opened) and all(part.file for part in plain):
+        parts = _match_files(plain, options, like)
+    elif len(plain) == len(opened) == 2:
+        parts = [_match_lines(*plain)]
+    elif plain or not opened:
+        raise InputError(f"{plain[0].name if plain else 'The data'} does not hold pairs of sentences. {_HOW}")
     else:
-        plain = [_name(each) for each, lines in zip(data, opened, strict=True) if isinstance(lines, list)]
-        raise InputError(f"{plain[0] if plain else 'The data'} does not hold pairs of sentences. {_HOW}")
-    rows = [row for part in parts for row in zip(part.sources, part.targets, strict=True) if any(row)]
-    whole = [row for row in rows if all(row)]
-    if not whole or len(whole) < len(rows) / 2:
+        for part in opened:
+            parts.append(_from_table(pd.DataFrame(part.rows), part.name, options, like))
+            like = like or parts[0].names  # their order may differ
+    rows = [row for part in parts for row in zip(part.sources, part.targets, strict=True)]
+    filled, whole = sum(map(any, rows)), [row for row in rows if all(row)]
+    if not whole or len(whole) < filled / 2:
         raise InputError(
-            f"Only {len(whole):,} of {count(len(rows), 'row')} have a sentence and a translation. {_HOW}"
+            f"Only {len(whole):,} of {count(filled, 'row')} have a sentence and a translation. {_HOW}"
         )
-    notes = [f"Skipped {count(len(rows) - len(whole), 'row')} with a blank side."] * (len(whole) < len(rows))
+    notes = list(dict.fromkeys(note for part in opened for note in part.notes))
+    if len(whole) < filled:
+        notes.append(Note(f"Skipped {count(filled - len(whole), 'row')} with a blank side."))
+    if filled < len(rows):
+        notes.append(Note(f"Skipped {count(len(rows) - filled, 'empty row')}."))
     return Pairs([row[0] for row in whole], [row[1] for row in whole], parts[0].names, tuple(notes))
 
 
-def read_sentences(data: Any, columns: Columns) -> list[str]:
-    """One sentence for each line or row, blank ones too. From a table, those of the source column."""
-    opened = _open(data, columns)
-    if isinstance(opened, list):
-        return opened
-    return opened[_choose(opened, columns, 1)[0]].tolist()
+def read_sentences(
+    data: Any, options: PairOptions | None = None, like: Sequence[str] = (), notes: list[Note] | None = None
+) -> list[str]:
+    """One sentence for each line or row, blank ones too. From a table, those of the source column.
+
+    Args:
+        data: A path, a DataFrame or a list.
+        options: What the user has said about it.
+        like: The names of the two sides in a model's training data.
+        notes: What the user should be told is appended to this list.
+    """
+    options, sentences = options or PairOptions(), []
+    like = like or getattr(options, "earlier", ())
+    for part in open_sentences(data, options, _known_names(options, like)):
+        rows = part.rows
+        sentences += rows if isinstance(rows, list) else rows[_choose(rows, options, like, 1)[0]].tolist()
+        if notes is not None:
+            notes += part.notes
+    return sentences
 
 
-def _name(data: object) -> str:
-    return str(data) if isinstance(data, str | os.PathLike) else f"The {type(data).__name__}"
+def _known_names(options: PairOptions, like: Sequence[str]) -> set[str]:
+    names = [name for name in (options.source, options.target, *like) if name]
+    return {fold(name) for name in names if not str(name).isdigit()}
 
 
-def _open(data: Any, columns: Columns) -> list[str] | pd.DataFrame:
-    """Plain lines, or a table of tidy strings."""
-    if isinstance(data, pd.DataFrame):
-        return _unless_one_column(data.map(tidy).rename(columns=str))
-    if isinstance(data, str | os.PathLike):
-        return _open_file(data, columns)
-    if not isinstance(data, Iterable) or isinstance(data, bytes | dict):
-        raise InputError(f"Cannot read a {type(data).__name__}. Give a path, a DataFrame or a list.")
-    items = list(data)
-    if items and all(pd.api.types.is_list_like(item) for item in items):
-        return _open(pd.DataFrame(items), columns)
-    return list(map(tidy, items))
-
-
-def _open_file(path: str | os.PathLike[str], columns: Columns) -> list[str] | pd.DataFrame:
-    content = read_bytes(path)
-    if content.startswith(b"PAR1"):
-        return _open(read_table(path).frame, columns)
-    if is_workbook(content):
-        return _under_header(read_table(path, header=False).frame.map(tidy), columns)
-    text = as_text(content, str(path))
-    lines = split_lines(text)
-    top = [line.strip() for line in lines[:1000] if line.strip()]
-    tabs = 2 * sum("\t" in line for line in top) > len(top)
-    if not (tabs or (top and {".csv", ".tsv"} & {suffix.lower() for suffix in Path(path).suffixes})):
-        return list(map(tidy, lines))
-    # Sentences are full of commas and semicolons, so where there are tabs, the separator is declared.
-    frame = read_delimited("sep=\t\n" * tabs + text, str(path), False, True)[0].map(tidy)
-    frame.index -= tabs
-    if len(frame) + lines.count("") == len(lines) and not any(lines[row - 1] == "" for row in frame.index):
-        frame = frame.reindex(range(1, len(lines) + 1), fill_value="")  # blank lines are rows too
-    if not tabs:
-        _refuse_split_sentences(frame, str(path))
-    return _under_header(frame, columns)
-
-
-def _refuse_split_sentences(frame: pd.DataFrame, name: str) -> None:
-    """A comma in a sentence without quotes would pair its halves with each other."""
-    widths = ((frame != "") * list(range(1, frame.shape[1] + 1))).max(axis=1)
-    widths = widths[widths > 1]
-    if len(widths) and (longer := widths[widths > widths.iloc[0]]).size:
-        raise InputError(
-            f"Line {longer.index[0]} of {name} has more cells than line {widths.index[0]}. "
-            "Put quotes around sentences that hold the separator, or separate the columns with tabs."
-        )
-
-
-def _under_header(frame: pd.DataFrame, columns: Columns) -> list[str] | pd.DataFrame:
-    """A header is text like the rest, so only its words give it away: `English`, `zh`, `source`."""
-    named = {
-        fold(name) for name in (columns.source, columns.target, *columns.earlier) if not str(name).isdigit()
-    }
-    named -= {fold(None), ""}
-    top = frame.head(20).to_numpy().tolist()
-    width = min(2, frame.shape[1])
-    position = next((i for i, row in enumerate(top) if sum(map(bool, row)) >= width), None)  # past any titles
-    if position is None:
-        return _unless_one_column(frame)
-    row, body = top[position], frame.iloc[position + 1 :]
-    below = top[position + 1] if len(body) else [""] * len(row)
-    cells = [cell for cell, under in zip(row, below, strict=True) if cell != under]  # not `eng` on every row
-    if sum(map(_is_header_word, cells)) < width and not named & set(map(fold, cells)):
-        return _unless_one_column(frame)
-    times = Counter(row)
-    names = [cell if cell and times[cell] == 1 else old for cell, old in zip(row, frame, strict=True)]
-    return _unless_one_column(body[(body != row).any(axis=1)].set_axis(names, axis=1))
-
-
-def _is_header_word(cell: str) -> bool:
-    return bool(words(cell)) and set(words(cell)) <= _HEADER_WORDS and cell[-1] not in ".!?。！？"
-
-
-def _unless_one_column(frame: pd.DataFrame) -> list[str] | pd.DataFrame:
-    return frame.iloc[:, 0].tolist() if frame.shape[1] == 1 else frame
-
-
-def _choose(frame: pd.DataFrame, columns: Columns, needed: int) -> list[str]:
+def _choose(frame: pd.DataFrame, options: PairOptions, like: Sequence[str], needed: int) -> list[str]:
     """The source column, and if two are needed the target column."""
     names = list(frame.columns)
     by_fold = {fold(name): name for name in names}
     chosen: list[str | None] = []
-    for side, wanted, marks in (("source", columns.source, _SOURCE), ("target", columns.target, _TARGET))[
-        :needed
-    ]:
+    sides = (("source", options.source, SOURCE_NAMES), ("target", options.target, TARGET_NAMES))
+    for side, wanted, marks in sides[:needed]:
         if wanted is None:
-            earlier = columns.earlier[len(chosen) :][:1]
-            found = [by_fold[fold(name)] for name in earlier if fold(name) in by_fold]
+            trained = like[len(chosen) :][:1]
+            found = [by_fold[fold(name)] for name in trained if fold(name) in by_fold]
             found += [name for name in names if fold(name) in marks and _holds_text(frame[name])]
             chosen.append(found[0] if found else None)
         elif str(wanted).isdigit() and 1 <= int(wanted) <= len(names):
             chosen.append(names[int(wanted) - 1])
         else:
             chosen.append(find_columns(str(wanted), names, f"Check {option(side)}.")[0])
-    if columns.source is None and columns.target is None and _is_citation(frame, chosen):
+    if options.source is None and options.target is None and _is_citation(frame, chosen):
         chosen[0] = None
     # Numbers and language codes are taken last.
     unused = [name for name in names if name not in chosen]
@@ -195,7 +150,7 @@ def _choose(frame: pd.DataFrame, columns: Columns, needed: int) -> list[str]:
 def _is_citation(frame: pd.DataFrame, chosen: list[str | None]) -> bool:
     """In `english, chinese, source`, the last column says where each pair comes from."""
     texts = [name for name, column in frame.items() if _holds_text(column)]
-    return chosen[0] in texts[2:] and fold(chosen[0]) == "source" and not _TARGET & set(map(fold, texts))
+    return chosen[0] in texts[2:] and fold(chosen[0]) == "source" and not TARGET_NAMES & set(map(fold, texts))
 
 
 def _holds_text(column: pd.Series) -> bool:
@@ -204,19 +159,54 @@ def _holds_text(column: pd.Series) -> bool:
     return 2 * lettered > len(sample) and (len(set(sample)) > 2 or len(sample) < 10)
 
 
-def _from_table(frame: pd.DataFrame, name: str, columns: Columns) -> Pairs:
+def _from_table(frame: pd.DataFrame, name: str, options: PairOptions, like: Sequence[str]) -> Pairs:
     if frame.empty:
         raise InputError(f"{name} has no rows of data. Check that it is the right one, and whole.")
-    source, target = _choose(frame, columns, 2)
+    source, target = _choose(frame, options, like, 2)
     unnamed = any(re.fullmatch(r"(column )?\d+", each) for each in (source, target))
     return Pairs(frame[source].tolist(), frame[target].tolist(), () if unnamed else (source, target))
 
 
-def _match_lines(sources: list[str], targets: list[str], names: list[str]) -> Pairs:
+def _match_files(parts: list[Sentences], options: PairOptions, like: Sequence[str]) -> list[Pairs]:
+    """A folder of the likes of `train.de` and `train.en`, or of `de/a.txt` and `en/a.txt`."""
+    pieces = [re.split(r"[/._-]", str(part.file.path)) for part in parts if part.file]
+    width = min(map(len, pieces))
+    # The sides differ in one piece of their paths, of which there are two kinds.
+    for position in [*range(-1, -width - 1, -1), *range(width)]:
+        sides = sorted({each[position] for each in pieces})
+        groups: dict[str, dict[str, Sentences]] = {}
+        for each, part in zip(pieces, parts, strict=True):
+            rest = list(each)
+            side = rest.pop(position)
+            groups.setdefault("/".join(rest), {})[side] = part
+        if len(sides) == 2 and 2 * len(groups) == len(parts) == sum(map(len, groups.values())):
+            break
+    else:
+        raise InputError(f"The files {listing(part.name for part in parts)} do not form pairs. {_HOW}")
+    folded = [fold(side) for side in sides]
+    wanted = [
+        (options.source, 0),
+        (options.target, 1),
+        *zip(like, (0, 1), strict=False),
+        ("src", 0),
+        ("source", 0),
+    ]
+    first = next((folded.index(fold(name)) ^ side for name, side in wanted if fold(name) in folded), None)
+    if first is None:
+        raise InputError(
+            f"The sides are {quote(sides[0])} and {quote(sides[1])}. Name the one to translate from with "
+            f"{option('source')}."
+        )
+    names = (sides[first], sides[1 - first])
+    return [_match_lines(group[names[0]], group[names[1]], names) for group in groups.values()]
+
+
+def _match_lines(source: Sentences, target: Sentences, names: tuple[str, ...] = ()) -> Pairs:
+    sources, targets = list(source.rows), list(target.rows)
     shorter = min(len(sources), len(targets))
     if any(sources[shorter:] + targets[shorter:]):  # blank lines at the end do no harm
         raise InputError(
-            f"{names[0]} has {count(len(sources), 'line')} and {names[1]} has {len(targets):,}. "
+            f"{source.name} has {count(len(sources), 'line')} and {target.name} has {len(targets):,}. "
             "Each line of the second must translate the same line of the first."
         )
-    return Pairs(sources[:shorter], targets[:shorter])
+    return Pairs(sources[:shorter], targets[:shorter], names)

@@ -70,7 +70,7 @@ def _lone_outlier(name: str, values: np.ndarray, codes: Collection[int]) -> str:
             value = f"{extreme:.12g}"
             return (
                 f"Check the value {value} in {listing([name])}: no other is beyond {near:.12g}, and it can "
-                f"throw the forecast far off. Correct it, or name it with {option('missing', value)}."
+                f"throw a model far off. Correct it, or name it with {option('missing', value)}."
             )
     return ""
 

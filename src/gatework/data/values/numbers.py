@@ -30,7 +30,8 @@ _DIGITS = {
     mark: re.compile(rf"(?:9{{1,3}}(?:[{group}' ]9{{2,3}})*[{group}' ]999|9*)(?:[{mark}]9*)?")
     for mark, group in (".,", ",.")
 }
-_SYMBOLS = frozenset("%$€£¥₹₽₩")  # these may be left off some cells; the k of 5k may not
+_CURRENCY = re.compile(r"[A-Z]{0,2}\$|[€£¥₹₽₩]")  # one may be left off some cells; the % of 50% may not
+_MAGNITUDES = {"k": 1e3, "m": 1e6, "b": 1e9, "bn": 1e9, "t": 1e12}
 
 
 @dataclass(frozen=True)
@@ -38,18 +39,23 @@ class _Shape:
     start: int = 0
     end: int = 0
     negative: bool = False
+    currency: str = ""
     unit: str = ""
+    attached: bool = False  # whether the unit follows the digits without a space
     marks: str = ""  # the decimal marks under which this is a number
     doubtful: bool = False  # whether its value depends on the mark, as with 1,234
 
 
 @dataclass(frozen=True, eq=False)
 class Numbers:
+    """A column as numbers."""
+
     values: np.ndarray  # (rows,) float64; NaN where missing or not a number
     complaint: str = ""  # names the first cell that is neither, if there is one
 
 
 def looks_like_number(text: str) -> bool:
+    """Whether a cell is a number under either decimal mark."""
     return len(text) < 60 and bool(_study(unicodedata.normalize("NFKC", text).translate(_TO_SHAPE)).marks)
 
 
@@ -62,9 +68,13 @@ def read_numbers(
 ) -> tuple[dict[str, Numbers], str | None]:
     """Convert the columns that mostly hold numbers. Also returns the decimal mark that was found.
 
-    The mark is `decimal`; or else what the column shows, what the other columns show, or `usual`.
-    `codes` are further texts that mean missing in a column. When `wary`, a column that hints at
-    thousands overrules a `usual` point, and is refused as doubtful.
+    Args:
+        columns: By name.
+        codes: For each column, further texts that mean missing.
+        decimal: The mark, if the user has named it. Otherwise it is what the column shows, what the other
+            columns show, or `usual`.
+        usual: The mark that the file's format implies.
+        wary: Whether a column that hints at thousands overrules a `usual` point, and is refused as doubtful.
     """
     numbers, texts = {}, {}
     for name, column in columns.items():
@@ -102,7 +112,11 @@ def _study(shape: str) -> _Shape:
     marks = "".join(mark for mark, pattern in _DIGITS.items() if pattern.fullmatch(match["digits"]))
     negative = bool(match["bracket"]) or "-" in match["sign"] + match["inner"] + match["trailing"]
     doubtful = len(marks) == 2 and bool({*".,"} & {*match["digits"]})
-    return _Shape(*match.span("body"), negative, match["currency"] + match["unit"], marks, doubtful)
+    currency, unit = match["currency"], match["unit"]
+    if not currency and (symbol := re.search(f"(?:{_CURRENCY.pattern})$", unit)):
+        currency, unit = symbol[0], unit[: symbol.start()]
+    attached = match.start("unit") == match.end("body")
+    return _Shape(*match.span("body"), negative, currency, unit, attached, marks, doubtful)
 
 
 class _TextColumn:
@@ -128,11 +142,13 @@ class _TextColumn:
             {"999", "9.999"} <= bodies <= {"9", "99", "999", "9.999", "99.999"}
         )
         marks: Counter[str] = Counter()
-        self.units: Counter[str] = Counter()
+        self.units: Counter[str] = Counter({"": len(self.typed)})
+        self.currencies: Counter[str] = Counter()
         written = np.delete(self.shape_of_cell, list(self.typed))
         for shape, times in zip(self.shapes, np.bincount(written, minlength=len(shapes)), strict=True):
             if shape.marks and times:
                 self.units[shape.unit] += times
+                self.currencies[shape.currency] += times * bool(shape.currency)
                 marks[shape.marks] += times
         for mark in ".,":  # no one groups thousands as 0,123
             marks[mark] += bool(re.search(rf"(?<![\d.,])0[{mark}]\d", joined))
@@ -143,9 +159,7 @@ class _TextColumn:
         if mark is None:
             self._refuse_doubt()
         mark = mark or "."
-        unit = max(self.units, key=self.units.__getitem__, default="")
-        units = {unit, ""} if unit in _SYMBOLS else {unit, *(_SYMBOLS if not unit else ())}
-        good = self._per_cell([mark in shape.marks and shape.unit in units for shape in self.shapes])
+        numeric = self._per_cell([mark in shape.marks for shape in self.shapes])
         spans = [slice(s.start, s.end) if mark in s.marks else None for s in self.shapes]
         bodies = "\0".join(
             [
@@ -156,16 +170,40 @@ class _TextColumn:
         plain = bodies.translate(_TO_PLAIN | {ord(mark): ord(".")})
         values = np.array(plain.split("\0"), np.float64)
         values[self._per_cell([shape.negative for shape in self.shapes])] *= -1
-        values[list(self.typed)], good[list(self.typed)] = list(self.typed.values()), True
+        values[list(self.typed)], numeric[list(self.typed)] = list(self.typed.values()), True
+        good = numeric & self._apply_units(values)
         values[~good | np.isinf(values)] = np.nan
         stray = ~good
         stray[~good] = [fold(self.cells[i]) not in self.blanks for i in np.flatnonzero(~good)]
         # An empty cell has the code -1, which picks the appended entry.
-        stray = np.append(stray, False)[self.cell_of_row]
-        if stray.sum() > np.append(good, False)[self.cell_of_row].sum():
+        stray, numeric = (np.append(each, False)[self.cell_of_row] for each in (stray, numeric))
+        if (stray & ~numeric).sum() > numeric.sum():
             return None
         complaint = cell(self.column, int(stray.argmax())) if stray.any() else ""
         return Numbers(np.append(values, np.nan)[self.cell_of_row], complaint)
+
+    def _apply_units(self, values: np.ndarray) -> np.ndarray:
+        """Multiply out any K and M in `values`. Returns which cells agree with the column's unit."""
+        factors = self._magnitudes()
+        unit = "" if factors else max(self.units, key=self.units.__getitem__)
+        currency = max(self.currencies, key=self.currencies.__getitem__, default="")
+        if factors:  # rounded, so that 1.1M is not 1100000.0000000002
+            values *= np.array([factors.get(shape.unit, 1.0) for shape in self.shapes])[self.shape_of_cell]
+            np.copyto(values, values.round(), where=np.abs(values - values.round()) < 1e-15 * np.abs(values))
+        same = [s.currency in ("", currency) and (s.unit == unit or s.unit in factors) for s in self.shapes]
+        bare = self._per_cell([not shape.unit and not shape.currency for shape in self.shapes])
+        return self._per_cell(same) | (bare & (values == 0))
+
+    def _magnitudes(self) -> dict[str, float]:
+        """The suffixes that mean thousands, millions and so on. Alone, `m` is metres and `300 K` kelvin."""
+        found = {unit: _MAGNITUDES[unit.lower()] for unit in self.units if unit.lower() in _MAGNITUDES}
+        if len({*found.values()}) != 1:
+            return found
+        suffix = next(iter(found))
+        attached = all(shape.attached for shape in self.shapes if shape.unit in found)
+        kelvin = suffix == "K" and re.search("temp|kelvin", fold(self.column.name))
+        usual = suffix in ("K", "M", "B", "bn") or (suffix == "k" and self.units["k"] >= self.units[""])
+        return found if attached and usual and not kelvin else {}
 
     def _refuse_doubt(self) -> None:
         doubtful = self._per_cell([shape.doubtful for shape in self.shapes])
