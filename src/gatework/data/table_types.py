@@ -97,7 +97,7 @@ class Table:
     def notes(self) -> tuple[Note, ...]:
         """What the user should be told about the reading."""
         counts = ", ".join(count(rows, reason) for reason, rows in self.skipped.items() if rows)
-        return (*self.remarks, Note(f"Skipped {counts}.")) if counts else self.remarks
+        return (*self.remarks, Note(f"Left out {counts}.")) if counts else self.remarks
 
     def as_written(self, name: str) -> pd.Series:
         """A column of labels or ids as the file spells them, so that `1.1` and `1.10` stay apart.

@@ -175,6 +175,8 @@ class _TextColumn:
         values[~good | np.isinf(values)] = np.nan
         stray = ~good
         stray[~good] = [fold(self.cells[i]) not in self.blanks for i in np.flatnonzero(~good)]
+        # A column that mixes currencies is still one of numbers, but `1949 Jan, 1949 Feb` is not.
+        numeric &= good | self._per_cell([shape.unit in ("", "%") for shape in self.shapes])
         # An empty cell has the code -1, which picks the appended entry.
         stray, numeric = (np.append(each, False)[self.cell_of_row] for each in (stray, numeric))
         if (stray & ~numeric).sum() > numeric.sum():
