@@ -1,14 +1,12 @@
 """The fused kernels in eager autograd. A classic `Function` has half the overhead of an operator."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gatework.engine import reference
-from gatework.engine.call import Tensors
+from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.runtime import calls
 from gatework.engine.torch_internals import direct_apply, has_storage, version
 
@@ -40,13 +38,21 @@ class FusedLayer(torch.autograd.Function):
         call, changes, seen = ctx.forward_pass
         plan, saved, needed = call.plan, ctx.saved_tensors, ctx.needs_input_grad[2:]
         if torch.is_grad_enabled() or any(map(is_batched, gradients)):
-            again = partial(reference.run, plan.setup, call.masks)
-            return None, None, *through_reference(again, saved[:-2], gradients, needed)
+            return None, None, *for_higher_order(plan.setup, call.masks, saved[:-2], gradients, needed)
         alive: list[Any] = []
         if changes is not None and version(changes) != seen:
             saved = (*saved[:-1], calls.forward(call, calls.addresses(plan, saved[:-2], alive))[0])
         given = calls.addresses(plan, saved, alive)
         return None, None, *calls.backward(call, given, gradients, needed)
+
+
+def for_higher_order(
+    setup: Setup, masks: Masks, tensors: Tensors, gradients: Tensors, needed: Tensors
+) -> list[Tensor | None]:
+    from gatework.engine.cpu.backend import BACKEND  # both import this module
+    from gatework.engine.transforms import differentiable_gradients
+
+    return differentiable_gradients(BACKEND, setup, masks, tensors, gradients, needed)
 
 
 def is_batched(gradient: Tensor | None) -> bool:

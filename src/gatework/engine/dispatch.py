@@ -20,8 +20,10 @@ from gatework.engine.torch_internals import (
     is_transformed,
     missing,
 )
+from gatework.engine.transforms import Transformed
 
 BACKENDS: dict[str, Backend] = {backend.name: backend for backend in (CPU, TRITON, REFERENCE)}
+_TRANSFORMED = BACKENDS | {backend.name: Transformed(backend) for backend in (CPU, TRITON)}
 _BY_DEVICE = {backend.device: backend for backend in BACKENDS.values()}
 
 
@@ -49,6 +51,8 @@ def choose(
     if setting := os.environ.get("GATEWORK_BACKEND") if compiling else forced_backend():
         return _forced(os.fsdecode(setting).lower(), query)
     fused = CPU if x.is_cpu else _BY_DEVICE.get(x.device.type, CPU)
+    if query.mode == Mode.TRANSFORM:
+        fused = _TRANSFORMED[fused.name]
     if reason := fused.obstacle(query) or fused.drawback(query):
         return Route(REFERENCE if TORCH.obstacle(query) else TORCH, query, reason)
     return Route(fused, query)
@@ -57,9 +61,10 @@ def choose(
 def _forced(name: str, query: Query) -> Route:
     if name not in BACKENDS:
         raise RuntimeError(f"GATEWORK_BACKEND={name} does not exist; the choices are {', '.join(BACKENDS)}")
-    if obstacle := BACKENDS[name].obstacle(query):
+    backend = (_TRANSFORMED if query.mode == Mode.TRANSFORM else BACKENDS)[name]
+    if obstacle := backend.obstacle(query):
         raise RuntimeError(f"GATEWORK_BACKEND={name} cannot run this call: {obstacle}")
-    return Route(BACKENDS[name], query, f"GATEWORK_BACKEND={name}")
+    return Route(backend, query, f"GATEWORK_BACKEND={name}")
 
 
 def _mode(compiling: bool, tensors: Tensors) -> int:

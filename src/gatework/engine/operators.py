@@ -13,8 +13,7 @@ from torch import Tensor
 
 from gatework.base.import_hooks import when_imported
 from gatework.cells import Variant
-from gatework.engine import reference
-from gatework.engine.autograd import through_reference
+from gatework.engine.autograd import for_higher_order
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.codegen.target import required_host
 from gatework.engine.cpu.runtime import calls
@@ -103,8 +102,7 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     output, tape, *tensors = saved[count:]
     setup, masks = _parse(*ctx.settings, *saved[:count])
     if torch.is_grad_enabled():
-        again = partial(reference.run, setup, masks)
-        return *[None] * _SHARED, through_reference(again, tensors, gradients[:-1], ctx.needed), None
+        return *[None] * _SHARED, for_higher_order(setup, masks, tensors, gradients[:-1], ctx.needed), None
     if not ctx.taped:  # exported under `no_grad`
         setup = setup._replace(precision="fp32")
         output, *_, tape = layer(*arguments(setup, masks), tensors, True)

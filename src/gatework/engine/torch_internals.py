@@ -56,6 +56,11 @@ has_storage: Callable[[Tensor], bool] = _find("_C._has_storage", _has_data_point
 cpu_matmul_precision: Callable[[], str] = partial(
     _find("_C._get_fp32_precision_getter", _public_precision), "mkldnn", "matmul"
 )
+# `is_grads_batched` and `vectorize=True` batch gradients in an older way, which has no room for our rules.
+is_legacy_batched: Callable[[Tensor], bool] = _find(
+    "_C._functorch.is_legacy_batchedtensor", lambda tensor: not has_storage(tensor)
+)
+_interpreters = _find("_C._functorch.get_interpreter_stack", None)
 _has_dual_level = _find("autograd.forward_ad._current_level", None) is not None
 _has_version = _find("Tensor._version", None) is not None
 _lazy_clone, _is_cow = _find("_lazy_clone", None), _find("_C._is_cow_tensor", None)
@@ -105,6 +110,21 @@ def tensor_guard(examples: Sequence[Tensor]) -> Callable[..., bool]:
 def is_transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode differentiation may be at work."""
     return transforms_active() or not _has_dual_level or forward_ad._current_level >= 0
+
+
+def _transforms() -> list[str]:
+    if _interpreters is None:
+        return ["Functionalize"]  # the one that leaves everything to torch's own operations
+    return [interpreter.key().name for interpreter in _interpreters() or ()]
+
+
+def is_functionalizing() -> bool:
+    return "Functionalize" in _transforms()
+
+
+def forward_mode_depth() -> int:
+    """How many forward-mode derivatives are being taken."""
+    return _transforms().count("Jvp") or int(not _has_dual_level or forward_ad._current_level >= 0)
 
 
 def version(tensor: Tensor) -> object:

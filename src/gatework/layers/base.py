@@ -110,7 +110,7 @@ class Fused(Interoperable):
         return program_for(self._key, self._variant(Zoneout.OFF), False)
 
     def _variant(self, zoneout: int, training: bool = False) -> Variant:
-        dropped = bool(self._blocks) and training and self.recurrent_dropout != 0
+        dropped = training and self.recurrent_dropout != 0
         projected = self._projection() > 0
         return Variant(bool(self.bias), self.layer_norm, self.peephole, projected, zoneout, dropped)
 
@@ -204,6 +204,7 @@ class Fused(Interoperable):
         narrow = self._precision != "fp32" and (torch.is_grad_enabled(), self._precision)
         key = (
             self._graph_key or cell,
+            self.heads,
             _SETTINGS(self.__dict__),
             batch_first,
             shape,

@@ -1,0 +1,230 @@
+"""`torch.func` and higher derivatives on the fused kernels, against the reference loop in float64."""
+
+import copy
+from functools import partial
+from unittest import mock
+
+import pytest
+import torch
+from torch import func
+from torch.autograd import forward_ad
+from torch.nn.utils.rnn import pack_sequence
+from torch.utils._pytree import tree_map_only
+
+import gatework
+from gatework.engine import reference
+from tests.cells.test_structure import two_phases
+from tests.support.parity import assert_close, environment, floats, random_state, randomized, whole_trace
+
+
+class Spike(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return (x > 0).to(x.dtype)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient / (1 + ctx.saved_tensors[0].square())
+
+
+class Clipped(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.clamp(-0.1, 0.1)
+
+
+@gatework.cell(gates=1)
+def spiking(step, spikes, voltage):
+    voltage = voltage * (1 - spikes.detach()) * step.parameter("leak", 0.5) + step.gates[0].tanh()
+    return Spike.apply(voltage), voltage
+
+
+@gatework.cell(gates=1)
+def clipping(step, h):
+    return Clipped.apply(step.gates[0]).tanh()
+
+
+LAYERS = {
+    "LSTM": partial(gatework.LSTM, batch_first=True, bidirectional=True),
+    "GRU": partial(gatework.GRU, num_layers=2, layer_norm=True, recurrent_dropout=0.3),
+    "projected": partial(gatework.LSTM, proj_size=4, heads=2, zoneout=0.3, recurrent_dropout=0.3),
+    "reset before": partial(gatework.GRU, reset_after=False, heads=2, recurrent_dropout=0.3, recompute=True),
+    "MinGRU": partial(gatework.MinGRU, zoneout=0.2),
+    "two phases": partial(gatework.Recurrent, two_phases),
+    "spiking": partial(gatework.Recurrent, spiking),
+}
+every_layer = pytest.mark.parametrize("name", LAYERS)
+
+
+def assert_fused_matches(experiment, layer, *arguments, fused=True):
+    """`experiment(layer, *arguments)` agrees with the reference, and runs no step of it."""
+    loop = mock.patch.object(reference, "steps", wraps=reference.steps)
+    torch.manual_seed(1)
+    with loop as steps:
+        actual = experiment(layer, *arguments)
+    assert steps.called != fused
+    exact = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, arguments)
+    torch.manual_seed(1)
+    with environment(GATEWORK_BACKEND="reference"):
+        expected = experiment(copy.deepcopy(layer).double(), *exact)
+    assert any(each.any() for each in floats(expected))
+    assert_close(actual, expected, 2e-5)
+
+
+def loss_of(results):
+    """Of everything, with an uneven weight on each number."""
+    return sum(
+        (each + torch.arange(each.numel()).view(each.shape).cos()).square().sum() for each in floats(results)
+    )
+
+
+def inputs_for(layer, *leading):
+    """x, the state, side inputs and a mask, for 5 steps of 2 rows, with `leading` dimensions."""
+    shape = (*leading, 2, 5) if layer.batch_first else (*leading, 5, 2)
+    state = tree_map_only(torch.Tensor, lambda s: torch.randn(*leading, *s.shape), random_state(layer, 2))
+    extras = {name: torch.rand(*shape, 1) for name in layer._extra_names}
+    return torch.randn(*shape, 3), state, extras, torch.rand(shape) < 0.8
+
+
+def loss(layer, weights, x, state, extras, mask):
+    reset = None if layer.bidirectional else ~mask.flip(0)
+    return loss_of(
+        func.functional_call(layer, weights, (x, state), {"extras": extras, "mask": mask, "reset": reset})
+    )
+
+
+@every_layer
+def test_per_sample_gradients(name):
+    def experiment(layer, *inputs):
+        gradient = func.grad(partial(loss, layer), argnums=(0, 1, 2, 3))
+        mapped = func.vmap(gradient, (None, 0, 0, 0, 0), randomness="different")
+        return mapped(dict(layer.named_parameters()), *inputs)
+
+    layer = randomized(LAYERS[name](3, 6))
+    assert_fused_matches(experiment, layer, *inputs_for(layer, 3))
+
+
+@every_layer
+def test_second_derivatives_of_a_trace(name):
+    def experiment(layer, *inputs):
+        x, state, extras = tree_map_only(torch.Tensor, lambda each: each.clone().requires_grad_(), inputs[:3])
+        leaves = [*floats((x, state, extras)), *layer.parameters()]
+        value = loss_of(whole_trace(layer, x, state, extras=extras, mask=inputs[3]))
+        gradients = torch.autograd.grad(value, leaves, create_graph=True)
+        return gradients, torch.autograd.grad(loss_of(gradients), leaves, materialize_grads=True)
+
+    layer = randomized(LAYERS[name](3, 6))
+    assert_fused_matches(experiment, layer, *inputs_for(layer))
+
+
+def test_a_gradient_penalty_on_packed_input_and_through_a_cell_module():
+    def experiment(layers, x):
+        x = x.clone().requires_grad_()
+        output = layers[0](pack_sequence([x[:2], x, x[1:]], enforce_sorted=False))[0].data
+        (gradient,) = torch.autograd.grad(loss_of(layers[1](output)), x, create_graph=True)
+        return torch.autograd.grad(gradient.norm(), list(layers.parameters()))
+
+    layers = torch.nn.ModuleList([gatework.LSTM(3, 5, bidirectional=True), gatework.LSTMCell(10, 4)])
+    assert_fused_matches(experiment, randomized(layers), torch.randn(4, 3))
+
+
+def test_an_ensemble_trains_under_vmap():
+    def experiment(layer, noise, x):
+        weights = {
+            name: weight + noise[:, None].view(-1, *[1] * weight.dim())
+            for name, weight in layer.named_parameters()
+        }
+        member = partial(func.functional_call, layer, args=x, kwargs={"lengths": [5, 2]})
+        results = func.vmap(member)(weights)
+        each = func.vmap(func.grad(lambda own: loss_of(member(own))))(weights)
+        return results, each, torch.autograd.grad(loss_of(results), list(layer.parameters()))
+
+    assert_fused_matches(experiment, gatework.LSTM(3, 6, 2), 0.1 * torch.randn(3), torch.randn(5, 2, 3))
+
+
+def dual(f):
+    def tangent(x):
+        with forward_ad.dual_level():
+            return forward_ad.unpack_dual(f(forward_ad.make_dual(x, x.cos()))).tangent
+
+    return tangent
+
+
+def summed(f):
+    return lambda x: loss_of(f(x))
+
+
+def legacy(**options):
+    return lambda f: partial(torch.autograd.functional.hessian, f, **options)
+
+
+COMPOSITIONS = {
+    "jacrev": (func.jacrev, True),
+    "jacfwd": (func.jacfwd, True),
+    "dual": (dual, True),
+    "hessian": (func.hessian, True),
+    "jacrev of jacrev": (lambda f: func.jacrev(func.jacrev(f)), True),
+    "jacrev of jacfwd": (lambda f: func.jacrev(func.jacfwd(f)), True),
+    "jacfwd of jacfwd": (lambda f: func.jacfwd(func.jacfwd(f)), False),
+    "third order": (lambda f: func.grad(summed(func.grad(summed(func.grad(f))))), True),
+    "grad of vmap of grad": (
+        lambda f: func.grad(
+            summed(lambda x: func.vmap(func.grad(f))(x * x.new_tensor([1, 2]).view(2, *[1] * x.dim())))
+        ),
+        True,
+    ),
+    "functionalize": (func.functionalize, False),
+    "autograd's hessian": (legacy(), True),
+    "autograd's vectorized hessian": (legacy(vectorize=True), False),
+}
+
+
+@pytest.mark.parametrize("of", ["input", "weight_hh_l0"])
+@pytest.mark.parametrize("name", COMPOSITIONS)
+def test_compositions(name, of):
+    transform, fused = COMPOSITIONS[name]
+
+    def experiment(layer, x):
+        if of == "input":
+            return transform(lambda x: loss_of(layer(x)))(x)
+        return transform(lambda weight: loss_of(func.functional_call(layer, {of: weight}, x)))(
+            layer.weight_hh_l0.detach()
+        )
+
+    assert_fused_matches(experiment, randomized(gatework.GRU(2, 2)), torch.randn(3, 2), fused=fused)
+
+
+def test_nested_vmaps_and_a_jacobian_of_the_weights():
+    def experiment(layer, x):
+        def outputs(weights, x):
+            return func.functional_call(layer, weights, x)[0][-1]
+
+        return func.vmap(func.jacrev(outputs), (None, 1))(dict(layer.named_parameters()), x)
+
+    assert_fused_matches(experiment, randomized(gatework.LSTM(3, 4)), torch.randn(5, 3, 3))
+
+
+def test_vmap_over_a_backward_pass():
+    def experiment(layer, x, incoming):
+        output, weights = layer(x)[0], list(layer.parameters())
+        return func.vmap(lambda each: torch.autograd.grad(output, weights, each))(incoming)
+
+    assert_fused_matches(experiment, gatework.LSTM(3, 4), torch.randn(5, 2, 3), torch.randn(3, 5, 2, 4))
+
+
+def test_a_backward_function_that_clips_takes_the_reference_loop():
+    layer, x = gatework.Recurrent(clipping, 3, 4), torch.randn(5, 2, 3)
+    assert_fused_matches(lambda layer, x: func.grad(summed(layer))(x), layer, x, fused=False)
+    with pytest.raises(RuntimeError, match="GATEWORK_BACKEND=reference"):
+        torch.autograd.grad(loss_of(layer(x)), layer.weight_ih_l0, create_graph=True)
+
+
+def test_explain_under_a_transform():
+    layer, said = gatework.LSTM(3, 4), []
+    func.vmap(lambda x: said.append(gatework.explain(layer, x)) or x)(torch.randn(2, 5, 3))
+    assert said == ["fused CPU kernels, with their own rules for torch.func"]
