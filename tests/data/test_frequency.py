@@ -45,7 +45,7 @@ def test_the_future_continues_the_calendar(read, alias, phrase, periods, order):
     assert (str(data.schema.frequency), data.schema.frequency.periods) == (phrase, periods)
     assert [*series.times, *series.future_times(30)] == list(times)
     assert_array_equal(series.values[:, 0], np.arange(100) ** 2)
-    assert ("Sorted" in data.notes[-1]) == (order == -1)
+    assert ("Sorted" in data.notes[-1].text) == (order == -1)
 
 
 def test_holidays_are_gaps_among_trading_days(read):
@@ -80,10 +80,10 @@ class TestDaylightSaving:
         assert str(data.schema.frequency) == "hourly"
         if start == "2023-03-20":
             assert np.isnan(two_oclock)
-            assert "1 missing time" in data.notes[-1]
+            assert "1 missing time" in data.notes[-1].text
         else:
             assert two_oclock == (146**2 + 147**2) / 2
-            assert "1 repeated time" in data.notes[-1]
+            assert "1 repeated time" in data.notes[-1].text
 
     def test_local_midnights_are_daily(self, read, start):
         days = pd.date_range(start, periods=20, tz="Europe/Paris")

@@ -53,7 +53,7 @@ def test_by_default_every_measurement_is_a_target(read, shop):
     assert data.schema.past == ("promo", "sky=rain", "sky=sun")
     assert_array_equal(data.series[0].values[:4, 2:], [[0, 0, 1], [1, 1, 0], [0, 0, 1], [1, 0, 0]])
     for reason in ("'No' (a row counter)", "'floor' (constant)", "'empty' (empty)", "'comment' (free text)"):
-        assert reason in " ".join(data.notes)
+        assert reason in " ".join(map(str, data.notes))
     assert read(shop, target="all").schema.targets == ("Net sales", "price", "promo")
     assert read(shop.rename(columns={"price": "Target"})).schema.targets == ("Target",)
 
@@ -134,7 +134,7 @@ def test_series_keep_their_own_spans(read):
     parts = [pd.DataFrame({"id": name, "date": dates, "y": dates.day}) for name, dates in times.items()]
     data = read(pd.concat([*parts, parts[2].assign(id="void", y=np.nan)]))
     assert {one.name: list(one.times) for one in data.series} == {name: list(t) for name, t in times.items()}
-    assert "no values: 'void'" in data.notes[-1]
+    assert "no values: 'void'" in data.notes[-1].text
 
 
 def test_spellings_of_a_name_merge_unless_they_share_a_time(read, panel):

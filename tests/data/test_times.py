@@ -174,7 +174,7 @@ def test_an_unknown_spelling_is_not_taken_for_row_order(read):
 def test_footers_are_left_out_and_noted(read, footer):
     data = read(csv(date=DAYS) + footer)
     assert_times(data, DAYS)
-    assert "Left out" in " ".join(data.notes)
+    assert "Left out" in " ".join(map(str, data.notes))
 
 
 def test_without_a_time_column_row_order_is_time(read):

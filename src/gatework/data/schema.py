@@ -6,10 +6,11 @@ from typing import Any, Literal
 import msgspec
 
 from gatework.base.errors import InputError
-from gatework.data.options import Layout
 from gatework.data.time.dates import Order
 from gatework.data.time.frequency import Frequency
 
+Layout = Literal["long", "rows", "columns"]
+Aggregate = Literal["sum", "mean", "count", "last"]
 Role = Literal["target", "past", "future"]
 ROLES: tuple[Role, ...] = ("target", "past", "future")
 
@@ -40,6 +41,11 @@ class Schema:
     date_order: Order = None
     decimal: str | None = None
     averaged: bool = False  # whether the user chose the frequency, so that finer rows are averaged
+    aggregate: Aggregate | None = None  # how the rows of one step are combined, if the user said
+    holidays: str | None = None  # the code of a country, a region or an exchange
+    closed_on_holidays: bool = False  # whether forecasts skip those days
+    mixed_frequencies: bool = False  # whether some series have another frequency than `frequency`
+    percentages: tuple[str, ...] = ()  # the targets that were written with a per cent sign
 
     def __post_init__(self) -> None:
         roles = [column.role for column in self.columns]
@@ -68,6 +74,11 @@ class Schema:
     def many_series(self) -> bool:
         """Whether series have names, so that a result needs a `series` column."""
         return bool(self.series) or self.layout != "long"
+
+    @property
+    def adds_up(self) -> bool:
+        """Whether a step's value is a total, so that a step without rows is 0."""
+        return self.aggregate in ("sum", "count")
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values."""

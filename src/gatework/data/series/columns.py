@@ -8,6 +8,7 @@ import pandas as pd
 
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
+from gatework.base.notes import Note
 from gatework.base.wording import cell, listing, option, quote
 from gatework.data.schema import Column, Role
 from gatework.data.values.missing import BLANKS, blank_codes
@@ -100,6 +101,26 @@ def encode(
     for i, column in enumerate(columns):
         values[:, i] = numeric[column.name] if column.level is None else texts[column.name] == column.level
     return values
+
+
+def check_levels(frame: pd.DataFrame, columns: Sequence[Column]) -> list[Note]:
+    """For a later file: a text column needs some value that the model knows, or it would all be read as 0."""
+    notes = []
+    for name in dict.fromkeys(column.name for column in columns if column.level is not None):
+        known = [column.level for column in columns if column.name == name]
+        shares = _shares(frame[name])
+        unknown = shares.drop(known, errors="ignore")
+        # A lone level stands against blanks or rare values, and so a file may well lack it.
+        if len(unknown) and len(unknown) == len(shares) and (len(known) > 1 or unknown.sum() < 1):
+            raise InputError(
+                f"No value of the column {quote(name)} is known to the model: it holds "
+                f"{listing(unknown.index, 3)}, and training had {listing(known, 4)}. Spell them the same, or "
+                f"if the text is garbled, name the file's encoding with {option('encoding')}."
+            )
+        if unknown.sum() > 0.5 or (len(unknown) and len(unknown) == len(shares)):
+            text = f"The model does not know {listing(unknown.index, 3)} in the column {quote(name)}."
+            notes.append(Note(f"{text} It was trained on {listing(known, 4)}.", "warning"))
+    return notes
 
 
 def _checked(column: pd.Series, numbers: Numbers | None) -> np.ndarray:

@@ -52,9 +52,21 @@ def merge_spellings(
     return numbers[series], [names[number] for number in kept], [note] if respelled else []
 
 
-def find_series_columns(frame: pd.DataFrame, ticks: np.ndarray | None, taken: Collection[str]) -> list[str]:
-    """The fewest columns that tell apart the rows which share a time, if they look like names."""
+def is_id_name(name: str) -> bool:
+    """Whether a column is named as one that identifies something, and so measures nothing."""
+    return bool({"id", "no", "nr", "code", "sku", "invoice", "zip"} & {*words(name)})
+
+
+def find_series_columns(
+    frame: pd.DataFrame, ticks: np.ndarray | None, taken: Collection[str], events: bool = False
+) -> list[str]:
+    """The fewest columns that tell apart the rows which share a time, if they look like names.
+
+    Among `events`, such as order lines, a column whose values each keep to one time names no series.
+    """
     free = [name for name in frame.columns if name not in taken][:100]
+    if events and ticks is not None:
+        free = [name for name in free if _lasts(frame[name], ticks)]
     by_name = [name for name in free if is_key_name(name) and _may_be_key(frame[name])][:1]
     hinted = [name for name in free if _KEY_WORDS & {*words(name)} or name in by_name]
     if ticks is None:
@@ -77,6 +89,10 @@ def find_series_columns(frame: pd.DataFrame, ticks: np.ndarray | None, taken: Co
             if density >= (0 if {*keys} <= {*hinted} else 0.5 if {*keys} <= {*hinted, *texts} else 0.9):
                 return [name for name in free if name in keys]
     return by_name
+
+
+def _lasts(column: pd.Series, ticks: np.ndarray) -> bool:
+    return _may_be_key(column) and pd.Series(ticks).groupby(pd.factorize(column)[0]).nunique().median() > 3
 
 
 def _label(name: object) -> str:

@@ -1,74 +1,126 @@
 """A table in, series on a regular grid out. Nothing is filled or scaled: either could leak the future."""
 
-import re
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gatework.base.wording import count, listing, moment, quote
-from gatework.data.options import SeriesOptions, says
+from gatework.base.errors import InputError
+from gatework.base.notes import Note
+from gatework.base.wording import count, listing, moment, option, quote
+from gatework.data.formats.footer import MEANS, SUMS
 from gatework.data.schema import Column, Schema
 from gatework.data.series import wide
-from gatework.data.series.columns import choose_columns, default_targets, describe, encode
+from gatework.data.series.arrays import from_arrays, is_array
+from gatework.data.series.clock import closed_on_holidays
+from gatework.data.series.closures import closed_by_calendar, find_closures
+from gatework.data.series.columns import check_levels, choose_columns, default_targets, describe, encode
+from gatework.data.series.frequencies import split_by_frequency
 from gatework.data.series.grid import Rows, Series, place_on_grid
-from gatework.data.series.keys import find_series_columns, merge_spellings, series_names
+from gatework.data.series.keys import find_series_columns, is_id_name, merge_spellings, series_names
+from gatework.data.series.options import SeriesOptions
 from gatework.data.series.roles import find_roles
-from gatework.data.table import Source, read_table
+from gatework.data.table import Source, Table, open_table
 from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import SECOND
-from gatework.data.time.spacing import choose_frequency
+from gatework.data.time.holidays import calendar_code, is_exchange
+from gatework.data.time.spacing import choose_frequency, infer_frequency
 from gatework.data.time.times import find_time_columns, read_times, unreadable_time_column
 from gatework.data.values.missing import codes_by_column, suspect_codes
-from gatework.data.values.names import find_columns, fold
+from gatework.data.values.names import find_columns, fold, says
 from gatework.data.values.numbers import Numbers, read_numbers
 
 __all__ = ["Dataset", "Series", "SeriesOptions", "read_series"]
 
-_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt|average|mean|合计|总计):?")
-
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """Series on regular grids, how they were read, and notes on what was understood and done."""
+
     series: list[Series]
     schema: Schema
-    notes: tuple[str, ...]  # plain lines on what was understood and done
+    notes: tuple[Note, ...]
 
 
-def read_series(source: Source, options: SeriesOptions | None = None, like: Schema | None = None) -> Dataset:
-    """Read the series in a file or a DataFrame.
+def read_series(
+    source: Source | Any, options: SeriesOptions | None = None, like: Schema | None = None
+) -> Dataset:
+    """Read the series in a file, a folder, a DataFrame or an array.
 
-    With `like`, the columns and the frequency are those of an earlier file, and it is the result's schema.
-    `options` may then still say how this file is written: its layout, time, series, codes and marks.
+    Args:
+        source: A path or a DataFrame; an array of (steps,) or (steps, targets); or a list or dict of arrays.
+        options: What the table leaves in doubt.
+        like: An earlier file's schema, whose columns and frequency this one must have. `options` may then
+            still say how this file is written: its layout, time, series, codes, marks and aggregation.
     """
-    return _Reader(source, options or SeriesOptions(), like).read()
+    options = options or SeriesOptions()
+    if is_array(source):
+        series, schema = from_arrays(source, options, like)
+        several = f"{len(series):,} series of " if len(series) > 1 else ""
+        return Dataset(series, schema, (Note(f"Read {several}{_lengths(series)}. Order is time."),))
+    if like and options.aggregate:
+        like = replace(like, aggregate=options.aggregate)
+    return _Reader(source, options, like).read()
 
 
-def _hashable(frame: pd.DataFrame) -> pd.DataFrame:
-    """With lists and the like, which Parquet and DataFrames can hold, as text."""
-    objects = [name for name, dtype in frame.dtypes.items() if dtype == np.dtype(object)]
-    nested = [
-        name for name in objects if not all(map(pd.api.types.is_hashable, frame[name].dropna().iloc[:5]))
-    ]
-    return frame.astype(dict.fromkeys(nested, str)) if nested else frame
+def _lengths(series: list[Series]) -> str:
+    lengths = [len(one.values) for one in series]
+    least = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
+    return least + count(max(lengths), "step")
+
+
+def _without_lone_total(table: Table) -> Table:
+    """In a table of one column the word could be a text to classify, so only this reader can skip it."""
+    rows, columns = table.frame.shape
+    if columns == 1 and rows > 1 and fold(table.frame.iloc[-1, 0]).removesuffix(":") in SUMS + MEANS:
+        return table.without(np.arange(rows) == rows - 1, "total row")
+    return table
+
+
+def _suspects(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[str]:
+    """Warnings on values that may be codes for missing. Zeros on days that are closed are true ones."""
+    if schema.adds_up:
+        return []
+    targets, advice = {}, []
+    for name, values in zip(schema.targets, rows.values.T, strict=False):
+        closures = find_closures(values, rows.values[:, len(schema.targets) :])
+        for column in (columns[len(schema.targets) + number] for number in closures):
+            if column.role == "past":
+                advice.append(
+                    f"{quote(name)} is 0 on the steps that {quote(column.name)} marks. If that is known "
+                    f"ahead, give {option('future', column.name)} to have 0 forecast for such steps."
+                )
+        explained = closures or (
+            rows.stamps.dated and closed_by_calendar(values, rows.stamps.wall, schema.holidays)
+        )
+        targets[name] = np.where(values == 0, np.nan, values) if explained else values
+    return advice[:1] + suspect_codes(targets)
 
 
 class _Reader:
     """Works from the outside in: layout, times, series, numbers, columns, grid."""
 
     def __init__(self, source: Source, options: SeriesOptions, like: Schema | None) -> None:
-        table = read_table(source, sheet=options.sheet, as_text=options.decimal == ",")
+        self.table = table = _without_lone_total(open_table(source, options))
         self.options, self.like = options, like
-        self.frame, self.notes = wide.stack_months(_hashable(table.frame)), list(table.notes)
+        self.aggregate = like.aggregate if like else options.aggregate
+        self.frame, self.notes = wide.stack_months(table.frame), list(table.notes)
         self.decimal = table.decimal or (like.decimal if like else None)
         self.missing = (*(like.missing if like else ()), *options.missing_codes)
         self.order: Order = None
-        self._drop_total()
+        if (by_hour := wide.stack_hours(self.frame, options, like)) is not None:
+            # The other columns describe whole days, and so would give away their later hours.
+            self.frame, options = by_hour, replace(options, target=wide.VALUE, past=options.past or "none")
+            self.notes.append(Note("Each row holds a day, with a column for each time of day."))
         self.layout = options.layout or (like.layout if like else None)
         if self.layout is None and wide.has_series_in_rows(self.frame, options):
             self.layout = "rows"
         if self.layout == "rows":
             self.frame = wide.stack_rows(self.frame, options)
+        self.stacked = self.frame is not table.frame
+        if self.aggregate == "count":
+            options = self._count_rows(options)
         self.roles = find_roles(self.frame.columns.tolist(), self.layout, options, like)
 
     def read(self) -> Dataset:
@@ -81,9 +133,36 @@ class _Reader:
             targets = self.roles.target or []
             rows = wide.stack_columns(rows, targets)
             columns = (Column(wide.VALUE, "target"), *columns[len(targets) :])
+        found, schema = self._place(rows, columns)
+        if self.options.holidays is not None and not self.like:
+            schema = self._with_holidays(found, schema, self.options.holidays)
+        suspects = _suspects(rows, columns, schema)
+        notes = (Note(self._summary(found, schema)), Note(describe(columns)), *self.notes)
+        return Dataset(found, schema, (*notes, *(Note(text, "warning") for text in suspects)))
 
-        frequency, binned = choose_frequency(rows.stamps, rows.series, self.options.frequency, self.like)
-        schema = self.like or Schema(
+    def _count_rows(self, options: SeriesOptions) -> SeriesOptions:
+        """Make the target 1 in each row that counts: every row, or those that fill a named target."""
+        named = list(self.like.targets) if self.like else options.target
+        if named is None or (self.like and not {*named} <= {*self.frame.columns}):
+            name = named[0] if named else "rows" if "count" in self.frame.columns else "count"
+            self.frame = self.frame.assign(**{name: 1.0})
+            return replace(options, target=[name])
+        names = find_columns(named, self.frame.columns, f"Check {option('target')}.")
+        self.frame = self.frame.assign(**{n: np.where(self.frame[n].notna(), 1.0, np.nan) for n in names})
+        return options
+
+    def _place(self, rows: Rows, columns: tuple[Column, ...]) -> tuple[list[Series], Schema]:
+        """Put each series on the grid of its frequency."""
+        options, like = self.options, self.like
+        one_grid = self.aggregate or options.frequency or (like and like.averaged)
+        main, *others = [rows] if one_grid else split_by_frequency(rows, like)
+        if like and not main.names:
+            frequency, binned = like.frequency, False
+        else:
+            frequency, binned = choose_frequency(
+                main.stamps, main.series, options.frequency, like, events=bool(self.aggregate)
+            )
+        schema = like or Schema(
             columns,
             frequency,
             time=tuple(self.roles.time or ()),
@@ -92,38 +171,71 @@ class _Reader:
             missing=self.missing,
             date_order=self.order,
             decimal=self.decimal,
-            averaged=self.options.frequency is not None,
+            averaged=options.frequency is not None,
+            aggregate=self.aggregate,
+            mixed_frequencies=bool(others),
+            percentages=self._percentages(columns),
         )
         if len(rows.names) > 1 and not schema.many_series:  # trained on one series, and given many
             schema = replace(schema, series=tuple(self.roles.series or ()), layout=self.layout or "long")
-        found, done = place_on_grid(rows, schema, binned)
-        suspects = suspect_codes({name: rows.values[:, i] for i, name in enumerate(schema.targets)})
-        return Dataset(
-            found, schema, (self._summary(found, schema), describe(columns), *self.notes, *done, *suspects)
-        )
+        found, notes = place_on_grid(main, schema, binned, bool(like)) if main.names else ([], [])
+        for part in others:
+            own = replace(schema, frequency=infer_frequency(part.stamps, part.series))
+            series, done = place_on_grid(part, own, False, bool(like))
+            found += series
+            notes += [
+                Note(f"These series are {own.frequency}, and keep their own dates: {listing(part.names)}.")
+            ]
+            notes += done
+        self.notes += notes
+        position = {name: number for number, name in enumerate(rows.names)} if others else {}
+        return sorted(found, key=lambda one: position.get(one.name, 0)), schema
 
-    def _drop_total(self) -> None:
-        """Drop a last row that a spreadsheet's user has labelled as the total."""
-        for _, column in self.frame.iloc[:, :10].items():
-            label = column.iloc[-1]
-            if len(column) > 1 and _TOTAL.fullmatch(fold(label)) and (column == label).sum() == 1:
-                self.frame = self.frame.iloc[:-1]
-                self.notes.append(f"Left out the last row, {quote(label)}.")
-                return
+    def _percentages(self, columns: tuple[Column, ...]) -> tuple[str, ...]:
+        targets = [c.name for c in columns if c.role == "target" and c.name in self.frame.columns]
+        texts = [name for name in targets if self.frame[name].dtype.kind in "OU"]
+        return tuple(name for name in texts if any("%" in str(cell) for cell in self.frame[name].iloc[:20]))
+
+    def _with_holidays(self, series: list[Series], schema: Schema, name: str) -> Schema:
+        code, frequency = calendar_code(name), schema.frequency
+        if frequency.unit == "step":
+            raise InputError(f"{option('holidays')} needs dates. Name their column with {option('time')}.")
+        # An exchange is closed on its holidays. A history that has rows for them is of something else.
+        closed = closed_on_holidays(series, code, presumed=is_exchange(code))
+        if closed:
+            self.notes.append(Note(f"The holidays of {code} have no rows, so the forecast skips them."))
+        return replace(schema, holidays=code, closed_on_holidays=closed)
 
     def _label_rows(self) -> tuple[Stamps, np.ndarray, list[str]]:
         """Each row's time and the number of its series, and the names of the series."""
         stamps = self._read_times()
         if self.roles.series is None:
             taken = self.roles.labels | self.roles.data
-            self.roles.series = find_series_columns(self.frame, stamps.wall if stamps else None, taken)
-        series, names = series_names(self.frame, self.roles.series)
+            ticks = stamps.wall if stamps else None
+            self.roles.series = find_series_columns(self.frame, ticks, taken, events=bool(self.aggregate))
+        keys = self.frame[self.roles.series]
+        if not self.stacked:  # as written, so that 007 and 7, or 1.1 and 1.10, stay apart
+            keys = keys.assign(**{key: self.table.as_written(key).loc[keys.index] for key in keys.columns})
+        if stamps and (files := self._files_as_series(stamps)) is not None:
+            keys, self.roles.series = files.to_frame(wide.SERIES), [wide.SERIES]
+        series, names = series_names(keys, self.roles.series)
         if stamps is None:
             positions = pd.Series(series).groupby(series).cumcount().to_numpy() + 1
             return Stamps(positions * SECOND, dated=False), series, names
         series, names, notes = merge_spellings(series, names, stamps.wall)
-        self.notes += notes
+        self.notes += map(Note, notes)
         return stamps, series, names
+
+    def _files_as_series(self, stamps: Stamps) -> pd.Series | None:
+        """Each row's file, if a folder's files cover the same times and no column tells their rows apart."""
+        if self.table.files is None or self.roles.series or self.options.series is not None:
+            return None
+        files = self.table.files.loc[self.frame.index]
+        numbers, names = pd.factorize(files)
+        shared = pd.Series(numbers).groupby(stamps.wall).nunique() > 1
+        if shared.mean() <= 0.5 or pd.Series(stamps.wall).groupby(numbers).nunique().median() <= 3:
+            return None
+        return files.map({name: name.rpartition(".")[0] or name for name in names})
 
     def _read_times(self) -> Stamps | None:
         """The time of each row, once the rows without one have left the table; None for row order."""
@@ -137,7 +249,7 @@ class _Reader:
         usual = self.like.date_order if self.like else None
         times = read_times(self.frame, self.roles.time, self.options.dayfirst, usual)
         self.order = times.order
-        self.notes += times.notes
+        self.notes += map(Note, times.notes)
         known = ~np.isnan(times.stamps.wall)
         if known.all():
             return times.stamps
@@ -159,6 +271,8 @@ class _Reader:
         if roles.target is None:
             taken = roles.data
             free = {name: column for name, column in numbers.items() if name not in taken}
+            if self.aggregate:  # the sum of order numbers means nothing
+                free = {name: column for name, column in free.items() if not is_id_name(name)} or free
             if self.layout is None and not roles.series and len(free) > wide.MOST_TARGETS:
                 self.layout = "columns"
             every = says(self.options.target, "all")
@@ -168,18 +282,19 @@ class _Reader:
         if self.like:
             covariates = self.like.columns[len(self.like.targets) :]
             renamed = [replace(c, name=find_columns([c.name], roles.data, "")[0]) for c in covariates]
+            self.notes += check_levels(self.frame, renamed)
             return (*(Column(name, "target") for name in roles.target), *renamed)
         taken = roles.labels | roles.data
-        choose = roles.past is None and self.layout != "columns"
+        # The other columns of an order line describe the order, and not the step.
+        choose = roles.past is None and self.layout != "columns" and self.aggregate not in ("sum", "count")
         spare = [name for name in self.frame.columns if choose and name not in taken]
         named = {"target": roles.target, "past": roles.past or [], "future": roles.future or []}
         columns, notes = choose_columns(self.frame, numbers, named, spare)
-        self.notes += notes
+        self.notes += map(Note, notes)
         return columns
 
     def _summary(self, series: list[Series], schema: Schema) -> str:
-        lengths = [len(one.values) for one in series]
-        size = f"{min(lengths):,} to " * (min(lengths) < max(lengths)) + count(max(lengths), "step")
+        size = _lengths(series)
         if self.layout in ("rows", "columns"):
             size = f"{len(series):,} series, one in each {self.layout[:-1]}, of {size}"
         elif self.roles.series:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from gatework.base.errors import InputError
 from gatework.base.wording import listing, option
-from gatework.data.options import Layout, SeriesOptions, says
-from gatework.data.schema import ROLES, Schema
+from gatework.data.schema import ROLES, Layout, Schema
+from gatework.data.series.options import SeriesOptions
 from gatework.data.series.wide import SERIES, TIME, VALUE
-from gatework.data.values.names import Names, find_columns
+from gatework.data.values.names import Names, find_columns, says
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Tables with one series in each row or in each column."""
+"""Tables with one series in each row or in each column, or with a year or a day in each row."""
 
 import re
 from collections import Counter
@@ -9,15 +9,18 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
 from gatework.base.wording import option, quote
-from gatework.data.options import SeriesOptions, says
+from gatework.data.schema import Schema
 from gatework.data.series.grid import Rows
 from gatework.data.series.keys import is_key_name, series_names
-from gatework.data.time.dates import MONTHS, looks_like_date
+from gatework.data.series.options import SeriesOptions
+from gatework.data.time.dates import MONTHS, looks_like_clock, looks_like_date, read_clock
+from gatework.data.time.frequency import DAY
 from gatework.data.time.times import find_time_columns
-from gatework.data.values.names import find_columns, fold
+from gatework.data.values.names import find_columns, fold, says
 from gatework.data.values.numbers import looks_like_number
 
 VALUE, TIME, SERIES = "value", "time", "series"  # the columns of a wide table, once stacked
+TIME_OF_DAY = "time of day"
 MOST_TARGETS = 64  # with more targets than this, each is taken as a series
 
 
@@ -37,6 +40,46 @@ def stack_months(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.melt([frame.columns[0]], months, "month", VALUE, ignore_index=False).sort_index(
         kind="stable"
     )
+
+
+def stack_hours(frame: pd.DataFrame, options: SeriesOptions, like: Schema | None) -> pd.DataFrame | None:
+    """A long table from one with a row for each day and a column for each time of day; None for any other."""
+    clock = _times_of_day(frame.columns.tolist())
+    if (
+        not clock
+        or (like and like.targets != (VALUE,))
+        or (options.target and not says(options.target, VALUE))
+    ):
+        return None
+    others = frame.drop(columns=list(clock))
+    if {VALUE, TIME_OF_DAY} & {*others.columns} or not find_time_columns(others):
+        return None
+    if next(iter(clock)) == "1" and not (options.frequency or options.target or like):
+        raise InputError(
+            f"The columns 1 to {len(clock)} could be the times of a day, or as many measurements. For one "
+            f"series give {option('target', VALUE)}, and for several {option('target', 'all')}."
+        )
+    row = np.arange(len(frame)).repeat(len(clock))
+    stacked = {
+        TIME_OF_DAY: pd.to_timedelta(np.tile(list(clock.values()), len(frame)), "us"),
+        VALUE: frame[list(clock)].to_numpy().ravel(),
+    }
+    return others.iloc[row].assign(**stacked)
+
+
+def _times_of_day(names: list[str]) -> dict[str, float]:
+    """The columns named as evenly spaced times (0:00, 0:00-1:00, H1, 0), each with its time in ticks."""
+    starts = {name: re.split(r" ?[-–~] ?", fold(name))[0] for name in names}
+    clock = {name: read_clock(start) for name, start in starts.items() if looks_like_clock(start)}
+    if len(clock) >= 4:
+        ticks = sorted(clock.values())
+        return clock if ticks[1] > ticks[0] and np.ptp(np.diff(ticks)) == 0 else {}
+    pattern = re.compile(r"(?:h|he|hr|hour)?[ _]?(\d\d?) ?(?:h|时|点)?")
+    numbers = {name: int(match[1]) for name in names if (match := pattern.fullmatch(fold(name)))}
+    size, first = len(numbers), min(numbers.values(), default=2)
+    if size not in (24, 48, 96) or first > 1 or sorted(numbers.values()) != [*range(first, first + size)]:
+        return {}
+    return {name: (numbers[name] - first) * DAY / size for name in sorted(numbers, key=numbers.__getitem__)}
 
 
 def stack_rows(frame: pd.DataFrame, options: SeriesOptions) -> pd.DataFrame:

@@ -17,6 +17,7 @@ Order = Literal["day", "month"] | None  # what 01/02/2024 starts with; None wher
 _MONTH_NAMES = "january february march april may june july august september october november december"
 MONTHS = {name[:size]: n for n, name in enumerate(_MONTH_NAMES.split(), 1) for size in (3, 4, 9)}
 _CLOCK = r"\d{1,2}[:.h]\d\d(?:[:.]\d\d(?:[.,]\d+)?)?(?:\s*[ap]\.?m\.?)?|\d{1,2}\s*[ap]m"
+_DURATION = re.compile(r"([01]) days?,? (\d.*)")  # as pandas and Python write one
 _CLOCK_AT_END = re.compile(
     rf"[T\s_]({_CLOCK})\s*((?:[a-z]{{3,4}})?[-+]\d\d?(?::?\d\d)?|z|[a-z]{{3,4}})?\s*$", re.I
 )
@@ -28,7 +29,9 @@ _LOOKS = re.compile(
     | \d\d?(?:[-/]|\.\s?)\d\d?(?:[-/]|\.\s?)\d\d          # 31.01.24
     | \d\d?[-/]\d{{4}}$ | \d{{8}}[t\s]\d                    # 01/2024, 20240131T12
     | (?:\d\d?(?:st|nd|rd|th)?[-/.\s]*)?(?:{_MONTH})[-/.,\s]*(?:\d\d|\d\D)  # 31 Jan 2024, Jan-24
-    | \d{{4}}[-/\s]*(?:{_MONTH}|[qwm]\d) | q[1-4][-/\s]?\d{{4}}  # 2024 Jan, 2024-W05, Q1 2024
+    | \d{{4}}[-/\s]*(?:{_MONTH}|[qwm]\d) | q[1-4][-/\s']?\d\d  # 2024 Jan, 2024-W05, Q1 2024
+    | [1-4]q[-/\s']?\d\d(?:\d\d)?$ | \d{{4}}[-/\s]*(?:[1-4]q|h[12])$ | h[12][-/\s]\d{{4}}$  # 1Q24, 2024H1
+    | \d{{4}}年第?[1-4一二三四]季
     """,
     re.VERBOSE,
 )
@@ -63,7 +66,8 @@ def looks_like_date(text: str) -> bool:
 
 
 def looks_like_clock(text: str) -> bool:
-    return bool(re.fullmatch(_CLOCK, text)) and not re.fullmatch(r"\d+\.\d+", text)
+    is_clock = re.fullmatch(_CLOCK, text) and not re.fullmatch(r"\d+\.\d+", text)
+    return bool(is_clock or _DURATION.fullmatch(text))
 
 
 def to_ticks(times: pd.Index | np.ndarray) -> np.ndarray:
@@ -94,8 +98,10 @@ def read_dates(texts: Sequence[str]) -> dict[Order, Stamps]:
 
 
 def read_clock(text: str) -> float:
-    """Microseconds since midnight, from 18:30, 18.30.00, 6:30 pm or 24:00."""
+    """Microseconds since midnight, from 18:30, 18.30.00, 6:30 pm, 24:00 or 0 days 18:30:00."""
     text = fold(text)
+    if duration := _DURATION.fullmatch(text):
+        return int(duration[1]) * 86_400e6 + read_clock(duration[2])
     if not re.fullmatch(_CLOCK, text):
         return np.nan
     hour, minute, second, fraction = [*re.findall(r"\d+", text), "0", "0", "0"][:4]
@@ -162,11 +168,15 @@ def _read_days(texts: np.ndarray) -> dict[Order, np.ndarray]:
 
 
 def _plain(text: str) -> str:
-    """`Mon, 1st March 2024` gives `1-mar-2024`; quarters and weeks give their first day."""
-    parts = re.findall(r"[a-z]+|\d+", _FILLER.sub(" ", fold(text)))
+    """`Mon, 1st March 2024` gives `1-mar-2024`; quarters, half-years and weeks give their first day."""
+    text = re.sub(
+        r"第?([1-4一二三四])季度?", lambda found: f"q{'1一2二3三4四'.index(found[1]) // 2 + 1}", fold(text)
+    )
+    parts = re.findall(r"[a-z]+|\d+", _FILLER.sub(" ", re.sub(r"(?<!\d)([1-4])q", r"q\1 ", text)))
     plain = "-".join(part[:3] if part in MONTHS else part for part in parts)
-    if quarter := re.fullmatch(r"(\d{4}-)?q-([1-4])(-\d{4})?", plain):
-        return f"{quarter[1] or ''}{3 * int(quarter[2]) - 2}{quarter[3] or ''}"
+    if part := re.fullmatch(r"(?:(\d{4})-)?(q-[1-4]|h-[12])(?:-(\d{4}|\d\d))?", plain):
+        month = (int(part[2][-1]) - 1) * (3 if "q" in part[2] else 6)
+        return f"{_MONTH_NAMES.split()[month][:3]}-{part[1] or part[3]}"
     if re.fullmatch(r"\d{8}", plain):
         return f"{plain[:4]}-{plain[4:6]}-{plain[6:]}"
     return f"{plain}-1" if re.fullmatch(r"\d{4}-w-\d\d?", plain) else plain

@@ -119,7 +119,7 @@ class Frequency:
         """The number of calendar features; 0 without dates."""
         return 2 * len(self.cycles)
 
-    def calendar(self, times: pd.Index) -> np.ndarray:
+    def calendar(self, times: pd.Index | np.ndarray) -> np.ndarray:
         """Sines and cosines of the place in the day, week and year: float32 (len(times), calendar_size)."""
         if not self.cycles:
             return np.zeros((len(times), 0), np.float32)

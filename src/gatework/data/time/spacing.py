@@ -17,10 +17,13 @@ _ROUND_SECONDS = np.append(_ROUND_SECONDS, 3600 * np.array([1, 2, 3, 4, 6, 8, 12
 
 
 def choose_frequency(
-    stamps: Stamps, series: np.ndarray, asked: str | None, like: Schema | None
+    stamps: Stamps, series: np.ndarray, asked: str | None, like: Schema | None, events: bool = False
 ) -> tuple[Frequency, bool]:
-    """The earlier file's frequency, the one asked for, or the times' own; and whether the times are finer."""
-    found = infer_frequency(stamps, series)
+    """The earlier file's frequency, the one asked for, or the times' own; and whether the times are finer.
+
+    `events` says that the rows are to be aggregated, so that they need not be regular.
+    """
+    found = _frequency_of_events(stamps) if events else infer_frequency(stamps, series)
     if like:
         wanted, averaged = like.frequency, like.averaged
     elif asked is not None:
@@ -33,7 +36,11 @@ def choose_frequency(
     distinct = len(pd.unique(stamps.wall))
     ratio = found.length / wanted.length if distinct > 1 else 1
     finer, coarser = ratio < 0.75, ratio > 1.5 and distinct > 3
-    if stamps.dated == (wanted.unit == "step") or (finer and not averaged) or (coarser and like):
+    if (
+        stamps.dated == (wanted.unit == "step")
+        or (finer and not averaged and not events)
+        or (coarser and like)
+    ):
         have = found if stamps.dated else "without dates"
         remedy = f"Give rows like those that the model was trained on, or check {option('time')}."
         if not like:
@@ -42,6 +49,24 @@ def choose_frequency(
     if like and not averaged:
         _check_open(stamps, wanted)
     return wanted, finer
+
+
+def _frequency_of_events(stamps: Stamps) -> Frequency:
+    """The times' own grid where they have one, and otherwise days; hours if they span only a few days."""
+    found = infer_frequency(stamps)
+    if found.unit in ("step", "month"):
+        return found
+    if 900 * SECOND <= found.length < 0.8 * DAY:
+        steps = _gaps(stamps.wall, None) / found.length
+        if np.mean(np.abs(steps - steps.round()) < 0.05) > 0.9 and regularity(stamps) > 0.5:
+            return found
+    days = np.unique(stamps.wall // DAY).astype(np.int64)
+    if found.length < 0.8 * DAY and len(days) < 4:
+        found = Frequency("second", 3600)
+    else:
+        step, open_days = int(np.gcd.reduce(np.diff(days))) or 1, _open_days(stamps.wall)
+        found = Frequency("day", 1, open_days) if step == 1 else Frequency("day", min(step, 100_000))
+    return replace(found, timezone=_timezone(stamps, found))
 
 
 def _check_open(stamps: Stamps, frequency: Frequency) -> None:

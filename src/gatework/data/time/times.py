@@ -12,6 +12,7 @@ from gatework.base.wording import cell, count, option, quote
 from gatework.data.time import dates
 from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import DAY, SECOND
+from gatework.data.time.periods import iso_week, period_starts
 from gatework.data.time.spacing import regularity
 from gatework.data.values.missing import BLANKS
 from gatework.data.values.names import fold, words
@@ -132,8 +133,25 @@ def _from_numbers(numbers: np.ndarray, name: object) -> np.ndarray | None:
 
 
 def _holds_dates(column: pd.Series) -> bool:
+    if _period_starts(column.dropna().drop_duplicates()) is not None:
+        return True
     numbers = _numbers(column.iloc[:: len(column) // 500 + 1])
     return numbers is not None and _from_numbers(numbers, column.name) is not None
+
+
+def _period_starts(distinct: pd.Series) -> np.ndarray | None:
+    """As a float, the week 2024.10 would have become 2024.1, so only quarters may be floats."""
+    if (
+        not re.fullmatch(r"\d[-/._: \d]{4,8}", "".join(map(fold, distinct.iloc[:1])))
+        or len(distinct) > 20_000
+    ):
+        return None
+    if distinct.dtype.kind == "f":
+        tenths = np.round(np.modf(distinct.to_numpy())[0] * 10, 6)
+        if not np.isin(tenths, range(5)).all():
+            return None
+        return period_starts([f"{number:.12g}" for number in distinct], str(distinct.name))
+    return period_starts([*map(str, distinct)], str(distinct.name))
 
 
 def _counts_dates(column: pd.Series) -> bool:
@@ -184,7 +202,9 @@ def _read_column(column: pd.Series) -> dict[Order, Stamps]:
     if not len(distinct):
         return {None: Stamps(np.full(len(column), np.nan))}
     readings: dict[Order, Stamps]
-    if (numbers := _numbers(pd.Series(distinct))) is None:
+    if (ticks := _period_starts(pd.Series(distinct, name=column.name))) is not None:
+        readings = {None: Stamps(ticks)}
+    elif (numbers := _numbers(pd.Series(distinct))) is None:
         readings = dates.read_dates(list(map(str, distinct.to_numpy(object))))
     elif (ticks := _from_numbers(numbers, column.name)) is None:
         readings = {None: _as_steps(numbers)}
@@ -200,7 +220,7 @@ def _read_time_of_day(column: pd.Series, part: str) -> np.ndarray:
     codes, distinct = pd.factorize(column)
     numbers = None if column.dtype.kind == "m" else _numbers(pd.Series(distinct))
     if numbers is None:
-        ticks = np.array([dates.read_clock(str(text).removeprefix("0 days ")) for text in distinct], float)
+        ticks = np.array([dates.read_clock(str(text)) for text in distinct], float)
     elif part in ("minute", "second") or np.nanmax(numbers) <= 24:
         ticks = numbers * _CLOCK_PARTS.get(part, DAY if np.nanmax(numbers) < 1 else _CLOCK_PARTS["hour"])
     else:  # 1830
@@ -225,8 +245,8 @@ def _assemble(parts: dict[str, pd.Series]) -> np.ndarray:
     )
     months = (12 * (year - 1970) + month - 1).astype("datetime64[M]")
     first, following = (dates.to_ticks(start.astype("datetime64[us]")) for start in (months, months + 1))
-    if "week" in parts and "month" not in parts:  # week 1 holds 4 January; 1970 began on a Thursday
-        return first + (3 - (first / DAY + 6) % 7 + 7 * (numbers("week", 53) - 1)) * DAY
+    if "week" in parts and "month" not in parts:
+        return iso_week(first, numbers("week", 53))
     ticks = first + (numbers("day", 366) - 1) * DAY
     return np.where(ticks < following, ticks, np.nan) if "month" in parts else ticks
 
