@@ -189,3 +189,60 @@ def test_spellings_of_one_label_are_merged():
     assert encode_labels(["007", "7", "1.5"])[1] == ["007", "1.5", "7"]
     codes, classes = match_labels(["1.0", "SPAM", "new", "true"], [True, "spam", "1"])
     assert (codes.tolist(), classes[3:]) == ([2, 1, 3, 0], ["new"])
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+def test_labels_that_are_equal_as_numbers_stay_apart(read, separator):
+    labels = ["1.1", "1.10", "1.2"] * 2
+    examples = read(table(separator, review=TEXTS, label=labels))
+    assert encode_labels(examples.labels)[1] == ["1.1", "1.10", "1.2"]
+
+
+def test_a_label_may_gain_a_zero_where_that_is_not_ambiguous():
+    assert match_labels(["0.50", "1.1", "1.10"], ["0.5", "1.1"])[1] == ["0.5", "1.1", "1.10"]
+
+
+@pytest.mark.parametrize("padding", ["NaN", "", "?"])
+def test_the_last_step_of_padded_signals_is_not_the_label(read, padding):
+    rows = [[n % 12, *WAVES[n % 6, : 20 if n == 3 else 9 + n % 9]] for n in range(36)]
+    rows[3][-1] = 2
+    examples = read(pd.DataFrame(rows).to_csv(sep="\t", header=False, index=False, na_rep=padding))
+    assert examples.labels.tolist() == [str(n % 12) for n in range(36)]
+
+
+def test_signals_padded_with_zeros_leave_doubt(read):
+    rows = [[n % 12, *WAVES[n % 6, :9], 0, 2 * (n == 3)] for n in range(36)]
+    with pytest.raises(InputError, match="--label"):
+        read(pd.DataFrame(rows).to_csv(header=False, index=False))
+
+
+@pytest.mark.parametrize(
+    ("lines", "texts"),
+    [
+        (["It cost 1,200 in all", "We paid 3,400"] * 3, None),
+        (["Bad, I give it 0", "Fine so 1"], None),
+        (["好吃,很快,不错", "难吃,慢", "还行,一般"] * 2, None),
+        (["review", "Good, really", "Bad, sadly"] * 1, ["Good, really", "Bad, sadly"]),
+        (['"Good, really"', "Bad", '""', '"A ""fine"" one"'], ["Good, really", "Bad", "", 'A "fine" one']),
+        (
+            ["T1,a good film", "T2,a bad film", "T3,a film", "T4,so so", "T5,no"],
+            ["a good film", "a bad film", "a film", "so so", "no"],
+        ),
+        (
+            ["Ann\tIt was a good film.", "Bob\tIt was a dull one."],
+            ["It was a good film.", "It was a dull one."],
+        ),
+    ],
+)
+def test_no_text_to_classify_is_cut_or_lost(read, lines, texts):
+    like = read(table(label=LABELS, review=TEXTS)).schema
+    assert read("\n".join(lines), like).items == (texts or lines)
+
+
+def test_ids_and_times_are_kept_as_written(read):
+    like = read(table(label=LABELS, review=TEXTS)).schema
+    ids, dates = ["007", "1.10", "1.1", "8", "9", "10"], ["01/02/2024"] * 6
+    kept = read(
+        table(ticket_id=ids, review=TEXTS, price=[1.5] * 6, sent=dates, label=LABELS), like
+    ).identifiers
+    assert kept.to_dict("list") == {"ticket_id": ids, "sent": dates}

@@ -113,3 +113,31 @@ def test_a_code_for_one_column(read):
 def test_large_values_keep_their_increments(read):
     values = read("y\n" + "".join(f"{10**9 + i}\n" for i in range(1, 101))).series[0].values
     assert_array_equal(values[:, 0], 1e9 + np.arange(1, 101))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1.54M", "891.6K", "12", "1.1B"], [1_540_000, 891_600, 12, 1_100_000_000]),
+        (["1.1M", "2M"], [1_100_000, 2_000_000]),
+        (["$1.5m", "$800k", "-$2bn"], [1_500_000, 800_000, -2e9]),
+        (["300 K", "301 K"], [300, 301]),
+        (["5m", "6m"], [5, 6]),
+    ],
+)
+def test_thousands_and_millions_are_multiplied_out(read, cells, expected):
+    assert_array_equal(read(table(cells)).series[0].values[:, 0], expected)
+
+
+@pytest.mark.parametrize(
+    ("cells", "odd"),
+    [
+        (["100", "120", "€90", "¥9000"], "¥9000"),
+        (["$1", "€2", "£3", "¥4"], "€2"),
+        (["0.5", "0.25", "50%"], "50%"),
+        (["50%", "0.5", "25%"], "0.5"),
+    ],
+)
+def test_mixed_units_are_refused(read, cells, odd):
+    with pytest.raises(InputError, match=f"holds '{odd}', which is not a number like the others"):
+        read(table(cells))

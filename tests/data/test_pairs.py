@@ -131,3 +131,18 @@ def test_punctuation_never_moves_a_sentence(tmp_path_factory, pairs):
     path = tmp_path_factory.getbasetemp() / "pairs.txt"
     path.write_bytes("".join(f"{a}\t{b}\n" for a, b in pairs).encode("utf-8-sig"))
     assert pairs_of(path) == pairs
+
+
+@pytest.mark.parametrize("name", ["a.csv", "a.tsv"])
+@pytest.mark.parametrize("header", ["", "English\n", "sentence\n"])
+@pytest.mark.parametrize("quote", ["", '"'])
+def test_one_column_of_sentences_with_commas(tmp_path, name, header, quote):
+    sentences = ["Hi, Tom.", "Yes, it cost 1,200.", "Well, go."]
+    (tmp_path / name).write_text(header + "".join(f"{quote}{each}{quote}\n" for each in sentences))
+    assert read_sentences(tmp_path / name) == sentences
+    assert pairs_of(tmp_path / name, ["a", "b", "c"]) == list(zip(sentences, "abc", strict=True))
+
+
+def test_a_split_sentence_is_found_on_the_first_line_too(save):
+    with pytest.raises(InputError, match=r"Line 1 .* more cells than line 2"):
+        pairs_of(save("Hi, Tom.,你好。\nGo.,走。\n"))

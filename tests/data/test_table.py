@@ -1,5 +1,6 @@
 """A table reads the same however it was saved."""
 
+import datetime
 import gzip
 import re
 import sys
@@ -240,3 +241,87 @@ def test_a_stray_cell_in_a_sheets_far_corner_is_refused(tmp_path):
     book.save(tmp_path / "a.xlsx")
     with pytest.raises(InputError, match="last cell"):
         open_table(tmp_path / "a.xlsx")
+
+
+def test_a_detected_encoding_is_shown_and_can_be_overruled(save):
+    path = save("Datum,Größe\n2024-01-01,1\n".encode("cp1252"))
+    (note,) = open_table(path).notes
+    assert note.level == "warning"
+    assert re.search(r"as (gb18030|windows-1252): 'Datum,Gr.*--encoding", note.text)
+    table = open_table(path, TableOptions(encoding="cp1252"))
+    assert (table.frame.columns[1], table.notes, table.dialect.encoding) == ("Größe", (), "cp1252")
+    assert (
+        open_table(save("город\n1\n".encode("koi8-r")), TableOptions(encoding="koi8-r")).frame.columns[0]
+        == "город"
+    )
+    assert open_table(save(CLEAN)).notes == ()
+
+
+def test_a_stray_byte_in_utf_8_is_not_silent(save):
+    path = save(CLEAN.encode() + b"N\xeemes,4,d\n")
+    assert open_table(path).notes[0].level == "warning"
+    with pytest.raises(InputError, match=r"Line 5 .* not valid utf-8"):
+        open_table(path, TableOptions(encoding="utf-8"))
+    for name in ("klingon", "base64"):
+        with pytest.raises(InputError, match="--encoding"):
+            TableOptions(encoding=name)
+
+
+def test_a_hidden_sheet_is_read_only_by_name(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    for row in [["city", "count", "note"], *ROWS, ["Total", 6]]:
+        book.active.append(row)
+    hidden = book.create_sheet("Lists")
+    hidden.sheet_state = "hidden"
+    for number in range(20):
+        hidden.append([number])
+    book.save(path)
+    assert_clean(path)
+    assert len(open_table(path, TableOptions(sheet="Lists")).frame) == 20
+
+
+def test_durations_in_a_sheet_are_durations(tmp_path):
+    book = openpyxl.Workbook()
+    for row in [["hour", "y"], [datetime.time(23), 1], [datetime.timedelta(hours=24), 2]]:
+        book.active.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert open_table(tmp_path / "a.xlsx").frame["hour"].dt.total_seconds().tolist() == [23 * 3600, 24 * 3600]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"day","y"\n"1","2024-01-01",5\n"2","2024-01-02",7\n',
+        '"day" "y"\n"1" "2024-01-01" 5\n"2" "2024-01-02" 7\n',
+        '"day";"y"\n"Ann";"2024-01-01";5\n"Bob";"2024-01-02";7\n',
+        "day\ty\n140\t2024-01-01\t5\n141\t2024-01-02\t7\n",
+    ],
+)
+def test_the_row_names_of_r(save, text):
+    frame = open_table(save(text)).frame
+    assert (list(frame.columns), frame["y"].tolist()) == (["column 1", "day", "y"], [5, 7])
+
+
+def test_a_decimal_comma_is_not_taken_for_row_names(save):
+    with pytest.raises(InputError, match=r"Line 2 .* more cells"):
+        open_table(save("t,y\n1,2,5\n2,3,5\n"))
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ("Price,Close,Close,Vol,Vol\nTicker,A,B,A,B\nDate,,,,", "Date,Close A,Close B,Vol A,Vol B"),
+        (",Close,Close,Vol,Vol\n,A,B,A,B\nDate,,,,", "Date,Close A,Close B,Vol A,Vol B"),
+        ("Date,Close,,Vol,\n,A,B,A,B", "Date,Close A,Close B,Vol A,Vol B"),
+        ("Price,Close,High,Low,Vol\nTicker,A,A,A,A\nDate,,,,", "Date,Close,High,Low,Vol"),
+        ("Date,Sales,,,\n,N,S,E,W", "Date,N,S,E,W"),
+    ],
+)
+def test_a_header_of_several_rows(save, header, names):
+    frame = open_table(save(header + "\n2024-01-01,1,2,3,4\n2024-01-02,5,6,7,8\n")).frame
+    assert (",".join(frame.columns), len(frame)) == (names, 2)
+
+
+def test_labels_and_ids_can_be_had_as_written(save):
+    table = open_table(save("a,b,c\n" + "1.1,7,1\n" * 150 + "\n1.10,007,2\n"))
+    assert [table.as_written(name).iloc[-1] for name in "ab"] == ["1.10", "007"]
