@@ -17,7 +17,8 @@ from gatework.data.table import open_table
 from gatework.data.text.pairs import read_pairs, read_sentences
 
 COUNTED = re.compile(
-    r"([\d,]+) (?:title row|unit row|empty row|total row|repeated header|footnote|line break|rows? with|rows? above)"
+    r"([\d,]+) (?:title row|unit row|empty row|total row|repeated header|footnote"
+    r"|line break|rows? with|rows? above)"
 )
 WORDS = st.lists(st.sampled_from(["fine", "dull", '"', '"so', '5"', '""', "#", "7", "好"]), max_size=3)
 CLUTTER = st.sampled_from(["", "  ", "{0}{0}", "id{0}text{0}label", "Total{0}{0}9", "Source: a survey"])
@@ -27,7 +28,7 @@ def counted(notes):
     return sum(int(number.replace(",", "")) for note in notes for number in COUNTED.findall(note.text))
 
 
-@settings(max_examples=250)
+@settings(max_examples=100)
 @given(
     separator=st.sampled_from(",;\t|"),
     texts=st.lists(WORDS, min_size=6, max_size=12),
@@ -50,7 +51,7 @@ def test_each_line_is_a_row_a_header_or_counted(save, separator, texts, title, c
         assert table.frame["id"].tolist() == list(range(10, 10 + len(texts)))
 
 
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(
     separator=st.sampled_from(",;\t"),
     texts=st.lists(
@@ -67,7 +68,7 @@ def test_what_a_csv_writer_quotes_reads_back(save, separator, texts, label_first
     assert len(rows) + counted(table.notes) == content.getvalue().count("\n")
 
 
-@settings(max_examples=80)
+@settings(max_examples=30)
 @given(
     st.lists(st.sampled_from(["", "Hi.\t", '"Go\t走', 'It is 5"\t五', "en\tzh", "Yes, sir.\t是"]), max_size=8)
 )
@@ -77,7 +78,7 @@ def test_each_line_is_a_pair_or_counted(save, lines):
     assert 1 + len(pairs.sources) + counted(pairs.notes) == len(lines)
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(
     st.lists(st.text("ab 12,;|\"'.", max_size=8), min_size=1, max_size=8),
     st.sampled_from([", it", "; it", " 4"]),

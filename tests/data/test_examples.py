@@ -206,7 +206,9 @@ def test_a_label_may_gain_a_zero_where_that_is_not_ambiguous():
 def test_the_last_step_of_padded_signals_is_not_the_label(read, padding):
     rows = [[n % 12, *WAVES[n % 6, : 20 if n == 3 else 9 + n % 9]] for n in range(36)]
     rows[3][-1] = 2
-    examples = read(pd.DataFrame(rows).to_csv(sep="\t", header=False, index=False, na_rep=padding))
+    examples = read(
+        pd.DataFrame(map(pd.Series, rows)).to_csv(sep="\t", header=False, index=False, na_rep=padding)
+    )
     assert examples.labels.tolist() == [str(n % 12) for n in range(36)]
 
 

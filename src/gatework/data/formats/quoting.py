@@ -2,7 +2,6 @@
 
 import csv
 import re
-from collections import Counter
 from typing import NamedTuple
 
 from gatework.base.errors import InputError
@@ -54,9 +53,11 @@ def find_quoting(text: str, separator: str, name: str) -> Quoting:
     end = f"(?:[{re.escape(separator)}\\n]|\\Z)"
     plain = f"[^{re.escape(separator)}\\n]*+"
     padding = "" if separator == SPACES else " *+"
-    after = plain if quotes_usual else padding  # as in `"So" bad`
-    one_line_cells = re.compile(f'(?:(?:(?! *"){plain}| *+"(?:[^"\\n]++|"")*+"{after}){end})*+')
+    tail = plain if quotes_usual else padding  # as in `"So" bad`
+    one_line_cells = re.compile(f'(?:(?:(?! *"){plain}| *+"(?:[^"\\n]++|"")*+"{tail}){end})*+')
     long_cell = re.compile(f' *+"(?:[^"]++|"")*+"{padding}(?={end})')
+    mark = re.escape(separator)
+    quotes_others = bool(re.search(f'(?m)(?:^|{mark})"[^"\\n]*[^"\\n{mark}]"(?:{mark}|$)', text[: 2**20]))
     pieces, spans, done, position, line, counted = [], [], 0, 0, 0, 0
     while (start := _end(one_line_cells.match(text, position))) < len(text):
         line, counted = line + text.count("\n", counted, start), start
@@ -65,7 +66,8 @@ def find_quoting(text: str, separator: str, name: str) -> Quoting:
             first = text.rfind("\n", 0, start) + 1
             last = text.find("\n", cell.end())
             last = len(text) if last < 0 else last
-            if first < done or not _swallows_rows(text, first, start, cell.end(), last, separator):
+            before, after = text[first:start], text[cell.end() : last]
+            if first < done or not _swallows_rows(before, cell[0], after, separator, quotes_others):
                 spans.append((line, line + cell[0].count("\n")))
                 position = min(cell.end() + 1, len(text))
                 continue
@@ -97,32 +99,37 @@ def _end(match: re.Match[str] | None) -> int:
     return match.end()
 
 
-def _swallows_rows(text: str, first: int, start: int, stop: int, last: int, separator: str) -> bool:
-    """Whether the lines `first:last`, which the quoted cell `start:stop` joins, are each a row."""
-    if separator not in text[start:stop]:
+def _swallows_rows(before: str, cell: str, after: str, separator: str, quotes_others: bool) -> bool:
+    """Whether the lines that a quoted cell joins are each a row.
+
+    Args:
+        before: What precedes the cell on its first line.
+        cell: With its quotes.
+        after: What follows it on its last line.
+        separator: That of the file.
+        quotes_others: Whether the file has soundly quoted cells, so that a few lines may be rows by chance.
+    """
+    if separator not in cell or (quotes_others and cell.count("\n") < 3):
         return False
-    width = len(_cells(without_quoted(text[first:start] + "x" + text[stop:last]), separator))
-    rows = [_cells(line, separator) for line in text[first:last].split("\n", 200)[:200] if line.strip()]
+    width = len(_cells(without_quoted(f"{before}x{after}"), separator))
+    lines = [line for line in f"{before}{cell}{after}".split("\n") if line.strip()]
+    rows = [_cells(line, separator) for line in lines[:-1][:200] + lines[-1:]]
     full = [row for row in rows if len(row) == width]
-    if len(full) < 0.8 * len(rows):
+    if len(full) < 0.8 * len(rows) or not len(rows[0]) == len(rows[-1]) == width:
         return False
     if separator in ("\t", SPACES):
         return True
     # Prose has commas too, but a space follows them, and numbers do not keep to one side of them.
-    kinds = [
-        Counter(_kind(cell) for cell in column if cell.strip('" ')) for column in zip(*full, strict=True)
-    ]
-    usual = [kind.most_common(1)[0][0] for kind in kinds if kind]
-    regular = all(max(kind.values()) >= 0.8 * kind.total() for kind in kinds if kind)
-    return regular and ("number" in usual or (len(rows) > 3 and "prose" not in usual))
+    columns = list(zip(*full, strict=True))
+    spaced = [sum(value.startswith(" ") for value in column) / len(full) for column in columns]
+    numeric = any(sum(map(looks_like_number, column)) >= 0.8 * len(full) for column in columns)
+    if numeric:
+        return all(share < 0.2 or share > 0.8 for share in spaced)
+    return len(rows) > 3 and max(spaced) < 0.2
 
 
 def _cells(line: str, separator: str) -> list[str]:
     return line.split() if separator == SPACES else line.split(separator)
-
-
-def _kind(cell: str) -> str:
-    return "number" if looks_like_number(cell.strip('"')) else "prose" if cell[0] == " " else "text"
 
 
 def _escape(lines: str, separator: str) -> str:

@@ -11,7 +11,14 @@ from gatework.base.errors import InputError
 from gatework.base.notes import Note
 from gatework.base.wording import count, listing, option, quote
 from gatework.data.table import TableOptions
-from gatework.data.text.sentence_files import SOURCE_NAMES, TARGET_NAMES, Sentences, open_sentences, tidy
+from gatework.data.text.sentence_files import (
+    SOURCE_NAMES,
+    TARGET_NAMES,
+    Sentences,
+    is_header_word,
+    open_sentences,
+    tidy,
+)
 from gatework.data.values.names import find_columns, fold
 
 __all__ = ["PairOptions", "Pairs", "read_pairs", "read_sentences", "tidy"]
@@ -169,36 +176,37 @@ def _from_table(frame: pd.DataFrame, name: str, options: PairOptions, like: Sequ
 
 def _match_files(parts: list[Sentences], options: PairOptions, like: Sequence[str]) -> list[Pairs]:
     """A folder of the likes of `train.de` and `train.en`, or of `de/a.txt` and `en/a.txt`."""
-    pieces = [re.split(r"[/._-]", str(part.file.path)) for part in parts if part.file]
-    width = min(map(len, pieces))
-    # The sides differ in one piece of their paths, of which there are two kinds.
-    for position in [*range(-1, -width - 1, -1), *range(width)]:
-        sides = sorted({each[position] for each in pieces})
-        groups: dict[str, dict[str, Sentences]] = {}
-        for each, part in zip(pieces, parts, strict=True):
-            rest = list(each)
-            side = rest.pop(position)
-            groups.setdefault("/".join(rest), {})[side] = part
-        if len(sides) == 2 and 2 * len(groups) == len(parts) == sum(map(len, groups.values())):
-            break
-    else:
+    pairings = _pairings(parts)
+    if not pairings:
         raise InputError(f"The files {listing(part.name for part in parts)} do not form pairs. {_HOW}")
-    folded = [fold(side) for side in sides]
-    wanted = [
-        (options.source, 0),
-        (options.target, 1),
-        *zip(like, (0, 1), strict=False),
-        ("src", 0),
-        ("source", 0),
-    ]
-    first = next((folded.index(fold(name)) ^ side for name, side in wanted if fold(name) in folded), None)
-    if first is None:
-        raise InputError(
-            f"The sides are {quote(sides[0])} and {quote(sides[1])}. Name the one to translate from with "
-            f"{option('source')}."
-        )
-    names = (sides[first], sides[1 - first])
-    return [_match_lines(group[names[0]], group[names[1]], names) for group in groups.values()]
+    named = [(options.source, 0), (options.target, 1), *zip(like, (0, 1), strict=False)]
+    for name, place in [*named, *((name, 0) for name in sorted(SOURCE_NAMES))]:
+        for groups in pairings:
+            sides = sorted(groups[0], key=lambda side: (fold(side) == fold(name)) == place)
+            if name and fold(sides[place]) == fold(name):
+                return [_match_lines(each[sides[0]], each[sides[1]], tuple(sides)) for each in groups]
+    likeliest = max(pairings, key=lambda groups: sum(map(is_header_word, groups[0])))
+    first, second = sorted(likeliest[0])
+    raise InputError(
+        f"The sides are {quote(first)} and {quote(second)}. Name the one to translate from with "
+        f"{option('source')}."
+    )
+
+
+def _pairings(parts: list[Sentences]) -> list[list[dict[str, Sentences]]]:
+    """The ways to pair all files so that the paths of each pair differ in one piece: its side."""
+    paths = [re.split(r"[/._-]", str(part.file.path)) for part in parts if part.file]
+    width, pairings = min(map(len, paths)), []
+    for position in [*range(-1, -width - 1, -1), *range(width)]:
+        groups: dict[tuple[str, ...], dict[str, Sentences]] = {}
+        for pieces, part in zip(paths, parts, strict=True):
+            rest = list(pieces)
+            side = rest.pop(position)
+            groups.setdefault(tuple(rest), {})[side] = part
+        two_sides = len({pieces[position] for pieces in paths}) == 2
+        if two_sides and 2 * len(groups) == len(parts) == sum(map(len, groups.values())):
+            pairings.append(list(groups.values()))
+    return pairings
 
 
 def _match_lines(source: Sentences, target: Sentences, names: tuple[str, ...] = ()) -> Pairs:

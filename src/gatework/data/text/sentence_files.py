@@ -131,7 +131,7 @@ def _find_separator(text: str, suffix: str, names: Collection[str]) -> str | Non
         return None
     for line in lines[:5]:
         cells = [cell.strip('" ') for cell in line.split(separator)]
-        if sum(fold(cell) in names or _is_header_word(cell) for cell in cells) >= min(len(cells), 2):
+        if sum(fold(cell) in names or is_header_word(cell) for cell in cells) >= min(len(cells), 2):
             if len(cells) > 1:
                 return separator
             return None if line is lines[0] and not separates_cells(top, separator) else separator
@@ -147,7 +147,7 @@ def _refuse_split_sentences(frame: pd.DataFrame, lines: list[str], separator: st
         [without_quoted(lines[row - 1]).count(separator) + 1 for row in widths.index], widths.index
     )
     room = written.combine(widths, max) if len(widths) else widths
-    if len(widths) and any(map(_is_header_word, frame.loc[widths.index[0]])):
+    if len(widths) and any(map(is_header_word, frame.loc[widths.index[0]])):
         room = room.iloc[:1]  # under a header, a row may leave its last cells out
     if len(widths) and (longer := widths[widths > room.min()]).size:
         raise InputError(
@@ -168,7 +168,7 @@ def _under_header(
     row, body = top[position], frame.iloc[position + 1 :]
     below = top[position + 1] if len(body) else [""] * len(row)
     cells = [cell for cell, under in zip(row, below, strict=True) if cell != under]  # not `eng` on every row
-    if sum(map(_is_header_word, cells)) < width and not {*names} & {*map(fold, cells)}:
+    if sum(map(is_header_word, cells)) < width and not {*names} & {*map(fold, cells)}:
         return Sentences(name, _unless_one_column(frame), notes)
     times = Counter(row)
     header = [cell if cell and times[cell] == 1 else old for cell, old in zip(row, frame, strict=True)]
@@ -183,7 +183,8 @@ def _tidy_frame(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.astype(object).map(tidy)
 
 
-def _is_header_word(cell: str) -> bool:
+def is_header_word(cell: str) -> bool:
+    """Whether a cell names a language or a side, and is no sentence."""
     return bool(words(cell)) and set(words(cell)) <= _HEADER_WORDS and cell[-1] not in ".!?。！？"
 
 

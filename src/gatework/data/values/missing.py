@@ -69,8 +69,8 @@ def _lone_outlier(name: str, values: np.ndarray, codes: Collection[int]) -> str:
         if abs(extreme - near) > 10 * abs(near - far) and extreme not in codes:
             value = f"{extreme:.12g}"
             return (
-                f"Check the value {value} in {listing([name])}: no other is beyond {near:.12g}, and it can "
-                f"throw a model far off. Correct it, or name it with {option('missing', value)}."
+                f"Check the value {value} in {listing([name])}: no other is beyond {near:.12g}. "
+                f"If it is a slip, correct it, or name it with {option('missing', value)}."
             )
     return ""
 
