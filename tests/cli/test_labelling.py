@@ -7,12 +7,12 @@ import pandas as pd
 import pytest
 
 from tests.data.test_recordings import write_record
+from tests.support.tasks import GOLDEN
 from tests.tasks.classify.samples import signals
 from tests.tasks.tag.samples import beats
 
-TASKS = Path(__file__).parents[1] / "tasks"
-FOR_TEXT, FOR_SIGNALS = TASKS / "classify/text-format-1.gw", TASKS / "classify/signal-format-1.gw"
-FOR_BEATS = TASKS / "tag/format-1.gw"
+FOR_TEXT, FOR_SIGNALS = GOLDEN / "classify-text.gw", GOLDEN / "classify-signal.gw"
+FOR_BEATS = GOLDEN / "tag.gw"
 
 
 def parsed(output):

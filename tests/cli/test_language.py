@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-TASKS = Path(__file__).parents[1] / "tasks"
-WRITER, TRANSLATOR = TASKS / "text/format-1.gw", TASKS / "translate/format-1.gw"
+from tests.support.tasks import GOLDEN
+
+WRITER, TRANSLATOR = GOLDEN / "text.gw", GOLDEN / "translate.gw"
 
 
 def test_train_text_and_evaluate(run):

@@ -1,6 +1,11 @@
 """Slips that would lose a file, or give a wrong answer without a word."""
 
+import io
+import os
 import shutil
+import subprocess
+import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +13,15 @@ import pandas as pd
 import pytest
 
 import gatework
+from gatework.cli import main
 from gatework.data.series import SeriesOptions, read_series
+from gatework.experiments import comparison
+from gatework.tasks.model_file import ModelFile
+from gatework.tasks.training.checkpoint import Checkpoint
+from tests.support.tasks import GOLDEN
+from tests.tasks.text.samples import lines
+
+TRAIN = ["train", "text", "book.txt", "--model", "m.gw", "--hidden-size", "8", "--epochs", "1"]
 
 
 def test_a_result_never_replaces_a_model_nor_a_model_a_table(run):
@@ -61,3 +74,146 @@ def test_a_tagger_matches_channels_by_name_in_a_stream_too():
     swapped = frame[["ay", "ax"]]
     streamed = np.concatenate(list(model.stream([swapped[:250], swapped[250:]])))
     assert streamed.tolist() == model.predict(frame).tolist()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("forecast", "--horizon", 2, "--report", "jan.csv", "feb.csv"),
+        ("forecast", "--horizon", 2, "--out", "jan.csv", "feb.csv"),
+        ("forecast", "--horizon", 2, "--model", "notes", "feb.csv"),
+        ("export", GOLDEN / "text.gw", "--out", "jan.csv"),
+        ("gradients", "--out", "notes"),
+        ("predict", GOLDEN / "tag.gw", "feb.csv", "--out", "jan.csv"),
+        ("predict", GOLDEN / "text.gw", "notes", "--out", "jan.csv"),
+        ("predict", GOLDEN / "translate.gw", "notes", "--out", "pairs.txt"),
+    ],
+)
+def test_an_output_replaces_only_a_file_of_its_own_kind(run, command):
+    files = {"jan.csv": "x\n1\n2\n", "feb.csv": "x\n3\n4\n", "notes": "mine\n", "pairs.txt": "one\tun\n"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    assert "may be a data file" in run(*command, status=2)
+    assert {path.name: path.read_text() for path in Path().iterdir()} == files
+
+
+def test_a_signal_file_with_a_name_of_its_own_is_an_input(run):
+    Path("100.hea").write_text("100 1 360 2\nlead.html 16 200 16 0 0 0 0 MLII\n")
+    Path("lead.html").write_bytes(bytes(4))
+    assert "is an input" in run("inspect", GOLDEN / "tag.gw", "100", "--out", "lead.html", status=2)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("train", "tag", "a.csv", "--model", "m", "--label", "a", "--label=b"),
+        ("train", "tag", "a.csv", "--model", "m", "--events", "--steps"),
+        ("forecast", "a.csv", "--horizon", 1, "--horizon", 2),
+        ("predict", GOLDEN / "text.gw", "a.csv", "--out", "a", "--out", "b"),
+        ("compare", "translate", "a.csv", "--target", "a", "--target", "b"),  # a forecaster takes several
+    ],
+)
+def test_a_repeated_option_is_refused(run, command):
+    assert "more than once" in run(*command, status=2)
+
+
+def test_starting_afresh_keeps_and_names_earlier_checkpoints(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("book.txt").write_text(lines(20), "utf-8")
+    for number in (1, 2):
+        Checkpoint("m.gw.checkpoint", f"run {number}").put("stage", 1)
+        with pytest.raises(SystemExit):
+            main(TRAIN)
+        assert f"kept as m.gw.checkpoint.{number}" in capsys.readouterr().err
+    assert [ModelFile.read(f"m.gw.checkpoint.{n}").settings["fingerprint"] for n in (1, 2)] == [
+        "run 1",
+        "run 2",
+    ]
+
+
+def test_from_goes_on_with_a_model_of_the_same_task(run):
+    Path("book.txt").write_text("один два три\n" * 40, "utf-8")
+    shutil.copy(GOLDEN / "text.gw", "m.gw")
+    run("train", "text", "book.txt", "--from", "m.gw", "--model", "m.gw", "--epochs", 60)
+    model = gatework.load("m.gw")
+    assert model.alphabet_.characters.startswith(gatework.load(GOLDEN / "text.gw").alphabet_.characters)
+    assert model.predict("один д") == "ва три"
+    assert "cannot change" in run(*TRAIN, "--from", "m.gw", status=2)
+    assert "not for text" in run(*TRAIN, "--from", GOLDEN / "tag.gw", status=2)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_stream_loses_no_model_and_shows_no_traceback(tmp_path):
+    (tmp_path / "book.txt").write_text(lines(20), "utf-8")
+    program = [sys.executable, "-m", "gatework"]
+    with open("/dev/full", "w") as full:
+        subprocess.run([*program, *TRAIN], cwd=tmp_path, stderr=full, check=True)
+        done = subprocess.run(
+            [*program, "evaluate", "m.gw", "book.txt"],
+            cwd=tmp_path,
+            stdout=full,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith("Error: Cannot write to standard output")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "gbk", None])
+def test_a_narrow_or_closed_console(tmp_path, monkeypatch, encoding):
+    monkeypatch.chdir(tmp_path)
+    Path("a.csv").write_text("text,label\n" + "好 🙂 ñ,好🙂\n差 ß,Ωß\n" * 10, "utf-8")
+    for command in (
+        "train classify a.csv --model m --epochs 1 --members 1",
+        "evaluate m a.csv",
+        "inspect m a.csv",
+        "predict m a.csv",
+    ):
+        for name in ("stdout", "stderr"):
+            monkeypatch.setattr(sys, name, encoding and io.TextIOWrapper(io.BytesIO(), encoding))
+        with pytest.raises(SystemExit) as end:
+            main(command.split())
+        assert not end.value.code
+    assert not encoding or "好🙂" in sys.stdout.buffer.getvalue().decode()
+
+
+def test_predictions_keep_ids_and_times(run):
+    Path("ids.csv").write_text("id,text\n007,good\n008,\n010,bad\n")
+    table = pd.read_csv(io.StringIO(run("predict", GOLDEN / "classify-text.gw", "ids.csv")), dtype=str)
+    assert table["id"].tolist() == ["007", "008", "010"]
+    times = pd.date_range("2024-01-01", periods=50, freq="min").astype(str)[::-1]
+    pd.DataFrame({"date": times, "x": np.sin(np.arange(50))}).to_csv("room.csv", index=False)
+    table = pd.read_csv(io.StringIO(run("predict", GOLDEN / "tag.gw", "room.csv")))
+    assert table["date"].tolist() == times.tolist()
+    assert table["step"].tolist() == list(reversed(range(50)))
+
+
+def test_a_comparison_measures_memory_without_the_resource_module(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "resource", None)
+    (tmp_path / "book.txt").write_text(lines(20), "utf-8")
+    for _ in range(2):  # the second run adds nothing to the process's peak
+        trial = comparison._trial(
+            gatework.LanguageModel(hidden_size=8, epochs=1), [tmp_path / "book.txt"], {}
+        )
+        assert trial.memory > 4 * trial.parameters
+        assert trial.steps_per_second > 0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda load, text: load("classify-text").predict(["good", text]),
+        lambda load, text: load("translate").predict(["one two.", text]),
+        lambda load, text: load("text").generate(text, 1),
+        lambda load, text: load("text").suggest(text),
+        lambda load, text: load("text").evaluate(text),
+    ],
+)
+def test_an_unseen_script_is_pointed_out(use):
+    def load(name):
+        return gatework.load(GOLDEN / f"{name}.gw")
+
+    with pytest.warns(UserWarning, match="not trained on the script .* 'очень хорошо'"):
+        use(load, "очень хорошо")
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        use(load, "one good café")

@@ -1,13 +1,10 @@
 """Any bytes give a result or an InputError. `GATEWORK_FUZZ=100` tries a hundred times as many."""
 
-import copy
 import gzip
 import io
 import os
-import warnings
 import zipfile
 from contextlib import suppress
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +12,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import gatework
 from gatework.base.errors import InputError
 from gatework.data.labelled.examples import read_examples
 from gatework.data.labelled.recordings import read_recordings
@@ -24,11 +20,8 @@ from gatework.data.text.pairs import PairOptions, read_pairs, read_sentences
 from gatework.data.text.running_text import read_text
 from gatework.data.time.dates import read_dates
 from gatework.data.values.numbers import read_numbers
-from gatework.tasks.model_file import ModelFile
-from tests.tasks.test_model_file import leaves
 
 EFFORT = int(os.environ.get("GATEWORK_FUZZ", 1))
-TASKS = Path(__file__).parents[1] / "tasks"
 
 
 def lines(head, row, count=12):
@@ -189,55 +182,3 @@ def test_any_cells_are_dates_or_not(texts):
     for stamps in read_dates(texts).values():
         assert stamps.wall.shape == (len(texts),)
         assert not np.isinf(stamps.wall).any()
-
-
-def tag(model):
-    return model.predict(np.ones((50, len(model.model_.scaling.centre))))
-
-
-MODELS = {
-    "format-1/forecast.gw": lambda model: model.predict(TASKS / "format-1/input.csv"),
-    "classify/text-format-1.gw": lambda model: model.predict(["good food", ""]),
-    "classify/signal-format-1.gw": lambda model: model.predict([np.ones((30, 2))]),
-    "tag/format-1.gw": tag,
-    "text/format-1.gw": lambda model: model.generate("the", 5) + str(model.evaluate("the cat")),
-    "translate/format-1.gw": lambda model: model.predict("one two", beam=1),
-}
-VALUES = [None, True, -1, 0, 3, 10**6, 10**15, 10**30, 0.5, 1e300, "", "x", "gru", [], [10**9], {}]
-
-
-def with_setting(file, leaf, value):
-    place = changed = copy.deepcopy(file.settings)
-    for key in leaf[:-1]:
-        place = place[key]
-    place[leaf[-1]] = value
-    return ModelFile(file.task, changed, file.tensors)
-
-
-def settings_of(file):
-    """One or two items stand for each list."""
-    return [leaf for leaf in leaves(file.settings) if not any(isinstance(k, int) and k > 1 for k in leaf)]
-
-
-def use(name, path):
-    with suppress(InputError), warnings.catch_warnings(action="ignore"):
-        assert MODELS[name](gatework.load(path)) is not None
-
-
-@pytest.mark.parametrize("name", MODELS)
-@settings(max_examples=15 * EFFORT)
-@given(data=st.data())
-def test_a_model_with_any_setting_works_or_is_refused(tmp_path, name, data):
-    file = ModelFile.read(TASKS / name)
-    leaf, value = data.draw(st.sampled_from(settings_of(file))), data.draw(st.sampled_from(VALUES))
-    with_setting(file, leaf, value).write(tmp_path / "model")
-    use(name, tmp_path / "model")
-
-
-@settings(max_examples=30 * EFFORT)
-@given(st.sampled_from([*MODELS]), st.integers(0, 10**6), st.sampled_from(PIECES))
-def test_a_model_with_any_bytes_works_or_is_refused(tmp_path, name, place, piece):
-    data = (TASKS / name).read_bytes()
-    place %= len(data)
-    (tmp_path / "model").write_bytes(data[:place] + piece + data[place + len(piece) :])
-    use(name, tmp_path / "model")

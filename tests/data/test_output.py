@@ -1,5 +1,6 @@
 """Writing loses nothing, and text stays text."""
 
+import csv
 import errno
 import io
 import os
@@ -66,3 +67,10 @@ def test_a_bad_path_is_refused_beforehand(tmp_path):
 def test_checking_a_path_imports_nothing_heavy():
     code = "import sys, gatework.base.output; print({'numpy', 'pandas', 'torch'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize("text", ["a\r=1+1", "a\n=1+1", "a\r\n=1+1", 'a"\r'])
+def test_a_line_break_stays_within_its_cell(text):
+    stream = io.StringIO(newline="")
+    write_csv(pd.DataFrame({text: [text], "n": [1]}), stream)
+    assert [*csv.reader(io.StringIO(stream.getvalue(), newline=""))] == [[text, "n"], [text, "1"]]

@@ -8,7 +8,7 @@ from torch import nn
 import gatework
 from gatework.base.progress import Progress
 from gatework.cells import slstm
-from gatework.reports import gradients
+from gatework.experiments import gradients
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 import gatework
+from gatework.experiments.comparison import Comparison, Trial
 from gatework.layers.anatomy import Passage, reach
-from gatework.tasks.comparison import Comparison, Trial
-from gatework.tasks.passages import Quality
+from gatework.tasks.estimator import HeldOut
 
 
 def forgetful(half_lives):
@@ -129,7 +129,7 @@ def test_mistakes_are_named():
 )
 def test_advice_tells_a_difference_from_noise(errors, higher_is_better, accuracy, small):
     trials = {
-        cell: [Trial(Quality("Score", value, higher_is_better), size, 1, 1, 1, 1) for value in values]
+        cell: [Trial(HeldOut("Score", value, higher_is_better), size, 1, 1, 1, 1) for value in values]
         for cell, size, values in zip(["lstm", "gru", "rnn"], [400, 300, 100], errors, strict=True)
     }
     advice = Comparison(trials).advice()

@@ -1,12 +1,13 @@
 import copy
 import errno
+import importlib.metadata
 import json
 import os
 import pickle
-from pathlib import Path
+import warnings
+from contextlib import suppress
 
 import numpy as np
-import pandas as pd
 import pytest
 import safetensors.torch
 import torch
@@ -18,47 +19,15 @@ from gatework import InputError
 from gatework.tasks import model_file
 from gatework.tasks.model_file import ModelFile
 from gatework.tasks.training.checkpoint import Checkpoint
-from tests.tasks.forecast.samples import fit, weekly, weekly_model
+from tests.support.tasks import GOLDEN
 
+EFFORT = int(os.environ.get("GATEWORK_FUZZ", 1))
 pytestmark = pytest.mark.filterwarnings("ignore:The model reads", "ignore:Initializing zero-element")
-FORMAT_1 = Path(__file__).parent / "format-1"
 
 
-@pytest.fixture(scope="module")
-def saved(tmp_path_factory):
-    path = tmp_path_factory.mktemp("model") / "model.gw"
-    weekly_model().save(path)
-    return path
-
-
-def test_a_loaded_model_is_the_same_model(saved):
-    model, loaded = weekly_model(), gatework.load(saved)
-    assert loaded.predict(weekly(650)).equals(model.predict(weekly(650)))
-    assert loaded.evaluate(weekly(650)) == model.evaluate(weekly(650))
-    assert (loaded.backtest_, loaded.history_, loaded.notes_) == (
-        model.backtest_,
-        model.history_,
-        model.notes_,
-    )
-    assert loaded.get_params() == model.get_params()
-
-
-def test_a_file_of_format_1_still_forecasts_the_same():
-    """Never make these files again: every later release must open them."""
-    model, expected = gatework.load(FORMAT_1 / "forecast.gw"), pd.read_csv(FORMAT_1 / "expected.csv")
-    forecast = model.predict(FORMAT_1 / "input.csv")
-    labels, numbers = ["series", "time", "target"], ["forecast", "lower", "upper"]
-    assert forecast[labels].astype(str).equals(expected[labels].astype(str))
-    np.testing.assert_allclose(forecast[numbers], expected[numbers], rtol=1e-4)
-    assert model.model_.trust > 0  # so the network took part
-
-
-def test_a_truncated_file_is_refused(saved, tmp_path):
-    whole = saved.read_bytes()
-    for size in (0, 5, 100, len(whole) // 2, len(whole) - 1):
-        (tmp_path / "cut").write_bytes(whole[:size])
-        with pytest.raises(InputError, match="damaged"):
-            gatework.load(tmp_path / "cut")
+@pytest.fixture
+def saved():
+    return GOLDEN / "forecast.gw"
 
 
 class Trap:
@@ -103,21 +72,12 @@ def leaves(value, path=()):
     return [leaf for key, item in items for leaf in leaves(item, (*path, key))]
 
 
-def rewrite(source, path, leaf, value):
-    file = ModelFile.read(source)
-    place = changed = copy.deepcopy(file.settings)
-    for key in leaf[:-1]:
-        place = place[key]
-    place[leaf[-1]] = value
-    ModelFile(file.task, changed, file.tensors).write(path)
-
-
 @pytest.mark.parametrize(
     "leaf", [("shape", "hidden"), ("shape", "patch"), ("framing", "horizon"), ("recipe", "view", "lookback")]
 )
 @pytest.mark.parametrize("size", [0, 1000, 10**6, 10**15])
 def test_absurd_sizes_are_refused(saved, tmp_path, leaf, size):
-    rewrite(saved, tmp_path / "absurd", ("blueprint", *leaf), size)
+    with_setting(ModelFile.read(saved), ("blueprint", *leaf), size).write(tmp_path / "absurd")
     with pytest.raises(InputError, match="damaged"):
         gatework.load(tmp_path / "absurd")
 
@@ -125,11 +85,11 @@ def test_absurd_sizes_are_refused(saved, tmp_path, leaf, size):
 @settings(max_examples=80)
 @given(data=st.data(), value=st.sampled_from([None, -1, 0, 3, 10**12, 0.5, "x", [], {}]))
 def test_a_changed_setting_is_refused_or_harmless(tmp_path, data, value):
-    settings = ModelFile.read(FORMAT_1 / "forecast.gw").settings
-    used = {key: settings[key] for key in ("blueprint", "schema", "options")}
-    rewrite(FORMAT_1 / "forecast.gw", tmp_path / "changed", data.draw(st.sampled_from(leaves(used))), value)
+    file = ModelFile.read(GOLDEN / "forecast.gw")
+    used = {key: file.settings[key] for key in ("blueprint", "schema", "options")}
+    with_setting(file, data.draw(st.sampled_from(leaves(used))), value).write(tmp_path / "changed")
     try:
-        forecast = gatework.load(tmp_path / "changed").predict(FORMAT_1 / "input.csv")
+        forecast = gatework.load(tmp_path / "changed").predict(GOLDEN / "forecast-input.csv")
     except InputError:
         return
     assert forecast["forecast"].notna().all()
@@ -148,14 +108,72 @@ def test_a_failed_save_leaves_the_previous_file(tmp_path, monkeypatch, fault):
     def fail(_):
         raise fault
 
-    (tmp_path / "model").write_bytes(b"previous")
+    (tmp_path / "model.gw").write_bytes(b"previous")
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(InputError if isinstance(fault, OSError) else KeyboardInterrupt):
-        weekly_model().save(tmp_path / "model")
+        gatework.load(GOLDEN / "text.gw").save(tmp_path / "model.gw")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"previous"]
 
 
-def test_saving_never_replaces_the_training_data(tmp_path):
-    weekly(60).to_csv(tmp_path / "data.csv", index=False)
-    with pytest.raises(InputError, match="is an input"):
-        fit(tmp_path / "data.csv", horizon=np.int64(3), max_time=0.1).save(tmp_path / "data.csv")
+def test_a_path_may_start_with_a_tilde_and_the_package_need_not_be_installed(tmp_path, monkeypatch):
+    def absent(name):
+        raise importlib.metadata.PackageNotFoundError(name)
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))
+    monkeypatch.setattr(importlib.metadata, "version", absent)
+    gatework.load(GOLDEN / "text.gw").save("~/m.gw")
+    assert (tmp_path / "m.gw").exists()
+    assert gatework.load("~/m.gw").task == "text"
+
+
+def tag(model):
+    return model.predict(np.ones((50, len(model.model_.scaling.mean))))
+
+
+MODELS = {
+    "forecast.gw": lambda model: model.predict(GOLDEN / "forecast-input.csv"),
+    "classify-text.gw": lambda model: model.predict(["good food", ""]),
+    "classify-signal.gw": lambda model: model.predict([np.ones((30, 2))]),
+    "tag.gw": tag,
+    "text.gw": lambda model: model.generate("the", 5) + str(model.evaluate("the cat")),
+    "translate.gw": lambda model: model.predict("one two", beam=1),
+}
+VALUES = [None, True, -1, 0, 3, 10**6, 10**15, 10**30, 0.5, 1e300, "", "x", "gru", [], [10**9], {}]
+
+
+def with_setting(file, leaf, value):
+    place = changed = copy.deepcopy(file.settings)
+    for key in leaf[:-1]:
+        place = place[key]
+    place[leaf[-1]] = value
+    return ModelFile(file.task, changed, file.tensors)
+
+
+def settings_of(file):
+    """One or two items stand for each list."""
+    return [leaf for leaf in leaves(file.settings) if not any(isinstance(k, int) and k > 1 for k in leaf)]
+
+
+def use(name, path):
+    with suppress(InputError), warnings.catch_warnings(action="ignore"):
+        assert MODELS[name](gatework.load(path)) is not None
+
+
+@pytest.mark.parametrize("name", MODELS)
+@settings(max_examples=15 * EFFORT)
+@given(data=st.data())
+def test_a_model_with_any_setting_works_or_is_refused(tmp_path, name, data):
+    file = ModelFile.read(GOLDEN / name)
+    leaf, value = data.draw(st.sampled_from(settings_of(file))), data.draw(st.sampled_from(VALUES))
+    with_setting(file, leaf, value).write(tmp_path / "model")
+    use(name, tmp_path / "model")
+
+
+@settings(max_examples=30 * EFFORT)
+@given(st.sampled_from([*MODELS]), st.integers(0, 10**6), st.binary(min_size=1, max_size=8))
+def test_a_model_with_any_bytes_works_or_is_refused(tmp_path, name, place, piece):
+    data = (GOLDEN / name).read_bytes()
+    place %= len(data)
+    (tmp_path / "model").write_bytes(data[:place] + piece + data[place + len(piece) :])
+    use(name, tmp_path / "model")

@@ -4,42 +4,41 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import io
 import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from gatework.base.errors import InputError
+from gatework.base.overwriting import FilePath, Kind, check_kind
 
 if sys.platform != "win32":
     import fcntl
 if TYPE_CHECKING:
     import pandas as pd
 
-FilePath = str | os.PathLike[str]
-
 # What a spreadsheet would evaluate. A plain signed number, such as the label -1, is harmless.
 _FORMULA = re.compile(r"(?![-+]\d+(\.\d+)?\Z)(\s*[-+=@]|[\t\r])")
-_DATA_SUFFIX = re.compile(r"\.(csv|tsv|txt|xlsx?|parquet|gz|zip|ts|np[yz]|dat|hea|atr)", re.IGNORECASE)
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str], model: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(path: FilePath, kind: Kind | None = None) -> Iterator[BinaryIO]:
     """Yield a binary file that replaces `path` only once it is whole and on disk.
 
-    Links are followed and permissions kept. A pipe or a device is written in place. `model` says
-    that a model file is being written: nothing else replaces one, and it replaces no data file.
+    Links are followed and permissions kept. A pipe or a device is written in place. An existing file
+    must be of this `kind`.
     """
     with _explaining(path):
         if _is_stream(path):
             with open(path, "ab") as file:
                 yield file
             return
-        with _draft(path, model) as (file, draft, target):
+        with _draft(path, kind) as (file, draft, target):
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -50,14 +49,14 @@ def atomic_write(path: str | os.PathLike[str], model: bool = False) -> Iterator[
             os.replace(draft, target)
 
 
-def check_writable(path: str | os.PathLike[str], model: bool = False) -> None:
+def check_writable(path: FilePath, kind: Kind | None = None) -> None:
     """Refuse a path that cannot be written. Call it before long work, not after."""
     if not _is_stream(path):
-        with _explaining(path), _draft(path, model):
+        with _explaining(path), _draft(path, kind):
             pass
 
 
-def write_csv(frame: pd.DataFrame, destination: str | os.PathLike[str] | TextIO) -> None:
+def write_csv(frame: pd.DataFrame, destination: FilePath | TextIO) -> None:
     """Write a table, without its index, to a path (UTF-8, atomically) or to a text stream."""
     safe = frame.rename(columns=_as_text)
     for position, dtype in enumerate(safe.dtypes):
@@ -68,23 +67,38 @@ def write_csv(frame: pd.DataFrame, destination: str | os.PathLike[str] | TextIO)
                 safe.isetitem(position, column.map(changed).where(column.isin(changed), column).to_numpy())
     if isinstance(destination, str | os.PathLike):
         with atomic_write(destination) as file:
-            safe.to_csv(file, index=False, lineterminator="\n")
+            safe.to_csv(
+                _LineFeeds(lambda row: file.write(row.encode(errors="replace"))),
+                index=False,
+                lineterminator="\r\n",
+            )
     else:
-        safe.to_csv(destination, index=False, lineterminator="\n")
+        safe.to_csv(_LineFeeds(destination.write), index=False, lineterminator="\r\n")
+
+
+class _LineFeeds(io.TextIOBase):
+    """The csv module quotes only the line breaks that end its rows. So it ends them with both, a row to
+    each `write`, and this takes the carriage return off again."""
+
+    def __init__(self, write: Callable[[str], int]) -> None:
+        self._write = write
+
+    def write(self, row: str) -> int:
+        return self._write(row[:-2] + "\n")
 
 
 def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def _is_stream(path: str | os.PathLike[str]) -> bool:
+def _is_stream(path: FilePath) -> bool:
     # /dev/stdout may lead to a regular file, which the shell owns and we must not replace.
     special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
     return special or os.fspath(path).startswith(("/dev/std", "/dev/fd/"))
 
 
 @contextmanager
-def _draft(path: str | os.PathLike[str], model: bool) -> Iterator[tuple[BinaryIO, Path, Path]]:
+def _draft(path: FilePath, kind: Kind | None) -> Iterator[tuple[BinaryIO, Path, Path]]:
     """Yield a new file beside the target, its path, and the target's path; then remove what is left."""
     target = Path(os.path.realpath(os.path.expanduser(path)))
     if target.is_dir():
@@ -93,13 +107,7 @@ def _draft(path: str | os.PathLike[str], model: bool) -> Iterator[tuple[BinaryIO
         raise OSError(errno.ENOENT, "its folder does not exist")
     if target.exists() and not os.access(target, os.W_OK):
         raise OSError(errno.EACCES, "it is read-only")
-    if target.is_file() and target.stat().st_size:
-        with open(target, "rb") as file:
-            is_model = b'{"__metadata__":{"gatework"' in file.read(64)
-        if is_model and not model:
-            raise OSError(errno.EEXIST, "it is a Gatework model, and this would destroy it")
-        if model and not is_model and _DATA_SUFFIX.fullmatch(target.suffix):
-            raise OSError(errno.EEXIST, "it looks like a data file, which a model would destroy")
+    check_kind(target, kind)
     prefix = f".gatework-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:16]}-"
     _remove_abandoned(target.parent, prefix)
     while True:
@@ -133,7 +141,7 @@ def _lock(file: BinaryIO, wait: bool) -> None:
 
 
 @contextmanager
-def _explaining(path: str | os.PathLike[str]) -> Iterator[None]:
+def _explaining(path: FilePath) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

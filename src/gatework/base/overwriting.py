@@ -1,13 +1,51 @@
-"""Keeps results from replacing the user's data, or one another."""
+"""An output replaces only a file of its own kind, and never an input or another output."""
 
+import errno
 import os
+import re
 from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
 
 from gatework.base.errors import InputError
-from gatework.base.output import FilePath
+
+FilePath = str | os.PathLike[str]
+
+
+class Kind(NamedTuple):
+    """A kind of output. An existing file is one if it starts like `signature`, or its name fits `suffix`."""
+
+    name: str
+    signature: bytes  # a regular expression
+    suffix: str | None = None  # likewise; it lets a damaged file be replaced
+
+
+MODEL = Kind("a Gatework model", rb'(?s).{8}\{"__metadata__":\{"gatework"', r"\.gw")
+PAGE = Kind("an HTML page", rb"(?i)<!doctype html>", r"\.html?")
+ONNX = Kind("an ONNX file", rb"(?s)\x08.\x12\x08gatework", r"\.onnx")
+TABLE = Kind("a table of predictions", rb'([^\n]*,)?"?(prediction[,(\r\n]|forecast,lower,upper)')
+LINES = Kind("lines of text", rb"[^\x00-\x09\x0e-\x1f]*\Z")  # an earlier result looks like any other text
+_DATA_SUFFIX = r"\.(csv|tsv|jsonl?|ts|hea|conllu?|html?)"
+
+
+def check_kind(target: Path, kind: Kind | None) -> None:
+    """Raise OSError if `target` holds something else. Without a `kind`, only a model is protected."""
+    if not (target.is_file() and target.stat().st_size):
+        return
+    with open(target, "rb") as file:
+        start = file.read(2**16)
+    if kind != MODEL and re.match(MODEL.signature, start):
+        raise OSError(errno.EEXIST, "it is a Gatework model, and this would destroy it")
+    if kind is None or (kind.suffix and re.fullmatch(kind.suffix, target.suffix.lower())):
+        return
+    if not re.match(kind.signature, start) or (
+        kind == LINES and re.fullmatch(_DATA_SUFFIX, target.suffix.lower())
+    ):
+        raise OSError(errno.EEXIST, f"it exists and is not {kind.name}, so it may be a data file")
 
 
 def refuse_overwriting(outputs: Sequence[FilePath], inputs: Sequence[FilePath]) -> None:
+    """Raise InputError if one of the `outputs` is also one of the `inputs`, or is named twice."""
     for position, output in enumerate(outputs):
         if any(_same(output, source) for source in inputs):
             raise InputError(

@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 def option(name: str, value: str = "") -> str:
     """An option as both kinds of user write it: `--time none / time="none"`."""
-    return f'--{name} {value} / {name}="{value}"' if value else f"--{name} / {name}="
+    flag = "--" + name.replace("_", "-")
+    return f'{flag} {value} / {name}="{value}"' if value else f"{flag} / {name}="
 
 
 def quote(value: object) -> str:

@@ -1,17 +1,35 @@
 """The list of commands, and how the program ends."""
 
 import atexit
+import errno
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from typing import Annotated
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from gatework.base.errors import InputError
-from gatework.cli import export, forecasting, insight, labelling, language, models
+from gatework.cli import export, insight, models, streams
 from gatework.cli.options import flattened
+from gatework.cli.tasks import merged, module_of, repeated
+from gatework.cli.train import command as train_command
+from gatework.tasks.registry import COMMANDS, TASKS
+
+
+class _Command(TyperCommand):
+    """Refuses a second value for an option that takes one. The last would silently win."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter, times in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            harmless = getattr(parameter, "is_flag", False) and not parameter.secondary_opts
+            if times > 1 and not parameter.multiple and not harmless:
+                raise repeated("/".join([*parameter.opts, *parameter.secondary_opts]))
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Train and use LSTMs straight from a data file.\n\nStart with: gatework forecast FILE --horizon 14",
@@ -24,27 +42,29 @@ app = typer.Typer(
 train = typer.Typer(help="Train a model and save it.", no_args_is_help=True)
 app.add_typer(train, name="train")
 
-app.command("forecast")(flattened(forecasting.forecast))
-train.command("forecast")(flattened(forecasting.train))
-train.command("classify")(flattened(labelling.train_classify))
-train.command("tag")(flattened(labelling.train_tag))
-train.command("text")(flattened(language.train_text))
-train.command("translate")(flattened(language.train_translate))
-app.command("predict")(flattened(models.predict))
-app.command("evaluate")(flattened(models.evaluate))
-app.command("generate")(language.generate)
-app.command("suggest")(language.suggest)
-app.command("inspect")(flattened(insight.inspect))
-app.command("compare")(flattened(insight.compare))
-app.command("gradients")(insight.gradients)
-app.command("export")(export.export)
+
+def _add(command: Callable[..., None], **groups: type) -> None:
+    app.command(cls=_Command)(flattened(command, **groups))
+
+
+for _name in COMMANDS:
+    train.command(_name, cls=_Command)(train_command(_name))
+for _name in TASKS:
+    for _command in getattr(module_of(_name), "COMMANDS", ()):
+        _add(_command)
+_add(models.predict, options=merged("PredictOptions", TASKS))
+_add(models.evaluate, options=merged("EvaluateOptions", TASKS))
+_add(insight.inspect, options=merged("ReadOptions", TASKS))
+_add(insight.compare, options=merged("TrainOptions", TASKS))
+_add(insight.gradients)
+_add(export.export)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from gatework.base.version import version
 
-        print(f"gatework {version('gatework')}")
+        print(f"gatework {version()}")
         raise typer.Exit
 
 
@@ -75,11 +95,28 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # again at exit, would take a quarter of a short command's time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
+    streams.prepare()
     try:
-        app(arguments, prog_name="gatework")
-    except (InputError, MemoryError) as error:
-        from gatework.cli.terminal import say
+        try:
+            app(arguments, prog_name="gatework")
+        finally:
+            sys.stdout.flush()
+    except InputError as error:
+        _fail(str(error))
+    except MemoryError:
+        _fail("There is not enough memory. Use a part of the data, or a larger machine.")
+    except BrokenPipeError:  # the reader has gone, as with `| head`
+        streams.silence(sys.stdout)
+        sys.exit(1)
+    except OSError as error:  # files explain their own faults, so this is standard output
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EBADF, errno.EIO):
+            raise
+        streams.silence(sys.stdout)
+        _fail(f"Cannot write to standard output: {error.strerror}. Send the result elsewhere.")
 
-        remedy = "There is not enough memory. Use a part of the data, or a larger machine."
-        say(f"Error: {remedy if isinstance(error, MemoryError) else error}", "red")
-        sys.exit(2)
+
+def _fail(message: str) -> None:
+    from gatework.cli.terminal import say
+
+    say(f"Error: {message}", "red")
+    sys.exit(2)

@@ -5,7 +5,9 @@ from typing import Annotated
 
 from typer import Option
 
-from gatework.cli.options import Level, ModelFile, refuse_foreign
+from gatework.base.overwriting import ONNX
+from gatework.cli.options import Level, ModelFile
+from gatework.cli.tasks import foreign
 
 
 def export(
@@ -17,15 +19,16 @@ def export(
     """Write a model as an ONNX file, for onnxruntime on a phone or a server."""
     import numpy as np
 
-    from gatework.cli.files import check_outputs
+    from gatework.cli.results import check_outputs
     from gatework.cli.terminal import say
-    from gatework.tasks import load
+    from gatework.tasks.estimator import load
     from gatework.tasks.export import exporter
 
-    check_outputs([out], [model])
+    check_outputs([(out, ONNX)], [model])
     loaded = load(model)
     if level is not None:
-        refuse_foreign(["level"], loaded.get_params(), loaded.task)
+        if "level" not in loaded.get_params():
+            raise foreign("level", loaded.task)
         loaded.set_params(level=level)
     written = exporter.export(loaded, out, int8=int8)
     for side, ports in (("Input", written.inputs), ("Output", written.outputs)):

@@ -1,92 +1,63 @@
 """The commands that look inside: `inspect`, `compare` and `gradients`."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from gatework.base.errors import InputError
-from gatework.cli.options import DataFiles, ModelFile, Reading, given, refuse_foreign
+from gatework.base.overwriting import PAGE
+from gatework.cli.models import opened
+from gatework.cli.options import DataFile, DataFiles, Device, ModelFile, Training
+from gatework.cli.tasks import options_for
+from gatework.cli.train import build
+from gatework.tasks.registry import COMMANDS
 
 _Page = Annotated[Path | None, Option(metavar="HTML", help="Also write a page with charts here.")]
 
 
-def inspect(
-    model: ModelFile,
-    data: Annotated[Path, Argument(metavar="DATA", help="A file like those that training read.")],
-    reading: Reading,
-    out: _Page = None,
-) -> None:
+def inspect(model: ModelFile, data: DataFile, out: _Page = None, *, options: object) -> None:
     """Show what a model's gates and memory do on your data."""
-    from rich.console import Console
-
-    from gatework.cli.files import check_outputs
-    from gatework.cli.terminal import TerminalProgress, say
+    from gatework.cli.results import check_outputs
+    from gatework.cli.terminal import output, say
     from gatework.reports.inspection import Inspection
-    from gatework.tasks import load
-    from gatework.tasks.passages import passages_of
+    from gatework.tasks.inspection import sequences_of
 
-    check_outputs([out], [model, data])
-    loaded, options = load(model), given(reading)
-    with TerminalProgress() as loaded.progress:
-        refuse_foreign(options, options if loaded.task == "forecast" else loaded.get_params(), loaded.task)
-        passages = passages_of(loaded, loaded.read(data, **options) if options else data)
-    inspection = Inspection(passages, f"{model.name} on {data.name}")
-    say(str(inspection), console=Console())
+    check_outputs([(out, PAGE)], [model, data])
+    with opened(model) as loaded:
+        sequences = sequences_of(loaded, data, **options_for(loaded.task, "ReadOptions", options))
+    inspection = Inspection(sequences, f"{model.name} on {data.name}")
+    say(str(inspection), console=output)
     if out is not None:
         inspection.save(out)
         say(f"Wrote the page to {out}.")
 
 
-@dataclass(frozen=True)
-class _Columns:
-    horizon: Annotated[int | None, Option(metavar="N", help="How many steps to forecast.")] = None
-    target: Annotated[str | None, Option(metavar="COLUMN", help="To forecast, or to translate into.")] = None
-    source: Annotated[str | None, Option(metavar="COLUMN", help="To translate from.")] = None
-    label: Annotated[str | None, Option(metavar="COLUMN", help="The labels.")] = None
-    text: Annotated[str | None, Option(metavar="COLUMN", help="The text to classify.")] = None
-
-
 def compare(
-    task: Annotated[str, Argument(metavar="TASK", help="forecast, classify, tag, text or translate.")],
+    task: Annotated[str, Argument(metavar="TASK", help=f"One of {', '.join(COMMANDS)}.")],
     data: DataFiles,
-    columns: _Columns,
-    reading: Reading,
     out: _Page = None,
     max_time: Annotated[float, Option(metavar="SECONDS", help="The budget of each run.")] = 20,
     seeds: Annotated[int, Option(metavar="N", min=2, max=100, help="Runs of each cell.")] = 3,
-    device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 or mps.")] = "auto",
+    device: Device = None,
+    *,
+    options: object,
 ) -> None:
     """Train the LSTM, the GRU and the RNN on your data, and recommend one."""
-    from inspect import signature
+    from gatework.cli.results import check_outputs
+    from gatework.cli.terminal import TerminalProgress, output, say, show_table
+    from gatework.experiments import comparison
 
-    from rich.console import Console
-
-    from gatework import tasks
-    from gatework.base.wording import listing, quote
-    from gatework.cli.files import check_outputs
-    from gatework.cli.terminal import TerminalProgress, say, show_table
-    from gatework.tasks import comparison
-    from gatework.tasks.loading import TASKS
-
-    if task not in TASKS:
-        raise InputError(f"There is no task {quote(task)}. Choose from {listing(TASKS)}.")
-    if task == "forecast" and columns.horizon is None:
-        raise InputError("Say how many steps to forecast, such as --horizon 14.")
-    options, known = given(columns) | given(reading), list(signature(getattr(tasks, TASKS[task])).parameters)
-    refuse_foreign(options, known + list(vars(reading)) * (task == "forecast"), task)
-    check_outputs([out], data)
-    options |= {"members": 1} if "members" in known else {}  # so that every cell gets the same number
+    check_outputs([(out, PAGE)], data)
+    model, fitting = build(task, data, options, Training(max_time=max_time, device=device))
+    if model.get_params().get("members", 1) is None:  # or a faster cell would fit more into the budget
+        model.set_params(members=1)
     with TerminalProgress() as progress:
-        found = comparison.compare(
-            task, data, options | {"max_time": max_time, "device": device}, seeds, progress
-        )
-    budget, console = f"{seeds} seeds for each cell, and at most {max_time:g} s for each run.", Console()
+        found = comparison.compare(model, data, fitting, seeds, progress)
+    budget = f"{seeds} seeds for each cell, and at most {max_time:g} s for each run."
     direction = "higher" if found.quality.higher_is_better else "lower"
-    say(f"{budget}\nQuality: {found.quality.name}; {direction} is better.", console=console)
-    show_table(comparison.HEADER, found.rows(), console)
-    say("\n".join(found.advice()), "bold", console)
+    say(f"{budget}\nQuality: {found.quality.name}; {direction} is better.", console=output)
+    show_table(comparison.HEADER, found.rows(), output)
+    say("\n".join(found.advice()), "bold", output)
     if out is not None:
         from gatework.reports.comparison import write_comparison_report
 
@@ -102,19 +73,18 @@ def gradients(
     out: _Page = None,
 ) -> None:
     """Show how much gradient reaches each earlier step in an RNN, a GRU and an LSTM."""
-    from rich.console import Console
+    from gatework.cli.results import check_outputs
+    from gatework.cli.terminal import TerminalProgress, output, say, show_table
+    from gatework.experiments import gradients
 
-    from gatework.cli.files import check_outputs
-    from gatework.cli.terminal import TerminalProgress, say, show_table
-    from gatework.reports import gradients
-
-    check_outputs([out], [])
+    check_outputs([(out, PAGE)], [])
     seeds = seeds or min(max(2000 // steps, 1), 20)
     with TerminalProgress() as progress:
         flows = gradients.measure(steps, seeds, progress)
-    console = Console()
-    say(f"Norms of gradients over {steps:,} steps, as medians of {seeds} seeds:", console=console)
-    show_table(gradients.HEADER, [flow.row() for flow in flows], console)
+    say(f"Norms of gradients over {steps:,} steps, as medians of {seeds} seeds:", console=output)
+    show_table(gradients.HEADER, [flow.row() for flow in flows], output)
     if out is not None:
-        gradients.write_gradients_report(flows, seeds, out)
+        from gatework.reports.gradients import write_gradients_report
+
+        write_gradients_report(flows, seeds, out)
         say(f"Wrote the page to {out}.")

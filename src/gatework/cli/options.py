@@ -1,7 +1,7 @@
-"""Groups of options that several commands take."""
+"""Options that several commands take, and how dataclasses of options become a command's parameters."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from pathlib import Path
@@ -9,72 +9,69 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gatework.base.errors import InputError
 
-
-def _columns(help: str) -> Any:
-    return Option(metavar="COLUMN", help=help)
+def option(metavar: str, help: str) -> Any:
+    return Option(metavar=metavar, help=help)
 
 
 DataFiles = Annotated[
-    list[Path], Argument(metavar="DATA...", help="CSV, TSV, xlsx or Parquet; plain, gzipped or zipped.")
+    list[Path], Argument(metavar="DATA...", help="Files or folders; plain, gzipped or zipped.")
 ]
+DataFile = Annotated[Path, Argument(metavar="DATA", help="A file or folder like those that training read.")]
 ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A file that `gatework train` wrote.")]
-NewModel = Annotated[Path, Option(metavar="FILE", help="Save the model here.")]
-Out = Annotated[Path | None, Option(metavar="FILE", help="Write the result here, not to standard output.")]
-Level = Annotated[float | None, Option(metavar="PERCENT", help="The band's level; by default as trained.")]
+Out = Annotated[Path | None, option("FILE", "Write the result here, not to standard output.")]
+Level = Annotated[
+    float | None, option("PERCENT", "The prediction interval's level. Default: 80, or as trained.")
+]
+Device = Annotated[str | None, option("NAME", "auto (the default), cpu, cuda, cuda:1 or mps.")]
+Sheet = Annotated[str | None, option("NAME", "The sheet of a workbook.")]
 
 
 @dataclass(frozen=True)
 class Training:
-    """Every task's constructor takes these, but for `resume`."""
+    """What every `train` command takes."""
 
-    cell: Annotated[str, Option(metavar="lstm|gru|rnn", help="The recurrent cell.")] = "lstm"
-    max_time: Annotated[float | None, Option(metavar="SECONDS", help="Fit training into this time.")] = None
-    seed: Annotated[int, Option(metavar="N", help="The same seed gives the same model.")] = 0
-    device: Annotated[str, Option(metavar="NAME", help="auto, cpu, cuda, cuda:1 or mps.")] = "auto"
+    cell: Annotated[str | None, option("NAME", "lstm (the default), gru, rnn, mingru or slstm.")] = None
+    max_time: Annotated[float | None, option("SECONDS", "Fit training into this time.")] = None
+    seed: Annotated[int | None, option("N", "The same seed gives the same model. Default: 0.")] = None
+    device: Device = None
     resume: Annotated[bool, Option("--resume", help="Go on with an interrupted run for this --model.")] = (
         False
     )
-
-    def for_task(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "resume"}
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="MODEL", help="Go on training this model, with the new data.")
+    ] = None
 
 
 @dataclass(frozen=True)
-class Reading:
-    """How a table of time series is written. The reader works these out where it can."""
+class FileOptions:
+    """A task's groups of options derive from this one. None stands for an option that was not given."""
+
+    encoding: Annotated[str | None, option("NAME", "Such as gbk or cp1252. Default: detected.")] = None
+
+
+@dataclass(frozen=True)
+class TableOptions(FileOptions):
+    """How a table is written. The reader works these out where it can."""
 
     time: Annotated[
-        list[str] | None, _columns("The time; repeat for date and hour; `none` for row order.")
+        list[str] | None, option("COLUMN", "The time; repeat for date and hour; `none` for row order.")
     ] = None
-    series: Annotated[list[str] | None, _columns("Names the series; `none` for one series.")] = None
+    series: Annotated[list[str] | None, option("COLUMN", "Tells series or signals apart; or `none`.")] = None
     missing: Annotated[
-        list[str] | None, Option(metavar="CODE", help="A code for missing, such as -200, or COLUMN=CODE.")
+        list[str] | None, option("CODE", "A code for missing, such as -200, or COLUMN=CODE.")
     ] = None
-    dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2020.")] = None
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")] = None
-    layout: Annotated[
-        str | None, Option(metavar="long|rows|columns", help="rows, columns: one series in each.")
-    ] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
+    decimal: Annotated[str | None, option(".|,", "The decimal mark.")] = None
+    sheet: Sheet = None
 
 
 @dataclass(frozen=True)
-class Forecasting:
-    """What to forecast, and from what."""
+class SizeOptions:
+    """How large a network is, and how long it trains."""
 
-    horizon: Annotated[int, Option(metavar="N", help="How many steps to forecast.")]
-    target: Annotated[list[str] | None, _columns("What to forecast; repeatable. Default: every measure.")] = (
-        None
-    )
-    future: Annotated[list[str] | None, _columns("A covariate that is known ahead; repeatable.")] = None
-    past: Annotated[list[str] | None, _columns("A past covariate; `none`. Default: the other columns.")] = (
-        None
-    )
-    frequency: Annotated[str | None, Option(metavar="STEP", help="Average to 15min, h, D, B, W, M...")] = None
-    lookback: Annotated[int | None, Option(metavar="N", help="Steps of history. Default: chosen.")] = None
-    level: Annotated[float, Option(metavar="PERCENT", help="The share of outcomes in the band.")] = 80
+    hidden_size: Annotated[int | None, option("N", "Units in a layer. Default: chosen.")] = None
+    layers: Annotated[int | None, option("N", "Default: 1 for text, 2 for translation.")] = None
+    epochs: Annotated[int | None, option("N", "Passes over the data. Default: chosen.")] = None
 
 
 def given(group: object) -> dict[str, Any]:
@@ -82,12 +79,13 @@ def given(group: object) -> dict[str, Any]:
     return {name: value for name, value in vars(group).items() if value not in (None, [])}
 
 
-def flattened(command: Callable[..., None]) -> Callable[..., None]:
-    """Show Typer each field of a dataclass parameter as an option, and hand the command the dataclass."""
+def flattened(command: Callable[..., None], **groups: Any) -> Callable[..., None]:
+    """Show Typer each field of a dataclass parameter as an option, and hand the command the dataclass.
+
+    `groups` gives the dataclasses of parameters whose annotation cannot name one.
+    """
     declared = inspect.signature(command).parameters
-    groups: dict[str, Any] = {
-        name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)
-    }
+    groups |= {name: p.annotation for name, p in declared.items() if is_dataclass(p.annotation)}
     members = {name: inspect.signature(group).parameters for name, group in groups.items()}
     flat = [
         field
@@ -106,8 +104,3 @@ def flattened(command: Callable[..., None]) -> Callable[..., None]:
     run.__signature__ = inspect.Signature([p.replace(kind=p.KEYWORD_ONLY) for p in flat])  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
-
-
-def refuse_foreign(options: Iterable[str], known: Iterable[str], task: str) -> None:
-    if foreign := sorted(set(options) - set(known)):
-        raise InputError(f"--{foreign[0].replace('_', '-')} does not apply to the task {task}. Leave it out.")

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Sequence
+from typing import TextIO, cast
 
 from rich import box, progress
 from rich.console import Console
@@ -10,10 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from gatework.base.progress import Progress
+from gatework.cli.streams import ForgivingErrors
 
 LOG_SECONDS = 10.0
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
-errors = Console(stderr=True, highlight=False)
+errors = Console(file=cast(TextIO, ForgivingErrors()), highlight=False)
+output = Console(highlight=False)
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -76,7 +79,7 @@ class TerminalProgress(Progress):
             if errors.is_terminal:
                 self._bar.start()
         self._bar.update(self._task, completed=done, detail=detail)
-        detail = f", {detail}" * bool(detail)
+        detail = f", {detail}" if detail else ""
         if done >= 1:
             self._close()
             say(f"{stage}: {now - self._started:.1f} s{detail}", "dim")

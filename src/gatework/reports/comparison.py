@@ -2,9 +2,9 @@
 
 import os
 
+from gatework.experiments.comparison import HEADER, Comparison
 from gatework.reports.charts import BLUE, GREEN, GREY, Figure, figure
 from gatework.reports.page import write_page
-from gatework.tasks.comparison import HEADER, Comparison
 
 _COLOURS = [BLUE, GREEN, GREY]
 # measure: (title, factor to its unit, explanation)

@@ -8,12 +8,14 @@ import pandas as pd
 
 from gatework.base.overwriting import refuse_overwriting
 from gatework.data.series.reading import Series
+from gatework.data.sources import input_files
 from gatework.reports.charts import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, Figure, band, figure, line
 from gatework.reports.page import write_page
-from gatework.tasks import Forecaster
-from gatework.tasks.forecast.bands import as_share
-from gatework.tasks.forecast.scores import Backtest
-from gatework.tasks.forecast.sources import Data, paths
+from gatework.tasks.estimator import paths_among
+from gatework.tasks.forecast.data.sources import Data
+from gatework.tasks.forecast.forecaster import Forecaster
+from gatework.tasks.forecast.model.bands import as_share
+from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.training.loop import History
 
 MOST_VIEWS, MOST_POINTS = 40, 2_000  # bound the page's size
@@ -29,7 +31,7 @@ def write_forecast_report(
     model: Forecaster, data: Data, path: str | os.PathLike[str], title: str = ""
 ) -> None:
     """One page for the forecast after the end of `data`. A model that was loaded has no backtest to draw."""
-    refuse_overwriting([path], paths(data))
+    refuse_overwriting([path], input_files(paths_among(data)))
     dataset = model.read(data)
     forecast, backtest, targets = model.predict(dataset), model.backtest_, dataset.schema.targets
     label = f"{as_share(model.level):.0%} band"

@@ -80,9 +80,9 @@ def inspect(subject: Any, data: Any, *, tokens: Sequence[str] | None = None) -> 
     if isinstance(subject, nn.Module):
         passages, notes = _through_layer(subject, data, tokens)
         return Inspection(passages, repr(subject), notes)
-    from gatework.tasks.passages import passages_of
+    from gatework.tasks.inspection import sequences_of
 
-    return Inspection(passages_of(subject, data), f"a {type(subject).__name__}")
+    return Inspection(sequences_of(subject, data), f"a {type(subject).__name__}")
 
 
 def _through_layer(

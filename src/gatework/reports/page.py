@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from gatework.base.output import atomic_write
+from gatework.base.overwriting import PAGE
 
 
 def render_page(template: str, **values: Any) -> str:
@@ -21,5 +22,5 @@ def render_page(template: str, **values: Any) -> str:
 
 def write_page(template: str, path: str | os.PathLike[str], **values: Any) -> None:
     html = render_page(template, **values)
-    with atomic_write(path) as file:
+    with atomic_write(path, PAGE) as file:
         file.write(html.encode("utf-8", "replace"))

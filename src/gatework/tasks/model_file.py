@@ -1,11 +1,11 @@
 """The model file: safetensors with versioned JSON metadata. Reading one runs no code from it."""
 
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,9 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from gatework.base.errors import InputError
-from gatework.base.output import FilePath, atomic_write
+from gatework.base.output import atomic_write
+from gatework.base.overwriting import MODEL, FilePath
+from gatework.base.version import version
+from gatework.tasks.migrations import FORMAT, migrate
 
-FORMAT = 1
 MOST_BYTES = 2**32
 MOST_WEIGHTS = 200_000_000  # a checkpoint holds up to five float32 numbers for each
 Module = TypeVar("Module", bound=nn.Module)
@@ -32,22 +34,24 @@ class ModelFile:
 
     def write(self, path: FilePath) -> None:
         """Replace `path` whole or not at all."""
-        header = {"format": FORMAT, "version": version("gatework"), "task": self.task}
-        metadata = {"gatework": json.dumps(header | {"settings": self.settings}, allow_nan=False)}
         # Copies, because safetensors refuses tied weights and the views that cuDNN makes of one buffer.
         tensors = {name: t.detach().cpu().contiguous().clone() for name, t in self.tensors.items()}
-        with atomic_write(path, model=True) as file:
-            file.write(safetensors.torch.save(tensors, metadata))
+        header = {"format": FORMAT, "version": version(), "task": self.task, "settings": self.settings}
+        header["checksum"] = _checksum(header, tensors)
+        with atomic_write(path, MODEL) as file:
+            file.write(safetensors.torch.save(tensors, {"gatework": json.dumps(header)}))
 
     @classmethod
     def read(cls, path: FilePath) -> "ModelFile":
-        if not Path(path).is_file():
+        """The contents in the current format, whichever the file has."""
+        place = Path(os.path.expanduser(path))
+        if not place.is_file():
             raise InputError(f"There is no model file {path}. `gatework train` makes one.")
-        if Path(path).stat().st_size > MOST_BYTES:
+        if place.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is over {MOST_BYTES >> 30} GiB, the limit for a model file.")
-        if not os.access(path, os.R_OK):
+        if not os.access(place, os.R_OK):
             raise InputError(f"Cannot read {path}: permission denied.")
-        with refusing_damage(path), safetensors.safe_open(path, framework="pt") as file:
+        with refusing_damage(path), safetensors.safe_open(place, framework="pt") as file:
             if "gatework" not in (file.metadata() or {}):
                 raise InputError(f"{path} holds another program's tensors, and is not a Gatework model.")
             header = json.loads(file.metadata()["gatework"])
@@ -58,7 +62,21 @@ class ModelFile:
                 )
             # Copies, so that no tensor stays mapped to a file that may be rewritten.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            stated = header.pop("checksum", None)  # the first format has none
+            if (stated or header["format"] > 1) and stated != _checksum(header, tensors):
+                raise ValueError("its checksum does not match its contents")
+            migrate(header["format"], header["task"], header["settings"], tensors)
             return cls(str(header["task"]), dict(header["settings"]), tensors)
+
+
+def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
+    """SHA-256 of the header, and of each tensor's name, type, shape and bytes."""
+    digest = hashlib.sha256(json.dumps(header, allow_nan=False).encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
+        digest.update(tensor.numpy().tobytes())
+    return digest.hexdigest()
 
 
 @contextmanager
@@ -97,6 +115,12 @@ def rebuild(build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Modul
             raise ValueError(f"{name} is not finite {declared.dtype}")
     module.load_state_dict(tensors, assign=True)
     return module.eval()
+
+
+def inherit(module: nn.Module, weights: Mapping[str, Tensor]) -> None:
+    """For a warm start: copy in earlier `weights`. Rows for new tokens or classes, at the end, stay as is."""
+    for name, tensor in module.state_dict().items():
+        tensor[tuple(map(slice, weights[name].shape))].copy_(weights[name])
 
 
 def section(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

@@ -1,4 +1,4 @@
-"""The options that every task takes."""
+"""Checks of the options that tasks take."""
 
 import math
 import numbers
@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from gatework.base.errors import InputError
-from gatework.base.wording import listing, option, quote
-from gatework.tasks.cells import LAYERS
+from gatework.base.wording import option, quote
 from gatework.tasks.training.clock import Clock
+
+MOST_SEED = 2**63 - 1
 
 
 def whole_number(name: str, value: Any, least: int, most: int) -> int:
@@ -20,9 +21,10 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
     return int(value)
 
 
-def check_cell(cell: str) -> None:
-    if cell not in LAYERS:
-        raise InputError(f"{option('cell')} cannot be {quote(cell)}. Choose from {listing(LAYERS)}.")
+def check_epochs(epochs: Any) -> float | None:
+    if epochs is not None and not (isinstance(epochs, numbers.Real) and 0 < float(epochs) <= 10**6):
+        raise InputError(f"{option('epochs')} cannot be {quote(epochs)}. Give a number above 0.")
+    return None if epochs is None else float(epochs)
 
 
 def start_clock(max_time: float | None) -> Clock:

@@ -1,6 +1,9 @@
 """Small sets whose classes differ only in the order of their parts, which takes memory to see."""
 
 import numpy as np
+import pandas as pd
+
+from tests.support.tasks import Case
 
 FILLER = ["the", "a", "food", "shop", "was", "很", "的", "了", "菜", "today"]
 
@@ -28,3 +31,21 @@ def signals(count, seed=0):
         x[-12:-5, 0] -= 2 * label - 1
         items.append(x)
     return items, labels
+
+
+def review_table(seed):
+    return pd.DataFrame(dict(zip(["review", "label"], reviews(80, seed), strict=True)))
+
+
+def signal_table(seed):
+    parts = [
+        pd.DataFrame(x.round(4), columns=["a", "b"]).assign(id=f"s{number}", label=label)
+        for number, (x, label) in enumerate(zip(*signals(12, seed), strict=True))
+    ]
+    return pd.concat(parts)
+
+
+CASES = [
+    Case("classify", "classify-text", review_table, {"epochs": 3, "members": 2}, convert=False),
+    Case("classify", "classify-signal", signal_table, {"epochs": 6, "members": 1}, convert=False),
+]

@@ -1,5 +1,5 @@
+import copy
 import pickle
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -19,10 +19,9 @@ from gatework.tasks.classify.ngrams import BITS, common_keys
 from gatework.tasks.classify.sequences import Sequences
 from gatework.tasks.classify.vocabulary import tokenise
 from gatework.tasks.model_file import ModelFile
+from tests.support.tasks import GOLDEN
 from tests.tasks.classify.samples import reviews, signals
-from tests.tasks.interrupting import CtrlC
 
-HERE = Path(__file__).parent
 QUICK = {"epochs": 2, "members": 1}
 
 
@@ -128,11 +127,6 @@ def test_scores_agree_with_scikit_learn(for_text):
     assert scores["baseline"]["accuracy"] == labels.count(scores["baseline"]["label"]) / 40
 
 
-def test_scores_on_the_training_data_are_pointed_out(for_signals):
-    with pytest.warns(UserWarning, match="trained on this very data"):
-        for_signals.evaluate(*signals(40))
-
-
 def test_it_is_a_scikit_learn_estimator():
     items, labels = signals(30)
     X = np.stack([np.concatenate([x[:20, 0], x[-20:, 0]]) for x in items])
@@ -164,40 +158,10 @@ def test_tokens_and_ngrams():
 
 
 @pytest.mark.parametrize("data", [reviews(100), signals(40)])
-def test_an_interrupted_run_resumes_to_the_same_model(tmp_path, data):
-    classifier, checkpoint = Classifier(epochs=4, members=2), tmp_path / "checkpoint"
-    with CtrlC(at=0.5) as classifier.progress, pytest.raises(KeyboardInterrupt):
-        classifier.fit(*data, checkpoint=checkpoint)
-    resumed = clone(classifier).fit(*data, checkpoint=checkpoint, resume=True)
-    np.testing.assert_array_equal(
-        resumed.predict_proba(data[0]), clone(classifier).fit(*data).predict_proba(data[0])
-    )
-    with pytest.raises(InputError, match="other data"):
-        classifier.fit(data[0][1:], data[1][1:], checkpoint=checkpoint, resume=True)
-
-
-@pytest.mark.parametrize("data", [reviews(100), signals(40)])
 def test_with_no_time_one_network_is_kept(data):
     classifier = Classifier(max_time=1e-3).fit(*data)
     assert (len(classifier.model_.network.members), classifier.history_.ended_by) == (1, "time")
     assert np.isfinite(classifier.predict_proba(data[0])).all()
-
-
-def test_saving_and_loading(tmp_path, for_text, for_signals):
-    for classifier, (items, _) in ((for_text, reviews(6, seed=4)), (for_signals, signals(6, seed=4))):
-        classifier.save(tmp_path / "model")
-        loaded = gatework.load(tmp_path / "model")
-        np.testing.assert_array_equal(loaded.predict_proba(items), classifier.predict_proba(items))
-        assert loaded.classes_.dtype == classifier.classes_.dtype
-
-
-def test_files_of_the_first_release_still_open():
-    assert gatework.load(HERE / "text-format-1.gw").predict(["很好吃 good", "难吃 bad"]).tolist() == [
-        "yes",
-        "no",
-    ]
-    items, labels = signals(6, seed=5)
-    assert gatework.load(HERE / "signal-format-1.gw").predict(items).tolist() == labels.tolist()
 
 
 @pytest.mark.parametrize(
@@ -210,7 +174,7 @@ def test_files_of_the_first_release_still_open():
     ],
 )
 def test_a_file_that_contradicts_itself_is_refused(tmp_path, damage):
-    file = ModelFile.read(HERE / "text-format-1.gw")
+    file = ModelFile.read(GOLDEN / "classify-text.gw")
     damage(file.settings)
     file.write(tmp_path / "model")
     with pytest.raises(InputError, match="damaged"):
@@ -227,7 +191,6 @@ def test_a_file_that_contradicts_itself_is_refused(tmp_path, damage):
         (lambda _: Classifier().fit(["", " "], [0, 1]), "empty"),
         (lambda _: Classifier().fit([[np.nan], [np.nan]], [0, 1]), "only gaps"),
         (lambda _: Classifier(epochs=0).fit(["a", "b"], [0, 1]), "epochs"),
-        (lambda _: Classifier().predict(["a"]), "not trained"),
         (lambda model: model.predict(["a"]), "reads signals"),
         (lambda model: model.predict([np.ones((9, 3))]), "3 channels where 2"),
     ],
@@ -235,3 +198,34 @@ def test_a_file_that_contradicts_itself_is_refused(tmp_path, damage):
 def test_mistakes(for_signals, mistake, message):
     with pytest.raises(InputError, match=message):
         mistake(for_signals)
+
+
+def test_columns_are_matched_by_name():
+    labels = np.arange(40) % 2
+    frame = pd.DataFrame(
+        np.outer(2 * labels - 1, [1, 2, -1, -2]) + np.random.default_rng(0).normal(0, 0.1, (40, 4)),
+        columns=[*"abcd"],
+    )
+    classifier = Classifier(epochs=20, members=1).fit(frame, labels)
+    assert classifier.score(frame[[*"cdab"]], labels) == classifier.score(frame, labels) == 1
+    with pytest.raises(InputError, match="'d'"):
+        classifier.predict(frame.rename(columns={"d": "e"}))
+
+
+def test_signals_of_another_length_are_pointed_out(for_signals):
+    with pytest.warns(UserWarning, match="1 of these 2 have 700"):
+        for_signals.predict([np.ones((50, 2)), np.ones((700, 2))])
+    with pytest.warns(UserWarning, match="have 5\\."):
+        for_signals.predict([np.pad(np.ones((5, 2)), ((0, 45), (0, 0)), constant_values=np.nan)])
+
+
+def test_a_warm_start_learns_a_new_label_and_new_words_and_keeps_the_old(for_text):
+    texts, labels = reviews(40, seed=5)
+    model = copy.deepcopy(for_text).fit(
+        [*texts, *(f"refund please {n}" for n in range(20))], labels + ["asks"] * 20, warm_start=True
+    )
+    assert model.classes_.tolist() == ["bad", "good", "asks"]
+    assert model.predict(["please refund"]).tolist() == ["asks"]
+    assert model.score(*reviews(100, seed=1)) >= 0.95  # 40 examples alone cannot teach this
+    with pytest.warns(UserWarning, match="no example of 'bad', 'asks'"):
+        model.set_params(epochs=1).fit(texts[::2], labels[::2], warm_start=True)

@@ -13,13 +13,13 @@ import torch
 
 import gatework
 from gatework.data.schema import Column
-from gatework.tasks.forecast.linear import Recipe
-from gatework.tasks.forecast.model import Model
-from gatework.tasks.forecast.windows import View
+from gatework.tasks.forecast.data.windows import View
+from gatework.tasks.forecast.model.combined import Model
+from gatework.tasks.forecast.model.linear import Recipe
+from tests.support.tasks import GOLDEN
 from tests.tasks.forecast.samples import fit, noise, table
 
-TASKS = Path(__file__).parents[1]
-WRITER = TASKS / "text/format-1.gw"
+WRITER = GOLDEN / "text.gw"
 HORIZON = 5
 
 

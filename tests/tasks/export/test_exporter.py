@@ -9,7 +9,8 @@ from onnx import numpy_helper
 
 import gatework
 from gatework.tasks.export import exporter, tracing
-from tests.tasks.export.samples import TASKS, WRITER
+from tests.support.tasks import GOLDEN
+from tests.tasks.export.samples import WRITER
 
 
 def test_the_command_writes_one_file(run):
@@ -24,7 +25,7 @@ def test_the_command_writes_one_file(run):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ([TASKS / "translate/format-1.gw", "--out", "t.onnx"], "A Translator cannot be exported"),
+        ([GOLDEN / "translate.gw", "--out", "t.onnx"], "A Translator cannot be exported"),
         (["m.gw", "--out", "m.gw"], "is an input"),
         (["m.gw", "--out", "link"], "is an input"),
         ([WRITER, "--out", "m.gw"], "is a Gatework model"),

@@ -17,8 +17,9 @@ from gatework.tasks.classify.model import Ensemble
 from gatework.tasks.classify.networks import Block
 from gatework.tasks.export.graph import stacked
 from gatework.tasks.tag.network import TagNetwork
+from tests.support.tasks import GOLDEN
 from tests.tasks.classify.samples import FILLER, signals
-from tests.tasks.export.samples import TASKS, Exported, shaken
+from tests.tasks.export.samples import Exported, shaken
 from tests.tasks.tag.samples import beats
 
 
@@ -26,7 +27,7 @@ from tests.tasks.tag.samples import beats
 def classifier(kind):
     """With two networks of random weights, so that neither one nor the n-grams decide alone."""
     torch.manual_seed(0)
-    model = gatework.load(TASKS / f"classify/{kind}-format-1.gw")
+    model = gatework.load(GOLDEN / f"classify-{kind}.gw")
     changes = {"blocks": (Block(9, 2, 2), Block(5, 1, 4))} if kind == "signal" else {"cell": "gru"}
     network = shaken(Ensemble(structs.replace(model.model_.network.shape, **changes), 2), 0.5)
     network.gain.fill_(0.7)
@@ -38,7 +39,7 @@ def classifier(kind):
 
 @cache
 def tagger(events):
-    model = gatework.load(TASKS / "tag/format-1.gw")
+    model = gatework.load(GOLDEN / "tag.gw")
     if not events:
         torch.manual_seed(0)
         shape = structs.replace(model.model_.network.shape, cell="rnn", frame=1, layers=1)

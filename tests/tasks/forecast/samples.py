@@ -7,18 +7,7 @@ import numpy as np
 import pandas as pd
 
 from gatework import Forecaster
-from gatework.base.progress import Progress
-
-
-class Recorder(Progress):
-    def __init__(self):
-        self.notes, self.warnings = [], []
-
-    def note(self, text):
-        self.notes.append(text)
-
-    def warn(self, text):
-        self.warnings.append(text)
+from tests.support.tasks import Case, Recorder
 
 
 def noise(count, seed=0):
@@ -47,3 +36,14 @@ def fit(data, horizon=5, **options):
 def weekly_model():
     """Trained on the first 600 rows of `weekly`."""
     return fit(weekly(600), horizon=7)
+
+
+CASES = [
+    Case(
+        "forecast",
+        "forecast",
+        lambda seed: weekly(120, seed).round({"y": 4}),
+        {"horizon": 3, "lookback": 14},
+        convert=False,
+    )
+]

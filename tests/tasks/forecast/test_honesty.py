@@ -8,8 +8,8 @@ import pytest
 
 from gatework import Forecaster, InputError
 from gatework.data.series import read_series
-from gatework.tasks.forecast.scores import Backtest, Comparison
-from gatework.tasks.forecast.splits import Splits
+from gatework.tasks.forecast.data.splits import Splits
+from gatework.tasks.forecast.scoring.scores import Backtest, Comparison
 from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
 
 BAND = ["forecast", "lower", "upper"]
@@ -99,12 +99,13 @@ def test_scores_are_those_of_the_rolling_forecasts():
         assert scores[method].mae == pytest.approx((earlier - rows["actual"]).abs().mean())
 
 
-def test_training_rows_are_recognised_by_their_values():
+def test_training_rows_are_recognised_by_series_and_time():
     model, frame = weekly_model(), weekly(700)
     assert model.evaluate(frame[:600]) is model.backtest_
     assert model.evaluate(frame[100:400]) is model.backtest_
-    moved = frame[200:].assign(date=frame["date"] + pd.Timedelta(weeks=500))
-    assert model.evaluate(moved).forecasts == 100 - 6
+    assert model.evaluate(frame[200:].round({"y": 1})).forecasts == 100 - 6
+    another_year = frame[:600].assign(date=frame["date"] + pd.Timedelta(weeks=500))
+    assert model.evaluate(another_year).forecasts == 600 - model.lookback_ - 6
     assert model.evaluate(weekly(600, seed=1)).forecasts == 600 - model.lookback_ - 6
     with pytest.raises(InputError, match="not trained on"):
         model.roll(frame[:600])
@@ -123,3 +124,9 @@ def test_training_rows_are_recognised_by_their_values():
 def test_verdicts(gain, steady, words):
     versus = Comparison("last_value", gain, steady)
     assert re.search(words, Backtest("lstm", 1, 9, None, 0.8, 0.8, versus, versus, {}, {}).verdict)
+
+
+def test_a_run_without_time_does_not_blame_the_network():
+    findings = str(fit(weekly(100), max_time=1e-6).backtest_)
+    assert "Time ran out" in findings
+    assert "adds nothing" not in findings

@@ -10,10 +10,11 @@ from sklearn.base import clone
 
 from gatework import Forecaster
 from gatework.data.series import SeriesOptions, read_series
-from gatework.tasks.forecast import chance, ridge
-from gatework.tasks.forecast.panel import Framing, Panel
-from gatework.tasks.forecast.seasons import find_periods
-from gatework.tasks.forecast.windows import View, Windows
+from gatework.tasks.forecast.data.panel import Framing, Panel
+from gatework.tasks.forecast.data.seasons import find_periods
+from gatework.tasks.forecast.data.windows import View, Windows
+from gatework.tasks.forecast.model import ridge
+from gatework.tasks.forecast.scoring import chance
 from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
 
 

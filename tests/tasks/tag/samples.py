@@ -1,6 +1,9 @@
 """Small recordings with known labels."""
 
 import numpy as np
+import pandas as pd
+
+from tests.support.tasks import Case
 
 
 def beats(steps, seed=0):
@@ -24,3 +27,11 @@ def switches(steps, seed=0):
         labels[time:] = random.integers(2)
         x[time, labels[time]] += 1
     return x, labels
+
+
+def table(seed):
+    x, labels = switches(1000, seed)
+    return pd.DataFrame(x.round(4), columns=["a", "b"]).assign(label=np.array(["off", "on"])[labels])
+
+
+CASES = [Case("tag", "tag", table, {"epochs": 8}, convert=False)]

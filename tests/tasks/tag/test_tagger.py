@@ -1,5 +1,5 @@
+import copy
 import tracemalloc
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,10 @@ from gatework.tasks.model_file import ModelFile
 from gatework.tasks.tag import model, training
 from gatework.tasks.tag.scores import event_confusion
 from gatework.tasks.tag.timing import choose_timing
-from tests.tasks.interrupting import CtrlC
+from tests.support.tasks import GOLDEN
 from tests.tasks.tag.samples import beats, switches
 
-SAVED = Path(__file__).parent / "format-1.gw"
+SAVED = GOLDEN / "tag.gw"
 
 
 @pytest.fixture(scope="module")
@@ -139,27 +139,6 @@ def test_an_event_is_paired_once_and_within_the_tolerance():
     assert event_confusion(truth, 0 * predicted, 3, 0, 3)[:, 0].tolist() == [0, 2, 2]
 
 
-def test_an_interrupted_run_goes_on(tmp_path):
-    tagger, data, checkpoint = Tagger(epochs=8), switches(3000), tmp_path / "checkpoint"
-    with CtrlC(at=0.1) as tagger.progress, pytest.raises(KeyboardInterrupt):
-        tagger.fit(*data, checkpoint=checkpoint)
-    before = ModelFile.read(checkpoint).settings["stages"]["Training"]["history"]["validation"]
-    history = Tagger(epochs=8).fit(*data, checkpoint=checkpoint, resume=True).history_
-    assert history.validation[: len(before)] == before
-    assert len(before) < len(history.validation)
-    assert history == Tagger(epochs=8).fit(*data).history_
-
-
-def test_saving_and_loading(tmp_path, for_events):
-    x = beats(500, seed=3)[0]
-    for_events.save(tmp_path / "model")
-    pd.testing.assert_frame_equal(gatework.load(tmp_path / "model").find(x), for_events.find(x))
-
-
-def test_a_file_of_the_first_release_still_opens():
-    assert gatework.load(SAVED).evaluate(*beats(1000, seed=4))["classes"]["V"]["f1"] == 1
-
-
 @pytest.mark.parametrize(
     ("part", "change"),
     [("shape", {"hidden": 10**9}), ("events", {"reach": 10**9}), ("events", {"background": 3})],
@@ -177,7 +156,6 @@ def test_absurd_files_are_refused(tmp_path, part, change):
     [
         (lambda _: Tagger().fit(np.ones(9)), "no labels"),
         (lambda _: Tagger().fit(np.ones(9), np.ones(9)), "two different labels"),
-        (lambda _: Tagger().predict(np.ones(9)), "not trained"),
         (lambda tagger: tagger.predict(np.ones((9, 3))), "3 channels where 2"),
         (lambda tagger: tagger.predict(np.ones((9, 2)), start="1s"), "number of steps"),
         (lambda tagger: tagger.evaluate(*switches(50), tolerance=3), "does not apply"),
@@ -186,3 +164,20 @@ def test_absurd_files_are_refused(tmp_path, part, change):
 def test_mistakes(for_steps, mistake, message):
     with pytest.raises(InputError, match=message):
         mistake(for_steps)
+
+
+def test_the_held_out_score_is_like_that_on_new_data(for_events, for_steps):
+    assert for_events.held_out_.value > 0.9 > 0.3 > for_events.held_out_.baseline
+    assert for_steps.held_out_.value > 0.9 > 0.7 > for_steps.held_out_.baseline
+
+
+def test_a_warm_start_learns_a_new_kind_of_event(for_events):
+    def with_new_kind(steps, seed):
+        x, labels = beats(steps, seed)
+        for step in np.flatnonzero(labels == "N")[::2]:
+            x[step + 10 : step + 16], labels[step] = 2, "A"
+        return x, labels
+
+    model = copy.deepcopy(for_events).set_params(epochs=120).fit(*with_new_kind(4000, 5), warm_start=True)
+    scores = model.evaluate(*with_new_kind(4000, 6), tolerance=2)["classes"]
+    assert min(scores[name]["f1"] for name in "NVA") > 0.9

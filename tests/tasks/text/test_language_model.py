@@ -1,8 +1,6 @@
 import math
 import pickle
-import random
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,16 +10,16 @@ from hypothesis import strategies as st
 
 import gatework
 from gatework import InputError, LanguageModel
-from gatework.base.progress import Progress
 from gatework.tasks.model_file import ModelFile
 from gatework.tasks.text.alphabet import UNKNOWN, Alphabet
 from gatework.tasks.text.sampling import draw
 from gatework.tasks.text.training import hold_out
-from tests.tasks.interrupting import CtrlC
+from tests.support.tasks import GOLDEN
+from tests.tasks.text.samples import lines
 
-LINES = ["the cat sat on the mat.", "a dog ran to the park.", "春眠不觉晓，处处闻啼鸟。", "夜来风雨声🙂"]
-TEXT = "".join(f"{line}\n" for line in random.Random(0).choices(LINES, k=200))
-SAVED = Path(__file__).with_name("format-1.gw")
+TEXT = lines(200)
+SAVED = GOLDEN / "text.gw"
+pytestmark = pytest.mark.filterwarnings("ignore:The model was")
 
 
 @pytest.fixture(scope="module")
@@ -155,7 +153,7 @@ def test_validation_text_is_not_trained_on(length):
     assert np.array_equal(np.sort(np.append(training, validation)), np.arange(length))
 
 
-def test_a_saved_or_pickled_model_is_the_same(wide, tmp_path):
+def test_a_tied_model_that_has_streamed_can_be_saved_and_pickled(wide, tmp_path):
     expected = wide.generate("the", 50, seed=0), wide.evaluate(TEXT[:200]), wide.get_params()
     wide.save(tmp_path / "model")
     for again in (gatework.load(tmp_path / "model"), pickle.loads(pickle.dumps(wide))):
@@ -169,10 +167,6 @@ def test_fitting_again_replaces_the_model():
         assert model.suggest("")[0].text == letter
 
 
-def test_a_file_of_the_first_format_opens():
-    assert gatework.load(SAVED).predict("\n春眠") == "不觉晓，处处闻啼鸟。"
-
-
 @pytest.mark.parametrize(
     "change", [{"hidden": 10**9}, {"layers": 10**9}, {"tokens": 5}, {"cell": "os.system"}]
 )
@@ -182,25 +176,6 @@ def test_absurd_sizes_are_refused(change, tmp_path):
     file.write(tmp_path / "model")
     with pytest.raises(InputError, match="damaged"):
         gatework.load(tmp_path / "model")
-
-
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
-    options, checkpoint = {"hidden_size": 16, "epochs": 3}, tmp_path / "checkpoint"
-    model = LanguageModel(**options)
-    with CtrlC(at=0.4) as model.progress, pytest.raises(KeyboardInterrupt):
-        model.fit(TEXT, checkpoint=checkpoint)
-    model.progress = Progress()
-    with pytest.raises(InputError, match="other data"):
-        model.fit(TEXT[1:], checkpoint=checkpoint, resume=True)
-    model.fit(TEXT, checkpoint=checkpoint, resume=True)
-    unbroken = LanguageModel(**options).fit(TEXT)
-    torch.testing.assert_close(model.network_.state_dict(), unbroken.network_.state_dict(), atol=0, rtol=0)
-
-
-def test_saving_never_replaces_the_text(tmp_path):
-    (book := tmp_path / "book.txt").write_text(TEXT, "utf-8")
-    with pytest.raises(InputError, match="is an input"):
-        LanguageModel(hidden_size=8, epochs=1).fit(str(book)).save(book)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,4 @@
 import itertools
-import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,15 +16,11 @@ from gatework.tasks.translate.network import Shape, TranslationNetwork
 from gatework.tasks.translate.scores import score
 from gatework.tasks.translate.search import search
 from gatework.tasks.translate.subwords import END, PAD, START, UNKNOWN, Subwords
-from tests.tasks.interrupting import CtrlC
+from tests.support.tasks import GOLDEN
+from tests.tasks.translate.samples import TRAINING, UNSEEN
 
-DIGITS = dict(zip(["one", "two", "three", "four", "five", "six"], "一二三四五六", strict=True))
-NUMBERS = [words for length in (1, 2, 3, 4) for words in itertools.permutations(DIGITS, length)]
-random.Random(0).shuffle(NUMBERS)
-PAIRS = [(" ".join(words) + ".", "，".join(map(DIGITS.get, words)) + "。") for words in NUMBERS]
-TRAINING, UNSEEN = PAIRS[30:], PAIRS[:30]
 SOURCES = [source for source, _ in UNSEEN]
-SAVED = Path(__file__).with_name("format-1.gw")
+SAVED = GOLDEN / "translate.gw"
 
 
 @pytest.fixture(scope="module")
@@ -146,16 +140,6 @@ def test_bleu_suits_the_script(sentence, tokenizer):
     assert f"tok:{tokenizer}" in scores["signature"]
 
 
-def test_a_saved_model_is_the_same(model, tmp_path):
-    model.save(tmp_path / "model")
-    again = gatework.load(tmp_path / "model")
-    assert (again.predict(SOURCES), again.get_params()) == (model.predict(SOURCES), model.get_params())
-
-
-def test_a_file_of_the_first_format_opens():
-    assert gatework.load(SAVED).predict("two five one.") == "二，五，一。"
-
-
 @pytest.mark.parametrize("change", [{"width": 10**9}, {"layers": 10**9}, {"target_tokens": 5}, {}])
 def test_a_damaged_file_is_refused(change, tmp_path):
     file = ModelFile.read(SAVED)
@@ -165,17 +149,6 @@ def test_a_damaged_file_is_refused(change, tmp_path):
     file.write(tmp_path / "model")
     with pytest.raises(InputError, match="damaged"):
         gatework.load(tmp_path / "model")
-
-
-def test_a_resumed_run_equals_an_unbroken_one(tmp_path):
-    options, checkpoint = {"hidden_size": 16, "epochs": 2, "cell": "gru"}, tmp_path / "checkpoint"
-    model = Translator(**options)
-    with CtrlC(at=0.4) as model.progress, pytest.raises(KeyboardInterrupt):
-        model.fit(TRAINING, checkpoint=checkpoint)
-    model.progress = Progress()
-    model.fit(TRAINING, checkpoint=checkpoint, resume=True)
-    unbroken = Translator(**options).fit(TRAINING)
-    torch.testing.assert_close(model.network_.state_dict(), unbroken.network_.state_dict(), atol=0, rtol=0)
 
 
 def test_one_pair_is_enough_and_overlong_ones_are_left_out(caplog):
@@ -194,7 +167,6 @@ def test_one_pair_is_enough_and_overlong_ones_are_left_out(caplog):
         (lambda model: model.predict(3), "Cannot read"),
         (lambda _: Translator().fit(["a " * 600], ["b"]), "limit"),
         (lambda _: Translator().fit(["a" * 10**5], ["b"]), "limit"),
-        (lambda _: Translator().predict("a"), "not trained"),
     ],
 )
 def test_mistakes_are_named(model, mistake, message):

@@ -3,142 +3,165 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, Self
+from itertools import chain
+from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gatework.base.errors import InputError
+from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, listing, option, quote
-from gatework.data.labelled.example_tables import Examples, Form
+from gatework.data.labelled.example_tables import Examples, ExampleSchema
 from gatework.data.labelled.examples import as_examples, read_examples
-from gatework.data.labelled.labels import BLANK, Label, LabelOptions, match_labels, number_labels
+from gatework.data.labelled.labels import BLANK, Label, LabelOptions, match_labels
+from gatework.data.labelled.signals import check_channels
 from gatework.data.values.names import Names
-from gatework.tasks.cells import Cell
 from gatework.tasks.classify.fitting import Effort, Validation, fit_model
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model
-from gatework.tasks.labelling.labeller import Labeller, class_array, digest, given_classes, is_path
+from gatework.tasks.classify.vocabulary import Vocabulary
+from gatework.tasks.estimator import HeldOut, paths_among
+from gatework.tasks.footprint import Footprint
+from gatework.tasks.labelling.estimator import LabelEstimator, is_path
 from gatework.tasks.labelling.scores import confusion_matrix, label_scores
-from gatework.tasks.model_file import FilePath, ModelFile
-from gatework.tasks.options import whole_number
-from gatework.tasks.training.loop import History
+from gatework.tasks.options import check_epochs, whole_number
 
 
 @dataclass(frozen=True)
 class _Record:
-    """The settings in a model file."""
-
-    options: dict[str, Any]
-    form: Form
+    schema: ExampleSchema
     classes: list[Label]
     counts: list[Annotated[int, msgspec.Meta(ge=1)]]
     blueprint: Blueprint
     validation: Validation | None
-    history: History
-    digest: str
+    lengths: tuple[int, int] | None = None  # of the shortest and the longest signal
 
 
-class Classifier(Labeller):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Classifier(LabelEstimator):
     """Gives each text or signal one label. It is a scikit-learn estimator.
 
-    `X` holds strings, or arrays of (steps,) or (steps, channels) of any lengths. It may also be a path or
-    a DataFrame with the labels in it, or a list of those; then `label`, `text`, `series`, `time` and
-    `channels` name columns where the table leaves doubt. `epochs`, and the number of networks that are
-    averaged, `members`, follow from the size of the data unless they are given. `max_time` is in seconds.
+    It also takes the options of `LabelEstimator`, which name a table's columns, and those of `Estimator`.
 
-    After `fit`, `validation_` holds the accuracy on held-out examples, `history_` the first network's
-    learning curve, and `model_.network` the torch module.
+    Args:
+        members: How many networks are averaged. By default 1 to 5, by the size of the data.
+        text: The text's column in a table. Several are joined.
+
+    Attributes:
+        validation_: The accuracy on held-out examples; for text, also that of each part of the model.
+        history_: The first network's learning curve.
     """
 
-    task: ClassVar[str] = "classify"
+    members: int | None = None
+    text: Names = None
 
-    def __init__(
+    task = "classify"
+    structural = ("cell", "members")
+
+    def fit(
         self,
+        X: Any,
+        y: Any = None,
         *,
-        cell: Cell = "lstm",
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        max_time: float | None = None,
-        epochs: float | None = None,
-        members: int | None = None,
-        label: str | None = None,
-        text: Names = None,
-        series: Names = None,
-        time: Names = None,
-        channels: Names = None,
-        missing: str | float | Sequence[str | float] | None = None,
-        decimal: str | None = None,
-        sheet: str | None = None,
-    ) -> None:
-        super().__init__(cell, seed, device, max_time)
-        self.epochs, self.members = epochs, members
-        self.label, self.text, self.series, self.time, self.channels = label, text, series, time, channels
-        self.missing, self.decimal, self.sheet = missing, decimal, sheet
+        checkpoint: FilePath | None = None,
+        resume: bool = False,
+        warm_start: bool = False,
+    ) -> Self:
+        """Train on labelled examples.
 
-    def fit(self, X: Any, y: Any = None, *, checkpoint: FilePath | None = None, resume: bool = False) -> Self:
-        """With `checkpoint`, unfinished work is kept there, and `resume` goes on with it."""
-        clock, device = self._check_options(checkpoint, resume)
-        self._check_epochs()
+        Args:
+            X: Strings, or arrays of (steps,) or (steps, channels) of any lengths. Without `y`, a path or a
+                DataFrame that holds the labels too, or a list of those.
+            y: The labels, (examples,).
+            checkpoint: A file in which unfinished training is kept.
+            resume: Go on from that file.
+            warm_start: Go on training this model, instead of starting from random weights.
+        """
+        session = self._begin(checkpoint, resume, warm_start)
         members = None if self.members is None else whole_number("members", self.members, 1, MOST_MEMBERS)
-        examples = self._labelled(X, y, self._reading(), None)
-        labels, classes, notes = (
-            (*given_classes(examples.labels), []) if y is not None else number_labels(examples.labels)
-        )
-        names, counts = class_array(classes), np.bincount(labels)
-        self._say([*notes, _describe(examples, classes, counts)])
-        if counts.max() > 5 and (lone := names[counts == 1].tolist()):
+        effort = Effort(check_epochs(self.epochs), members)
+        examples = self._labelled(X, y, self._reading(LabelOptions), self.schema_ if warm_start else None)
+        items, is_text = examples.items, examples.schema.kind == "text"
+        labels, classes, counts = self._encode(examples.labels, y is not None, warm_start)
+        self.progress.note(_describe(examples, classes.tolist(), np.bincount(labels)))
+        if counts.max() > 5 and (lone := classes[counts == 1].tolist()):
             self.progress.warn(f"Check the labels {listing(lone)}: each has one example, too few to learn.")
-        content = digest(examples.items)
-        run = self._start_run(clock, [content.encode(), labels], checkpoint, resume)
-        effort = Effort(self.epochs, members)
-        self.model_, self.validation_, histories = fit_model(
-            examples.items, labels, self.cell, effort, run, device
+        lengths = [] if is_text else [*map(_length, items), *((warm_start and self._lengths) or ())]
+        content = (repr(item).encode() if is_text else item.tobytes() for item in items)
+        run = self._run(session, chain([labels], content))
+        earlier = self.model_ if warm_start else None
+        model, self.validation_, history = fit_model(
+            items, labels, len(classes), self.cell, effort, run, session.device, earlier
         )
-        self.classes_, self.class_counts_, self.form_, self.history_ = (
-            names,
-            counts,
-            examples.form,
-            histories[0],
-        )
-        self._digest = content
-        self._protect(X if y is None else ())
-        return self
+        self.model_: Model = model
+        self.classes_, self.class_counts_ = classes, counts
+        self.schema_: ExampleSchema = self.schema_ if warm_start else examples.schema
+        self._lengths: tuple[int, int] | None = None if is_text else (min(lengths), max(lengths))
+        paths = paths_among(X) if y is None else []
+        return self._finish(self.model_.network, history, self._held_out(), Footprint.of(items, paths), paths)
 
     def read(self, X: Any, **reading: Any) -> Examples:
-        """Read data as the training data was read. `predict` takes the result, and then reads nothing."""
+        """Read data as the training data was read. `predict` takes the result, and then reads nothing.
+
+        Args:
+            X: As for `fit`. It needs no labels.
+            **reading: Options of the constructor, where this data differs.
+        """
         self._check_fitted()
-        if isinstance(X, str) and self.form_.kind == "text" and not os.path.exists(os.path.expanduser(X)):
+        if isinstance(X, str) and self.schema_.kind == "text" and not os.path.exists(os.path.expanduser(X)):
             raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")
-        return X if isinstance(X, Examples) else self._examples(X, self._reading(reading), self.form_, False)
+        if isinstance(X, Examples):
+            return X
+        return self._examples(X, self._later_options(reading), self.schema_, False)
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """(rows, classes), in the order of `classes_`. A row's result does not depend on the other rows."""
+        """Each row's probabilities, which do not depend on the other rows.
+
+        Args:
+            X: As for `read`.
+
+        Returns:
+            (rows, classes), in the order of `classes_`.
+        """
         examples = self.read(X)
-        probabilities = self.model_.probabilities(examples.items)
+        probabilities = self._probabilities(examples.items)
         return probabilities if examples.item_of_row is None else probabilities[examples.item_of_row]
 
     def predict(self, X: Any) -> np.ndarray:
+        """Each row's likeliest label, (rows,).
+
+        Args:
+            X: As for `read`.
+        """
         best = self.predict_proba(X).argmax(1)
         return self.classes_[best]
 
     def evaluate(self, X: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
-        """Accuracy, scores for each class, a confusion matrix and a baseline, as plain JSON values."""
+        """Accuracy, scores for each class, a confusion matrix and a baseline, as plain JSON values.
+
+        Args:
+            X: As for `fit`.
+            y: The labels, (examples,), unless `X` holds them.
+            **reading: Options of the constructor, where this data differs.
+        """
         self._check_fitted()
-        examples = self._labelled(X, y, self._reading(reading), self.form_)
-        self._warn_if_trained_on(examples.items)
+        examples = self._labelled(X, y, self._later_options(reading), self.schema_)
+        self._check_unseen(Footprint.of(examples.items, paths_among(X) if y is None else ()))
         truth, names = match_labels(examples.labels, self.classes_.tolist())
-        if new := names[len(self.classes_) :]:
-            self.progress.warn(
-                f"The model was not trained on the labels {listing(new)}, so it gets those wrong."
-            )
-        matrix = confusion_matrix(truth, self.model_.probabilities(examples.items).argmax(1), len(names))
+        self._warn_of_new(names)
+        matrix = confusion_matrix(truth, self._probabilities(examples.items).argmax(1), len(names))
         return label_scores(matrix, names, int(self.class_counts_.argmax()))
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
-        """The accuracy."""
+        """The accuracy.
+
+        Args:
+            X: As for `fit`.
+            y: The labels, (examples,), unless `X` holds them.
+            sample_weight: A weight for each example, (examples,).
+        """
         if y is None:
             return self.evaluate(X)["accuracy"]
         return float(np.average(self.predict(X) == np.ravel(y), weights=sample_weight))
@@ -152,11 +175,32 @@ class Classifier(Labeller):
             "classifier", TargetTags(required=True), classifier_tags=ClassifierTags(), input_tags=inputs
         )
 
-    def __repr__(self) -> str:
-        usual = type(self)().get_params()
-        return f"Classifier({', '.join(f'{k}={v!r}' for k, v in self.get_params().items() if v != usual[k])})"
+    def _probabilities(self, items: Sequence[Any]) -> np.ndarray:
+        """(items, classes), with a warning for items that are unlike those of training."""
+        if isinstance(self.model_.encoder, Vocabulary):
+            self.progress.show(self.model_.encoder.doubts(items))
+        elif self._lengths:
+            (shortest, longest), lengths = self._lengths, np.array([*map(_length, items)])
+            if len(odd := lengths[(2 * lengths < shortest) | (lengths > 2 * longest)]):
+                self.progress.warn(
+                    f"The model was trained on signals of {_range(shortest, longest)} steps, and "
+                    f"{len(odd):,} of these {len(items):,} have {_range(odd.min(), odd.max())}. "
+                    "Its results there mean little. Cut or resample them as for training."
+                )
+        return self.model_.probabilities(items)
 
-    def _examples(self, X: Any, options: LabelOptions, like: Form | None, tables: bool) -> Examples:
+    def _held_out(self) -> HeldOut | None:
+        if (scores := self.validation_) is None:
+            return None
+        parts = ""
+        if scores.ngrams is not None:
+            parts = f"network alone {scores.recurrent:.3f}, n-grams alone {scores.ngrams:.3f}"
+        sample = count(scores.examples, "held-out example")
+        return HeldOut(
+            "Accuracy", scores.accuracy, True, sample, scores.baseline, "The commonest label", parts
+        )
+
+    def _examples(self, X: Any, options: LabelOptions, like: ExampleSchema | None, tables: bool) -> Examples:
         """`tables` says that X holds the labels too, so that strings in it are paths."""
         sources = list(X) if isinstance(X, list | tuple) and X else [X]
         classes = self.classes_.tolist() if like else []
@@ -165,7 +209,7 @@ class Classifier(Labeller):
         if (
             is_path(X)
             or isinstance(sources[0], os.PathLike)
-            or (framed and like and like.values)
+            or (framed and like and like.values and (like.label or like.series))
             or (
                 tables
                 and all(isinstance(s, pd.DataFrame) or (is_path(s) and os.path.exists(s)) for s in sources)
@@ -173,15 +217,17 @@ class Classifier(Labeller):
         ):
             examples = read_examples(sources, options, like, classes)
         elif worded:
-            examples = read_examples(sources, options, like or Form("text"), classes)
+            examples = read_examples(sources, options, like or ExampleSchema("text"), classes)
         else:
-            examples = as_examples(X)
-        if like and examples.form.kind != like.kind:
-            raise InputError(f"This model reads {like.kind}s, and these are {examples.form.kind}s.")
-        self._say(examples.notes)
+            examples = as_examples(X, like)
+        if like and examples.schema.kind != like.kind:
+            raise InputError(f"This model reads {like.kind}s, and these are {examples.schema.kind}s.")
+        if like and not isinstance(self.model_.encoder, Vocabulary):
+            check_channels(examples.items, len(self.model_.encoder.mean), "Signal")
+        self.progress.show(examples.notes)
         return examples
 
-    def _labelled(self, X: Any, y: Any, options: LabelOptions, like: Form | None) -> Examples:
+    def _labelled(self, X: Any, y: Any, options: LabelOptions, like: ExampleSchema | None) -> Examples:
         examples = self._examples(X, options, like, y is None)
         labels = examples.labels if y is None else np.asarray(y, object)
         if labels is None:
@@ -205,39 +251,31 @@ class Classifier(Labeller):
             examples, items=[examples.items[row] for row in kept.tolist()], labels=labels.ravel()[kept]
         )
 
-    def _contents(self) -> tuple[_Record, Mapping[str, Tensor]]:
-        record = _Record(
-            self._lasting_options(),
-            self.form_,
-            self.classes_.tolist(),
-            self.class_counts_.tolist(),
-            self.model_.blueprint,
-            self.validation_,
-            self.history_,
-            self._digest,
-        )
+    def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
+        classes = self.classes_.tolist(), self.class_counts_.tolist()
+        record = _Record(self.schema_, *classes, self.model_.blueprint, self.validation_, self._lengths)
         return record, self.model_.tensors()
 
-    @classmethod
-    def from_file(cls, file: ModelFile) -> Self:
-        """Use `gatework.load`, which turns any fault in the file into a clear error."""
-        record = msgspec.convert(file.settings, _Record)
-        if (
-            not len({*record.classes})
-            == len(record.classes)
-            == len(record.counts)
-            == record.blueprint.shape.classes
-        ):
-            raise ValueError("the classes do not match the network")
-        self = cls(**record.options)
-        self.model_ = Model.rebuild(record.blueprint, file.tensors)
-        self.classes_, self.class_counts_ = class_array(record.classes), np.array(record.counts)
-        self.form_, self.validation_, self.history_ = record.form, record.validation, record.history
-        self._digest = record.digest
-        return self
+    def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> nn.Module:
+        record = msgspec.convert(settings, _Record)
+        self._adopt_classes(record.classes, record.counts, record.blueprint.shape.classes)
+        self.model_ = Model.rebuild(record.blueprint, tensors)
+        self.schema_, self.validation_, self._lengths = record.schema, record.validation, record.lengths
+        return self.model_.network
+
+
+def _length(signal: np.ndarray) -> int:
+    """Without the padding of NaN at its end."""
+    if signal[-1, 0] == signal[-1, 0]:
+        return len(signal)
+    return int(np.flatnonzero(~np.isnan(signal).all(1)).max(initial=0)) + 1
+
+
+def _range(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 
 
 def _describe(examples: Examples, classes: Sequence[Label], counts: np.ndarray) -> str:
     sizes = ", ".join(f"{quote(classes[i])} {counts[i]:,}" for i in np.argsort(-counts, kind="stable")[:8])
-    rest = f" and {len(classes) - 8} more" * (len(classes) > 8)
-    return f"Read {count(len(examples.items), examples.form.kind)}. By label: {sizes}{rest}."
+    rest = f" and {len(counts) - 8} more" if len(counts) > 8 else ""
+    return f"Read {count(len(examples.items), examples.schema.kind)}. By label: {sizes}{rest}."

@@ -1,11 +1,11 @@
-"""A start for the embedding, in which tokens that keep the same company are already close."""
+"""Embeddings start from the SVD of the PPMI of co-occurrences in the training texts."""
 
 import numpy as np
 from scipy import sparse
 
 from gatework.tasks.classify.sequences import Sequences
 
-SPREAD = 0.2  # of an embedding's entries
+STD = 0.2  # of an embedding's entries
 _NEIGHBOURS = 4  # to each side
 _MOST_TOKENS = 1_000_000  # that are counted
 
@@ -28,4 +28,4 @@ def initial_embedding(texts: Sequences, tokens: int, width: int) -> np.ndarray:
     vectors *= np.sqrt(sizes)
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-9
     vectors -= vectors.mean(0)
-    return vectors * (SPREAD / (vectors.std() + 1e-9))
+    return vectors * (STD / (vectors.std() + 1e-9))

@@ -5,23 +5,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from gatework.base.errors import InputError
-from gatework.data.labelled.signals import check_channels
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
 from gatework.tasks.classify.classifier import Classifier
 from gatework.tasks.classify.model import MOST_TOKENS_READ, Model, encode
 from gatework.tasks.classify.vocabulary import tokenise
-from gatework.tasks.labelling.scaling import Scaling
-from gatework.tasks.passages import Quality, spread_over
+from gatework.tasks.inspection import spread_over
 
 
-def passages(classifier: Classifier, data: Any) -> list[Passage]:
+def sequences(classifier: Classifier, data: Any, **reading: Any) -> list[Passage]:
     """They go through the first of the averaged networks. The prediction is the whole model's."""
-    model, items = classifier.model_, classifier.read(data).items
+    model, items = classifier.model_, classifier.read(data, **reading).items
     numbers = spread_over(len(items))
     chosen, network = [items[number] for number in numbers], model.network.members[0]
-    if isinstance(model.encoder, Scaling):
-        check_channels(chosen, len(model.encoder.centre), "Signal")
     predictions, found = model.probabilities(chosen).argmax(1), []
     for number, item, best, values in zip(
         numbers, chosen, predictions, encode(model.encoder, chosen), strict=True
@@ -52,17 +47,11 @@ def _by_leaving_out(model: Model, words: list[str], best: int) -> np.ndarray:
     texts = [
         " ".join(words[:index] + words[index + 1 :]) for index in range(len(words) + 1)
     ]  # the last is whole
-    chances = model.probabilities(texts).clip(1e-12)
-    odds = np.log(chances[:, best] / np.delete(chances, best, 1).sum(1).clip(1e-12))
+    probabilities = model.probabilities(texts).clip(1e-12)
+    odds = np.log(probabilities[:, best] / np.delete(probabilities, best, 1).sum(1).clip(1e-12))
     return np.abs(odds[:-1] - odds[-1])
 
 
 def _spaced(token: str) -> str:
     """Scripts that use spaces get them back."""
     return f" {token}" if token[0].isalnum() and ord(token[0]) < 0x2E80 else token
-
-
-def quality(classifier: Classifier) -> Quality:
-    if classifier.validation_ is None:
-        raise InputError("There are too few examples to hold some out, so the cells cannot be compared.")
-    return Quality("Validation accuracy", classifier.validation_.accuracy, higher_is_better=True)

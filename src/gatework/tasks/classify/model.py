@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.data.labelled.signals import check_channels
 from gatework.tasks.classify.networks import Shape, build_network
 from gatework.tasks.classify.ngrams import NGrams
 from gatework.tasks.classify.sequences import Sequences, logits_of
@@ -32,8 +31,8 @@ class Blueprint(msgspec.Struct, frozen=True):
     scaling: Scaling | None
 
     def __post_init__(self) -> None:
-        expected = (0, self.scaling.roughness) if self.scaling else (len(self.tokens) + 1, ())
-        if (self.shape.tokens, self.shape.roughness) != expected:
+        expected = (0, self.scaling.diff_std) if self.scaling else (len(self.tokens) + 1, ())
+        if (self.shape.tokens, self.shape.diff_std) != expected:
             raise ValueError("the network does not match its input")
 
 
@@ -60,8 +59,6 @@ class Model:
 
     def probabilities(self, items: Sequence[Any]) -> np.ndarray:
         """(items, classes)"""
-        if isinstance(self.encoder, Scaling):
-            check_channels(items, len(self.encoder.centre), "Signal")
         parts, sizes = [], np.cumsum([getattr(item, "size", len(item)) + 1 for item in items])
         bounds = [0, *np.flatnonzero(np.diff(sizes // _AT_ONCE)) + 1, len(items)]
         for start, stop in pairwise(bounds):

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
-from gatework.tasks.labelling.scaling import with_rises
+from gatework.tasks.labelling.scaling import with_differences
 
 
 class Block(msgspec.Struct, frozen=True):
@@ -26,7 +26,7 @@ class Shape(msgspec.Struct, frozen=True):
     width: int  # of the embedding or the convolutions
     hidden: int
     tokens: int = 0  # for text
-    roughness: tuple[float, ...] = ()  # for signals, one for each channel
+    diff_std: tuple[float, ...] = ()  # for signals, one for each channel
     blocks: Annotated[tuple[Block, ...], msgspec.Meta(max_length=4)] = ()
 
 
@@ -39,9 +39,8 @@ def pool(x: Tensor, lengths: Tensor) -> Tensor:
     """(B, T, D), which is 0 on padding and never below -1, to its mean and its maximum, (B, 2D)."""
     padding = ~real_steps(lengths, x.shape[1])[..., None]
     lowered = x - 2.0 * padding
-    if (
-        x.requires_grad
-    ):  # as an image with its channels last: several times faster than `max`, or `amax` backwards
+    if x.requires_grad:
+        # As an image with its channels last: several times faster than `max`, or `amax` backwards.
         highest = nn.functional.adaptive_max_pool2d(lowered[:, None].permute(0, 3, 1, 2), 1).flatten(1)
     else:
         highest = lowered.amax(1)
@@ -65,32 +64,34 @@ class TextNetwork(nn.Module):
         x, _ = self.recurrent(x, lengths=lengths)
         return self.output(self.dropout(pool(x, lengths)))
 
-    def under_attack(self, tokens: Tensor, lengths: Tensor, targets: Tensor, size: float) -> Tensor:
-        """The logits once each text's vectors have moved by `size` in the direction that hurts most.
+    def adversarial_logits(self, tokens: Tensor, lengths: Tensor, targets: Tensor, size: float) -> Tensor:
+        """The logits once each text's embeddings have moved by `size` along the gradient of the loss.
 
-        Training on these (Miyato, Dai and Goodfellow, 2017) keeps a network from learning few texts by heart.
+        Adversarial training (Miyato, Dai and Goodfellow, 2017) keeps a network from overfitting few texts.
         """
         clean = self.embedding(tokens)
         x = self.dropout(clean)
         probe = x.detach().requires_grad_()
-        (slope,) = torch.autograd.grad(
+        (gradient,) = torch.autograd.grad(
             nn.functional.cross_entropy(self.from_vectors(probe, lengths), targets), probe
         )
-        scale = size * clean.detach().square().mean().sqrt() / (slope.norm(dim=(1, 2), keepdim=True) + 1e-12)
-        return self.from_vectors(x + scale * slope, lengths)
+        scale = (
+            size * clean.detach().square().mean().sqrt() / (gradient.norm(dim=(1, 2), keepdim=True) + 1e-12)
+        )
+        return self.from_vectors(x + scale * gradient, lengths)
 
 
 class SignalNetwork(nn.Module):
-    """The convolutions find local shapes and shorten the signal. The recurrent layer reads their order."""
+    """The convolutions find local features and shorten the signal. The recurrent layer reads their order."""
 
-    roughness: Tensor
+    diff_std: Tensor
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.blocks = shape.blocks
         self.stride = math.prod(block.stride * block.pool for block in shape.blocks)
-        self.register_buffer("roughness", torch.tensor(shape.roughness))
-        widths = [2 * len(shape.roughness)] + [shape.width] * len(shape.blocks)
+        self.register_buffer("diff_std", torch.tensor(shape.diff_std))
+        widths = [2 * len(shape.diff_std)] + [shape.width] * len(shape.blocks)
         self.convolutions = nn.ModuleList(
             nn.Conv1d(inputs, shape.width, block.kernel, block.stride, block.kernel // 2, bias=False)
             for inputs, block in zip(widths, shape.blocks, strict=False)
@@ -102,13 +103,13 @@ class SignalNetwork(nn.Module):
 
     def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
         """(B, T, channels) scaled values to (B, classes) logits."""
-        x, lengths = self.local_shapes(x, lengths)
+        x, lengths = self.features(x, lengths)
         ordered, _ = self.recurrent(x, lengths=lengths)
         return self.output(self.dropout(pool(torch.cat([ordered, x], 2), lengths)))
 
-    def local_shapes(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    def features(self, x: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
         """The recurrent layer's input (B, T / stride, width), and its lengths."""
-        x = nn.functional.pad(with_rises(x, self.roughness), (0, -x.shape[1] % self.stride))
+        x = nn.functional.pad(with_differences(x, self.diff_std), (0, -x.shape[1] % self.stride))
         x = x * real_steps(lengths, x.shape[2])[:, None]
         for block, convolution, norm in zip(self.blocks, self.convolutions, self.norms, strict=True):
             x, lengths = convolution(x), (lengths + block.stride - 1) // block.stride

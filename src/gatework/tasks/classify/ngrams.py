@@ -25,6 +25,12 @@ class NGrams:
     def logits(self, texts: Sequences) -> np.ndarray:
         return apply(presence(texts, self.keys), self.weight)
 
+    def weight_for(self, keys: np.ndarray, classes: int) -> np.ndarray:
+        """(len(keys) + 1, classes): the weights, with zeros for further n-grams and classes."""
+        weight = np.zeros((len(keys) + 1, classes), np.float32)
+        weight[np.append(np.searchsorted(keys, self.keys), len(keys)), : self.weight.shape[1]] = self.weight
+        return weight
+
 
 def common_keys(texts: Sequences, classes: int) -> np.ndarray:
     counts = pd.Series(_occurrences(texts)[1]).value_counts(sort=False)
@@ -57,6 +63,7 @@ def fit_weights(features: sparse.csr_array, labels: np.ndarray, classes: int, cl
     from sklearn.linear_model import LogisticRegression
 
     weights = np.zeros((3, features.shape[1] + 1, classes), np.float32)
+    counts = np.bincount(labels, minlength=classes)
     members = sparse.csr_array(
         (np.ones(len(labels)), (labels, np.arange(len(labels)))), (classes, len(labels))
     )
@@ -64,8 +71,9 @@ def fit_weights(features: sparse.csr_array, labels: np.ndarray, classes: int, cl
     outside = inside.sum(0) - inside
     ratios = np.log((inside + 1) / (outside + 1))
     ratios -= np.log(((inside + 1).sum(1, keepdims=True) + 1) / ((outside + 1).sum(1, keepdims=True) + 1))
-    weights[1, :-1], weights[2, -1] = ratios.T, np.log(np.bincount(labels, minlength=classes) / len(labels))
-    for label in range(classes == 2, classes if features.nnz else 0):
+    weights[1, :-1], weights[2, -1] = ratios.T, np.log(counts.clip(0.5) / len(labels))
+    separable = np.flatnonzero((counts > 0) & (counts < len(labels)) & (features.nnz > 0))
+    for label in separable[1:] if classes == 2 else separable:
         if clock.used >= 1:
             weights[0] = 0
             break

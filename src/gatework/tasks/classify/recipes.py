@@ -13,6 +13,7 @@ from gatework.tasks.classify.networks import Block, Shape
 from gatework.tasks.classify.sequences import Sequences
 from gatework.tasks.classify.vocabulary import UNKNOWN
 from gatework.tasks.training.loop import Stage
+from gatework.tasks.training.sampler import Sampler
 
 USUAL_MEMBERS = 5
 _RECURRENT_STEPS = 40  # a typical signal is shortened to at most so many
@@ -30,7 +31,7 @@ class Recipe:
     folds: int
     batch: int
     smoothing: float = 0.0
-    attack: float = 0.0
+    perturbation: float = 0.0  # the size of adversarial noise
 
 
 def text_recipe(texts: Sequences, cell: Cell, classes: int, tokens: int, epochs: float | None) -> Recipe:
@@ -45,12 +46,17 @@ def text_recipe(texts: Sequences, cell: Cell, classes: int, tokens: int, epochs:
     stage = Stage("", steps, 5e-3, 0.1, average_over=steps // 20 + 1, check_every=steps // 10 + 1, patience=4)
     folds = int(np.clip(len(texts) // 2500, 10 if len(texts) > 2000 else 5, 100))
     return Recipe(
-        Shape(cell, classes, 64, 64, tokens), stage, members, folds, batch, attack=1.5 * (passes >= 6)
+        Shape(cell, classes, 64, 64, tokens),
+        stage,
+        members,
+        folds,
+        batch,
+        perturbation=1.5 if passes >= 6 else 0,
     )
 
 
 def signal_recipe(
-    signals: Sequences, cell: Cell, classes: int, roughness: tuple[float, ...], epochs: float | None
+    signals: Sequences, cell: Cell, classes: int, diff_std: tuple[float, ...], epochs: float | None
 ) -> Recipe:
     halvings = max(math.ceil(math.log2(np.quantile(signals.lengths, 0.6) / _RECURRENT_STEPS)), 0)
     stride, pooled = 2 ** max(halvings - 4, 0), min(halvings, 4)
@@ -61,49 +67,49 @@ def signal_recipe(
     usual = int(np.clip(25 * batches, 600, 8000))
     width = 32 if len(signals) < 2000 and classes <= 16 else 64
     steps = math.ceil(max(batches, 1) * epochs) if epochs else usual
-    shape = Shape(cell, classes, width, width, roughness=roughness, blocks=blocks)
+    shape = Shape(cell, classes, width, width, diff_std=diff_std, blocks=blocks)
     stage = Stage("", steps, 6e-3, 0.05, check_every=steps // 10 + 1)
     members = int(np.clip(6000 // usual, 1, USUAL_MEMBERS))
     return Recipe(shape, stage, members, 5 if members == USUAL_MEMBERS else 10, _SIGNAL_BATCH, 0.1)
 
 
-def text_batches(
-    texts: Sequences, labels: np.ndarray, rows: np.ndarray, size: int, step: Tensor, seed: int
-) -> Draw:
-    """Each pass takes every row once, in batches of like lengths. `step` counts the batches drawn."""
-    passes: dict[int, list[np.ndarray]] = {}
-    count = -(-len(rows) // size)
+def text_sampler(texts: Sequences, rows: np.ndarray, size: int, seed: int) -> Sampler[np.ndarray]:
+    """Each epoch takes every row once, in batches of like lengths."""
+
+    def plan(epoch: int, _: np.random.Generator) -> list[np.ndarray]:
+        order, count = np.random.default_rng([seed, epoch]), -(-len(rows) // size)
+        jittered = (texts.lengths[rows] + 3) * order.uniform(0.7, 1.4, len(rows))
+        batches = np.array_split(rows[np.argsort(jittered)], count)
+        return [batches[index] for index in order.permutation(count)]
+
+    return Sampler(plan)
+
+
+def text_batches(texts: Sequences, labels: np.ndarray, sampler: Sampler[np.ndarray]) -> Draw:
+    """With word dropout: a tenth of the tokens are shown as unknown."""
 
     def draw(generator: np.random.Generator) -> Batch:
-        number, position = divmod(int(step), count)
-        step.add_(1)
-        if number not in passes:
-            order = np.random.default_rng([seed, number])
-            jittered = (texts.lengths[rows] + 3) * order.uniform(0.7, 1.4, len(rows))
-            batches = np.array_split(rows[np.argsort(jittered)], count)
-            passes.clear()
-            passes[number] = [batches[index] for index in order.permutation(count)]
-        batch = passes[number][position]
+        batch = sampler.next(generator)
         tokens, lengths = texts.padded(batch)
-        hidden = torch.from_numpy(generator.random(tokens.shape, np.float32) < 0.1)
-        return tokens.masked_fill_(hidden, UNKNOWN), lengths, torch.from_numpy(labels[batch])
+        dropped = torch.from_numpy(generator.random(tokens.shape, np.float32) < 0.1)
+        return tokens.masked_fill_(dropped, UNKNOWN), lengths, torch.from_numpy(labels[batch])
 
     return draw
 
 
 def signal_batches(signals: Sequences, labels: np.ndarray, rows: np.ndarray, recipe: Recipe) -> Draw:
-    """Signals are stretched, scaled, blended in pairs and made noisy. Rare classes are drawn more often.
+    """Signals get time warping, scaling, mixup and noise. Rare classes are drawn more often.
 
     These batches mix all lengths, since length often goes with class and would bias the batch norm.
     """
-    chances = np.cumsum(np.bincount(labels[rows])[labels[rows]] ** -0.5)
+    cumulative = np.cumsum(np.bincount(labels[rows])[labels[rows]] ** -0.5)
     longest = int(2 * np.quantile(signals.lengths, 0.9))
-    roughness, one_hot = np.array(recipe.shape.roughness, np.float32), np.eye(recipe.shape.classes, dtype="f")
+    diff_std, one_hot = np.array(recipe.shape.diff_std, np.float32), np.eye(recipe.shape.classes, dtype="f")
     # Resampling would smooth a signal whose neighbouring steps have little in common, such as a sound.
-    varied = _stretched if np.median(roughness) < 1 else _shifted
+    varied = _stretched if np.median(diff_std) < 1 else _shifted
 
     def draw(generator: np.random.Generator) -> Batch:
-        pairs = rows[np.searchsorted(chances, generator.random((2, recipe.batch)) * chances[-1])]
+        pairs = rows[np.searchsorted(cumulative, generator.random((2, recipe.batch)) * cumulative[-1])]
         lengths = np.minimum(signals.lengths[pairs[0]], longest)
         first, second = (varied(signals, each, lengths, generator) for each in pairs)
         share = generator.beta(0.4, 0.4, (recipe.batch, 1)).astype(np.float32)
@@ -111,7 +117,7 @@ def signal_batches(signals: Sequences, labels: np.ndarray, rows: np.ndarray, rec
         x = first + share[..., None] * (second - first)
         strength = 0.2 * generator.random((len(x), 1, 1), np.float32) ** 2  # many stay nearly as they are
         x *= 1 + strength * generator.standard_normal((len(x), 1, x.shape[2]), np.float32)
-        x += strength * roughness * generator.standard_normal(x.shape, np.float32)
+        x += strength * diff_std * generator.standard_normal(x.shape, np.float32)
         targets = (1 - share) * one_hot[labels[pairs[0]]] + share * one_hot[labels[pairs[1]]]
         return torch.from_numpy(x), torch.from_numpy(lengths), torch.from_numpy(targets)
 
@@ -130,7 +136,7 @@ def _shifted(
 def _stretched(
     signals: Sequences, rows: np.ndarray, lengths: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
-    """(B, T, channels): each signal resampled to its entry in `lengths`, at a pace that wanders a little."""
+    """(B, T, channels): each signal resampled to its entry in `lengths`, with a little time warping."""
     even = np.minimum(np.arange(lengths.max()) / np.maximum(lengths[:, None] - 1, 1), 1).astype(np.float32)
     start, end, slow, quick = 0.015 * generator.standard_normal((4, len(rows), 1), np.float32)
     pace = (

@@ -4,11 +4,14 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import chain, repeat
 
 import numpy as np
 
+from gatework.base.notes import Note
 from gatework.tasks.classify.sequences import Sequences
+from gatework.tasks.scripts import scripts_of, unseen_script
 
 UNKNOWN = 0  # also stands for an empty text
 MOST_TOKENS = 50_000
@@ -28,10 +31,29 @@ class Vocabulary:
         self._numbers = {token: number for number, token in enumerate(self.tokens, 1)}
 
     @classmethod
-    def of(cls, texts: Sequence[str]) -> "Vocabulary":
+    def of(cls, texts: Sequence[str], earlier: Sequence[str] = ()) -> "Vocabulary":
+        """The `earlier` tokens keep their numbers."""
         counts = Counter(chain.from_iterable(map(tokenise, texts)))
         fewest = 1 if counts.total() < _SMALL else 2
-        return cls([token for token, times in counts.most_common(MOST_TOKENS) if times >= fewest])
+        common = [token for token, times in counts.most_common(MOST_TOKENS) if times >= fewest]
+        return cls([*dict.fromkeys([*earlier, *common])][:MOST_TOKENS])
+
+    @cached_property
+    def _scripts(self) -> frozenset[str]:
+        return scripts_of(self.tokens)
+
+    def doubts(self, texts: Sequence[str]) -> list[Note]:
+        """A warning, if the texts are in another script or most of their words are unknown."""
+        if notes := unseen_script(texts, self._scripts):
+            return notes
+        sample = (tokenise(text[:500]) for text in texts[:: len(texts) // 200 + 1])
+        known = [token in self._numbers for token in chain.from_iterable(sample) if token.isalpha()]
+        if len(known) < 10 or 3 * sum(known) >= len(known):
+            return []
+        text = (
+            f"The model knows only {sum(known) / len(known):.0%} of these words, so its results mean little."
+        )
+        return [Note(f"{text} Check the language, the column and the encoding.", "warning")]
 
     def __len__(self) -> int:
         return len(self.tokens) + 1

@@ -4,19 +4,18 @@ import copy
 import json
 import os
 from dataclasses import dataclass
-from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gatework.base.errors import InputError
 from gatework.base.output import atomic_write, check_writable
-from gatework.base.overwriting import refuse_overwriting
+from gatework.base.overwriting import ONNX, FilePath, refuse_overwriting
+from gatework.base.version import version
 from gatework.data.formats.files import import_extra
-from gatework.tasks.estimator import Estimator
+from gatework.tasks.estimator import Estimator, in_float32, load
 from gatework.tasks.export.graph import Graph, Port, Run
-from gatework.tasks.loading import load
-from gatework.tasks.model_file import FilePath
+from gatework.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     import onnx
@@ -38,6 +37,7 @@ class Export:
     unit: str
 
 
+@in_float32()
 def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -> Export:
     """Write a trained forecaster, classifier, tagger or language model, or its file, as one ONNX file.
 
@@ -53,7 +53,7 @@ def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -
         )
     model._check_fitted()
     refuse_overwriting([path], model._inputs)
-    check_writable(path)
+    check_writable(path, ONNX)
     graph = _graph(model)
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "export")
@@ -68,27 +68,15 @@ def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -
             f"In onnxruntime the result differs from the model by {difference:.2g} {graph.unit}, "
             f"so nothing was written. {remedy}"
         )
-    with atomic_write(path) as file:
+    with atomic_write(path, ONNX) as file:
         file.write(content)
     return Export(graph.inputs, graph.outputs, metadata, len(content), difference, graph.unit)
 
 
 def _graph(model: Any) -> Graph:
     """Of a copy on the CPU, so that the caller's model stays where and as it is."""
-    from gatework.tasks.export import classify, forecast, tag, text
-
-    makers: dict[str, Any] = {
-        "forecast": forecast.ForecastGraph,
-        "classify": classify.classifier_graph,
-        "tag": tag.TagGraph,
-        "text": text.TextGraph,
-    }
-    if model.task not in makers:
-        raise InputError(
-            f"A {type(model).__name__} cannot be exported: ONNX has no operators for its subwords or its "
-            "beam search. Export takes a forecaster, a classifier, a tagger or a language model."
-        )
-    graph = makers[model.task](copy.deepcopy(model, {id(model.progress): model.progress})).cpu()
+    twin = copy.deepcopy(model, {id(model.progress): model.progress})
+    graph = TASKS[model.task].module("export").graph(twin).cpu()
     if sum(tensor.nbytes for tensor in graph.state_dict().values()) > MOST_BYTES:
         raise InputError("The weights do not fit in one ONNX file, which holds 2 GiB. Train a smaller model.")
     return graph
@@ -101,7 +89,7 @@ def _convert(graph: Graph, metadata: dict[str, Any], int8: bool) -> "onnx.ModelP
     proto = trace(graph)
     if int8:
         quantize(proto)
-    proto.producer_name, proto.producer_version = "gatework", version("gatework")
+    proto.producer_name, proto.producer_version = "gatework", version()
     proto.metadata_props.add(key="gatework", value=json.dumps(metadata))
     return proto
 

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from gatework.tasks.labelling.scaling import WIDEST, Scaling
+from gatework.layers.sequence import SequenceLayer
+from gatework.tasks.labelling.scaling import CLIP, Scaling
 
 
 def positions(x: Tensor) -> Tensor:
@@ -50,19 +51,19 @@ class Scale(nn.Module):
 
     def __init__(self, scaling: Scaling) -> None:
         super().__init__()
-        self.centre = torch.tensor(scaling.centre, dtype=torch.float64)
-        self.spread = torch.tensor(scaling.spread, dtype=torch.float64)
+        self.mean = torch.tensor(scaling.mean, dtype=torch.float64)
+        self.std = torch.tensor(scaling.std, dtype=torch.float64)
 
     def forward(self, x: Tensor) -> Tensor:
-        scaled = ((x - self.centre) / self.spread).float().clamp(-WIDEST, WIDEST)
+        scaled = ((x - self.mean) / self.std).float().clamp(-CLIP, CLIP)
         return torch.where(x.isnan() | x.isinf(), torch.nan, scaled)
 
 
 class StateLayout:
     """All that a stream remembers, as one (B, size) array in which zeros mean that nothing has been read."""
 
-    def __init__(self, recurrent: nn.RNNBase, **others: tuple[int, ...]) -> None:
-        self._recurrent = ["hidden", "cell"] if recurrent.mode == "LSTM" else ["hidden"]
+    def __init__(self, recurrent: SequenceLayer, **others: tuple[int, ...]) -> None:
+        self._recurrent = list(recurrent._cell.states)
         self.shapes = dict.fromkeys(self._recurrent, (recurrent.num_layers, recurrent.hidden_size)) | others
         self.sizes = [math.prod(shape) for shape in self.shapes.values()]
         self.size = sum(self.sizes)

@@ -12,15 +12,17 @@ from gatework.base.wording import listing
 from gatework.data.series.reading import Dataset
 from gatework.layers import explain
 from gatework.tasks.cells import Cell
-from gatework.tasks.forecast import backtest, bands, tables
-from gatework.tasks.forecast.learning import BATCH, Learner, plan
-from gatework.tasks.forecast.linear import Recipe, Trial
-from gatework.tasks.forecast.model import Blueprint, Model
-from gatework.tasks.forecast.panel import Framing, Origins, Panel
-from gatework.tasks.forecast.scores import Backtest
-from gatework.tasks.forecast.search import STAGE, Search, solve
-from gatework.tasks.forecast.seasons import find_periods
-from gatework.tasks.forecast.splits import Splits, scoring_origins
+from gatework.tasks.forecast.data import tables
+from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
+from gatework.tasks.forecast.data.seasons import find_periods
+from gatework.tasks.forecast.data.splits import Splits, scoring_origins
+from gatework.tasks.forecast.model import bands
+from gatework.tasks.forecast.model.combined import Blueprint, Model
+from gatework.tasks.forecast.model.learning import BATCH, Learner, plan
+from gatework.tasks.forecast.model.linear import Recipe, Trial
+from gatework.tasks.forecast.model.search import STAGE, Search, solve
+from gatework.tasks.forecast.scoring import backtest
+from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, seeded
 
@@ -49,7 +51,7 @@ def fit(
     testing = _held_out(panel, splits.validation, splits.backtest, backtest.MOST_VALUES)
     searching = _within(run, 0.25)
     trial = _choose(Search(panel, framing, splits, lookback), searching)
-    hurried = ranks.agreed(searching.clock.used >= 1)
+    hurried = ranks.broadcast(searching.clock.used >= 1)
 
     known = panel.actual[:, panel.before(splits.training)]
     shape, stage = plan(int((~np.isnan(known)).sum()), trial.recipe.view, horizon, cell)
@@ -67,6 +69,7 @@ def fit(
     model.linear = solve(panel, trial, splits.validation, hurried)
     made = model(panel, testing, share)
     scores = backtest.score(model, data, panel, testing, made, share)
+    scores = replace(scores, out_of_time=history.ran_out_of_time)
     tiles = panel.usable(panel.origins(splits.validation, panel.lengths - 1, horizon), panel.lengths)
     tiles = tiles if len(tiles) else testing[:1]
     table = tables.backtest_table(data, panel, tiles, model(panel, tiles, share))
@@ -115,7 +118,7 @@ def _choose(search: Search, run: Run) -> Trial:
     kept, _ = run.checkpoint.get(STAGE)
     if kept is not None:
         return search.trial(msgspec.convert(kept, Recipe))
-    trial = ranks.agreed(search.best(run))
+    trial = ranks.broadcast(search.best(run))
     run.checkpoint.put(STAGE, msgspec.to_builtins(trial.recipe))
     return trial
 

@@ -1,7 +1,8 @@
 """`Forecaster`: the public face of forecasting."""
 
-from dataclasses import dataclass, fields, replace
-from typing import Any, ClassVar, Self
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import msgspec
 import numpy as np
@@ -10,87 +11,111 @@ import torch
 
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
+from gatework.base.overwriting import FilePath
 from gatework.base.wording import count
 from gatework.data.schema import Schema
 from gatework.data.series.reading import Dataset, SeriesOptions
 from gatework.data.values.names import Names
-from gatework.tasks.cells import Cell
-from gatework.tasks.estimator import Estimator
-from gatework.tasks.forecast import backtest, bands, fitting, seen, sources, tables
-from gatework.tasks.forecast.model import LONGEST_HORIZON, Blueprint, Model
-from gatework.tasks.forecast.panel import Panel
-from gatework.tasks.forecast.scores import Backtest
-from gatework.tasks.forecast.seasons import LONGEST_LOOKBACK
-from gatework.tasks.forecast.sources import Data
-from gatework.tasks.forecast.splits import scoring_origins
-from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section
+from gatework.tasks.estimator import Estimator, HeldOut, paths_among
+from gatework.tasks.forecast import fitting
+from gatework.tasks.forecast.data import seen, sources, tables
+from gatework.tasks.forecast.data.panel import Panel
+from gatework.tasks.forecast.data.seasons import LONGEST_LOOKBACK
+from gatework.tasks.forecast.data.sources import Data
+from gatework.tasks.forecast.data.splits import scoring_origins
+from gatework.tasks.forecast.model import bands
+from gatework.tasks.forecast.model.combined import LONGEST_HORIZON, Blueprint, Model
+from gatework.tasks.forecast.model.network import Network
+from gatework.tasks.forecast.scoring import backtest
+from gatework.tasks.forecast.scoring.scores import Backtest
+from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import whole_number
-from gatework.tasks.training.loop import History
 
 
 @dataclass(frozen=True)
 class _Record:
-    """The settings in a model file."""
-
-    options: dict[str, Any]
     schema: Schema
     blueprint: Blueprint
     backtest: Backtest
-    history: History
     notes: tuple[str, ...]
+    spans: seen.Spans | None  # None in a file from before they were kept
 
 
-class Forecaster(Estimator):
-    """Forecasts `horizon` steps of one or many targets and series, with a band that holds `level` per cent.
+@dataclass(kw_only=True, eq=False, repr=False)
+class Forecaster(Estimator[Network]):
+    """Forecasts one or many targets and series, with a prediction interval.
 
-    Data is a path or a DataFrame, or a list of them. `target`, `time` and `series` name columns where the
-    table leaves doubt, and `reading` takes the other fields of `SeriesOptions`, such as `future` and
-    `missing`. `lookback` is chosen from the data unless it is given. `max_time` is in seconds.
+    It also takes the options of `Estimator`. The reader works out those below where it can.
 
-    After `fit`, `backtest_` holds scores on rows that training never saw (print it), `history_` the
-    learning curve, and `notes_` what was understood and done.
+    Args:
+        horizon: How many steps to forecast.
+        level: The percentage of outcomes that the prediction interval should hold.
+        lookback: Steps of history that a forecast reads. By default it is chosen from the data.
+        target: The columns to forecast. By default, every measure.
+        time: The time's columns, or "none" for row order.
+        series: The columns that name the series, or "none" for one series.
+        future: Covariates that are known ahead.
+        past: Past covariates, or "none". By default, the other columns.
+        frequency: The step, such as "h", "D" or "M". Finer rows are averaged.
+        layout: "long", or "rows" or "columns" for one series in each.
+        missing: Codes that stand for a missing value, such as -200 or "COLUMN=CODE".
+        dayfirst: Whether 01/02/2020 is in February.
+        decimal: The decimal mark, "." or ",".
+        sheet: The sheet of a workbook.
+
+    Attributes:
+        backtest_: Scores on rows that training never saw. Print it.
+        notes_: What was understood and done.
     """
 
-    task: ClassVar[str] = "forecast"
+    horizon: int = field(kw_only=False)
+    level: float = 80
+    lookback: int | None = None
+    target: Names = None
+    time: Names = None
+    series: Names = None
+    future: Names = None
+    past: Names = None
+    frequency: str | None = None
+    layout: str | None = None
+    missing: str | float | Sequence[str | float] | None = None
+    dayfirst: bool | None = None
+    decimal: str | None = None
+    sheet: str | None = None
 
-    def __init__(
-        self,
-        horizon: int,
-        *,
-        target: Names = None,
-        time: Names = None,
-        series: Names = None,
-        level: float = 80,
-        lookback: int | None = None,
-        cell: Cell = "lstm",
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        max_time: float | None = None,
-        **reading: Any,
-    ) -> None:
-        super().__init__(cell, seed, device, max_time)
-        self.horizon, self.level, self.lookback = horizon, level, lookback
-        vars(self).update(vars(SeriesOptions(target=target, time=time, series=series, **reading)))
+    task = "forecast"
 
     @property
     def reading(self) -> SeriesOptions:
-        return SeriesOptions(**{field.name: getattr(self, field.name) for field in fields(SeriesOptions)})
+        return self._reading(SeriesOptions)
 
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        params = super().get_params()
-        return vars(params.pop("reading")) | params
+    def fit(
+        self,
+        data: Data,
+        *,
+        checkpoint: FilePath | None = None,
+        resume: bool = False,
+        warm_start: bool = False,
+    ) -> Self:
+        """Train and backtest.
 
-    def fit(self, data: Data, *, checkpoint: FilePath | None = None, resume: bool = False) -> Self:
-        """Train and backtest. Unfinished work is kept in `checkpoint`, and `resume` goes on with it."""
-        clock, device = self._check_options(checkpoint, resume)
+        Args:
+            data: A path or a DataFrame, or a list of them.
+            checkpoint: A file in which unfinished training is kept.
+            resume: Go on from that file.
+            warm_start: Go on training this model, instead of starting from random weights.
+        """
+        session = self._begin(checkpoint, resume, warm_start)
+        if warm_start:
+            raise InputError("A forecaster cannot go on training. Train a new one on all the rows.")
         share, horizon = self._share(None), whole_number("horizon", self.horizon, 1, LONGEST_HORIZON)
         lookback = self.lookback
         if lookback is not None:
             lookback = whole_number("lookback", lookback, 2, LONGEST_LOOKBACK)
         dataset = sources.read(data, self.reading, None, self.progress)
-        run = self._start_run(clock, sources.content(dataset), checkpoint, resume)
-        fitted = fitting.fit(dataset, horizon, lookback, share, self.cell, device, run)
-        self.model_, self.backtest_, self.history_ = fitted.model, fitted.backtest, fitted.history
+        run = self._run(session, sources.content(dataset))
+        fitted = fitting.fit(dataset, horizon, lookback, share, self.cell, session.device, run)
+        self.model_, self.backtest_ = fitted.model, fitted.backtest
         # Later data needs no column that the model does without.
         unused = () if fitted.model.blueprint.recipe.view.past_scales else ("past",)
         columns = tuple(column for column in dataset.schema.columns if column.role not in unused)
@@ -98,16 +123,19 @@ class Forecaster(Estimator):
         self.notes_ = (*map(str, dataset.notes), fitting.describe(fitted.model.blueprint, dataset))
         # The backtest's forecasts, for the report. They hold the user's data, so no file keeps them.
         self.backtest_table_: pd.DataFrame | None = fitted.table
-        self._marks = seen.mark(dataset)
-        self._protect(data)
+        self._spans: seen.Spans | None = seen.spans_of(dataset)
         if not self.backtest_.against_naive.better:
             self.progress.poor_result(self.backtest_.verdict)
-        return self
+        relative, sample = 1 - self.backtest_.against_naive.gain, count(self.backtest_.forecasts, "forecast")
+        held_out = HeldOut("Relative error", relative, False, sample, 1.0, "The naive forecast")
+        return self._finish(
+            self.model_.network, fitted.history, held_out, seen.footprint_of(dataset), paths_among(data)
+        )
 
     def read(self, data: Data, **reading: Any) -> Dataset:
         """Read data as the training data was read. The other methods take the result too."""
         self._check_fitted()
-        options = replace(SeriesOptions(sheet=self.reading.sheet), **reading)
+        options = self._reading(SeriesOptions, reading, kept=["sheet"])
         return sources.read(data, options, self.schema_, self.progress)
 
     def predict(self, data: Data, *, level: float | None = None) -> pd.DataFrame:
@@ -117,13 +145,13 @@ class Forecaster(Estimator):
         origins = sources.final_origins(dataset, panel, self.lookback_, self.progress)
         return tables.forecast_table(dataset, panel, origins, self.model_(panel, origins, self._share(level)))
 
-    def evaluate(self, data: Data, *, level: float | None = None) -> Backtest:
+    def evaluate(self, data: Data, *, level: float | None = None, **reading: Any) -> Backtest:
         """Score rolling forecasts on the rows that training never saw; without any, give `backtest_`."""
-        dataset, panel = self._panel(data)
+        dataset, panel = self._panel(self.read(data, **reading))
         first = self._first_unseen(dataset, panel)
         origins = scoring_origins(panel, first, panel.lengths, backtest.MOST_VALUES)
         if not len(origins):
-            if not seen.rows_seen(dataset, self._marks).any():
+            if not seen.rows_seen(dataset, self._spans or {}, self._footprint).any():
                 raise InputError(f"Too few rows to score: a forecast reads the {self.lookback_} before it.")
             self.progress.warn(
                 "The model was trained on these rows, so these are the scores of its own backtest."
@@ -154,23 +182,18 @@ class Forecaster(Estimator):
         """How many last rows a forecast reads."""
         return self.model_.blueprint.recipe.view.lookback
 
-    def _contents(self) -> tuple[_Record, dict[str, torch.Tensor]]:
-        learned = self.schema_, self.model_.blueprint, self.backtest_, self.history_, self.notes_
-        tensors = prefixed(self.model_.state_dict(), "model") | {"seen": self._marks}
-        return _Record(self._lasting_options(), *learned), tensors
+    def _record(self) -> tuple[_Record, dict[str, torch.Tensor]]:
+        record = _Record(self.schema_, self.model_.blueprint, self.backtest_, self.notes_, self._spans)
+        return record, prefixed(self.model_.state_dict(), "model")
 
-    @classmethod
-    def from_file(cls, file: ModelFile) -> Self:
-        """Use `gatework.load`, which turns any fault in the file into a clear error."""
-        record = msgspec.convert(file.settings, _Record)
+    def _restore(self, settings: dict[str, Any], tensors: Mapping[str, torch.Tensor]) -> Network:
+        record = msgspec.convert(settings, _Record)
         record.blueprint.check_against(record.schema)
-        self = cls(**record.options)
-        self.model_ = rebuild(lambda: Model(record.blueprint), section(file.tensors, "model"))
-        self.schema_, self.backtest_, self.history_ = record.schema, record.backtest, record.history
+        self.model_ = rebuild(lambda: Model(record.blueprint), section(tensors, "model"))
+        self.schema_, self.backtest_, self._spans = record.schema, record.backtest, record.spans
         self.notes_, self.backtest_table_ = record.notes, None
-        self._marks = file.tensors["seen"].long().view(-1, 2)
         self._share(None)
-        return self
+        return self.model_.network
 
     def _share(self, level: float | None) -> float:
         return bands.as_share(self.level if level is None else level)
@@ -181,7 +204,15 @@ class Forecaster(Estimator):
 
     def _first_unseen(self, dataset: Dataset, panel: Panel) -> np.ndarray:
         """(series,): the first row that training never saw, and that has a fair history before it."""
-        rows = seen.rows_seen(dataset, self._marks)
+        rows = seen.rows_seen(dataset, self._spans or {}, self._footprint)
+        if self._spans is None:
+            self.progress.warn(
+                "This older model does not record which rows it was trained on. Any that are here flatter it."
+            )
+        elif not rows.any() and seen.is_untimed(dataset):
+            self.progress.warn(
+                "Without times, these rows cannot be told from training's. Any that it saw flatter it."
+            )
         history = np.minimum(self.lookback_, np.maximum(panel.lengths // 2, sources.LEAST_VALUES))
         if 0 < rows.sum() < panel.lengths.sum():
             self.progress.note(

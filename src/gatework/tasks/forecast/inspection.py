@@ -1,19 +1,22 @@
 """A forecaster's last windows, as `inspect` and `compare` see them."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
 from gatework.layers.anatomy import Passage, only_row, watching
-from gatework.tasks.forecast import sources
+from gatework.tasks.forecast.data import sources
+from gatework.tasks.forecast.data.windows import Windows
 from gatework.tasks.forecast.forecaster import Forecaster
-from gatework.tasks.forecast.windows import Windows
-from gatework.tasks.passages import MOST_EXAMPLES, Quality, spread_over
+from gatework.tasks.inspection import MOST_EXAMPLES, spread_over
 
 _UNUSED = "The recurrent layer gained nothing in training, so the forecast comes from the linear path alone."
 
 
-def passages(forecaster: Forecaster, data: sources.Data) -> list[Passage]:
+def sequences(forecaster: Forecaster, data: sources.Data, **reading: Any) -> list[Passage]:
     """The influence is that on the whole forecast, through the linear path as well as the network."""
+    data = forecaster.read(data, **reading)
     (dataset, panel), model, lookback = forecaster._panel(data), forecaster.model_, forecaster.lookback_
     last = sources.final_origins(dataset, panel, lookback, forecaster.progress)
     last = last[np.array(spread_over(len(last)))]
@@ -54,9 +57,3 @@ def passages(forecaster: Forecaster, data: sources.Data) -> list[Passage]:
             )
         )
     return found
-
-
-def quality(forecaster: Forecaster) -> Quality:
-    return Quality(
-        "Backtest error, as a share of the naive forecast's", 1 - forecaster.backtest_.against_naive.gain
-    )

@@ -10,20 +10,20 @@ from torch import Tensor
 from gatework.base.errors import InputError
 
 _MOST_STEPS = 500_000  # that the scale is measured on
-WIDEST = 100.0  # in spreads; further values are clipped
+CLIP = 100.0  # in standard deviations; further values are clipped
 _OUTLIER = 0.001  # the share at each end that has no say in the scale
 
 
 class Scaling(msgspec.Struct, frozen=True):
-    """For each channel: its mean, its spread, and the spread of its steps once it is scaled."""
+    """For each channel: its mean, its standard deviation, and that of its first differences once scaled."""
 
-    centre: tuple[float, ...]
-    spread: tuple[float, ...]
-    roughness: tuple[float, ...]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    diff_std: tuple[float, ...]
 
     def __post_init__(self) -> None:
-        if not len(self.centre) == len(self.spread) == len(self.roughness) or min(self.spread) <= 0:
-            raise ValueError("each channel needs a centre, a positive spread and a roughness")
+        if not len(self.mean) == len(self.std) == len(self.diff_std) or min(self.std) <= 0:
+            raise ValueError("each channel needs three moments, with a positive deviation")
 
     @classmethod
     def of(cls, signals: Sequence[np.ndarray]) -> "Scaling":
@@ -31,26 +31,26 @@ class Scaling(msgspec.Struct, frozen=True):
         pairs = [(signal[::stride], signal[1::stride]) for signal in signals]
         values = np.concatenate([now for now, _ in pairs], dtype=np.float64)
         with np.errstate(invalid="ignore", over="ignore"):
-            rises = np.concatenate(
+            differences = np.concatenate(
                 [np.subtract(after, now[: len(after)], dtype=float) for now, after in pairs]
             )
         if not np.isfinite(values).any():
             raise InputError("The signals hold no numbers, only gaps. Check the data.")
-        centre, spread = np.transpose([_moments(column) for column in values.T])
-        roughness = [_moments(column)[1] for column in (rises / spread).T]
-        return cls(tuple(centre.tolist()), tuple(spread.tolist()), tuple(roughness))
+        mean, std = np.transpose([_moments(column) for column in values.T])
+        diff_std = [_moments(column)[1] for column in (differences / std).T]
+        return cls(tuple(mean.tolist()), tuple(std.tolist()), tuple(diff_std))
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(steps, channels) float32, with NaN where a value is not finite."""
         with np.errstate(over="ignore"):
-            scaled = ((values - np.array(self.centre)) / np.array(self.spread)).clip(-WIDEST, WIDEST)
+            scaled = ((values - np.array(self.mean)) / np.array(self.std)).clip(-CLIP, CLIP)
         return np.where(np.isfinite(values), scaled, np.nan).astype(np.float32)
 
 
-def with_rises(x: Tensor, roughness: Tensor) -> Tensor:
-    """(B, T, C) to (B, 2C, T): each value, and how far it has moved since the step before."""
+def with_differences(x: Tensor, diff_std: Tensor) -> Tensor:
+    """(B, T, C) to (B, 2C, T): each value, and its scaled difference from the step before."""
     before = torch.cat([x[:, :1], x[:, :-1]], 1)
-    return torch.cat([x, (x - before) / roughness], 2).transpose(1, 2)
+    return torch.cat([x, (x - before) / diff_std], 2).transpose(1, 2)
 
 
 def _moments(column: np.ndarray) -> tuple[float, float]:
@@ -59,6 +59,6 @@ def _moments(column: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
     # One wild reading must not flatten the rest. Rare spikes on a flat line are the signal, though.
     low, high = np.quantile(known, [_OUTLIER, 1 - _OUTLIER], method="nearest")
-    tamed = known.clip(2 * low - high, 2 * high - low) if low < high else known
-    tamed = tamed.clip(-1e150, 1e150)
-    return float(tamed.mean()), float(tamed.std()) if np.ptp(tamed) > 1e-150 else 1.0
+    winsorised = known.clip(2 * low - high, 2 * high - low) if low < high else known
+    winsorised = winsorised.clip(-1e150, 1e150)
+    return float(winsorised.mean()), float(winsorised.std()) if np.ptp(winsorised) > 1e-150 else 1.0

@@ -14,7 +14,7 @@ from gatework.tasks.tag.network import TagNetwork
 from gatework.tasks.tag.timing import Events
 
 CHUNK = 2048  # frames
-FAINTEST = 0.4  # of a perfect pulse; doubt about an event's exact time lowers its peak too
+PEAK_THRESHOLD = 0.4  # of a perfect pulse; uncertainty in an event's exact time lowers its peak too
 
 Tags = tuple[np.ndarray, np.ndarray]  # each step's class, and the probability of that class
 
@@ -57,12 +57,12 @@ class Model:
         """(steps, classes) for consecutive steps."""
         network, state = self.network, None
         frame, early, owed = network.shape.frame, network.lag, 0
-        waiting = last = np.zeros((0, len(self.scaling.centre)), np.float32)
+        waiting = last = np.zeros((0, len(self.scaling.mean)), np.float32)
 
         def advance(x: np.ndarray) -> Iterator[np.ndarray]:
             nonlocal state, early, owed
             with torch.no_grad():
-                logits, state = network(torch.from_numpy(x)[None].to(network.roughness.device), state)
+                logits, state = network(torch.from_numpy(x)[None].to(network.diff_std.device), state)
             chunk = logits[0].T.softmax(0).T[early:][:owed].cpu().numpy()
             early, owed = max(early - len(x), 0), owed - len(chunk)
             if len(chunk):
@@ -79,12 +79,12 @@ class Model:
 
 def prepared(blocks: Iterable[np.ndarray], scaling: Scaling, size: int) -> Iterator[np.ndarray]:
     """Scaled chunks of up to `size` steps. A gap repeats the value before it, or at first the mean."""
-    last = np.zeros((1, len(scaling.centre)), np.float32)
+    last = np.zeros((1, len(scaling.mean)), np.float32)
     for block in blocks:
         if not len(block):
             continue
         block = as_signal(block, "The recording")
-        check_channels([block], len(scaling.centre), "Recording")
+        check_channels([block], len(scaling.mean), "Recording")
         for start in range(0, len(block), size):
             chunk = scaling(block[start : start + size])
             if np.isnan(chunk).any():
@@ -114,7 +114,7 @@ def _peaks_within(window: np.ndarray, margin: int, events: Events) -> Tags:
     marked = window.copy()
     marked[:, events.background] = 0
     strength = correlate1d(marked.sum(1), pulse / (pulse @ pulse), mode="constant")
-    highest = (strength == maximum_filter1d(strength, 2 * events.apart + 1)) & (strength >= FAINTEST)
+    highest = (strength == maximum_filter1d(strength, 2 * events.apart + 1)) & (strength >= PEAK_THRESHOLD)
     if events.apart:
         highest[1:] &= strength[1:] > strength[:-1]  # a flat top is one peak
     steps = np.flatnonzero(highest[inner])

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from gatework.tasks.blocks.dense import Dense
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
-from gatework.tasks.labelling.scaling import with_rises
+from gatework.tasks.labelling.scaling import with_differences
 
 DELAY = 32  # frames that the network reads beyond one before it labels it
-_TAPS = (0, 4, 16, DELAY)  # after so many frames; the early outputs know when, and the late ones what
+_TAPS = (0, 4, 16, DELAY)  # delays in frames: short ones locate an event, and long ones classify it
 _WINDOW = 4  # frames that the convolution sees
 
 State = tuple[Tensor, Any, Tensor]  # the last inputs, the recurrent layers' state, and their last outputs
@@ -21,22 +21,22 @@ State = tuple[Tensor, Any, Tensor]  # the last inputs, the recurrent layers' sta
 class Shape(msgspec.Struct, frozen=True):
     cell: Cell
     classes: int
-    roughness: tuple[float, ...]  # one for each channel
+    diff_std: tuple[float, ...]  # one for each channel
     frame: Annotated[int, msgspec.Meta(ge=1, le=64)]  # steps of the recording in one recurrent step
     hidden: int = 64
     layers: Annotated[int, msgspec.Meta(ge=1, le=8)] = 2
 
 
 class TagNetwork(nn.Module):
-    roughness: Tensor
+    diff_std: Tensor
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
         self.lag = DELAY * shape.frame
-        self.register_buffer("roughness", torch.tensor(shape.roughness))
+        self.register_buffer("diff_std", torch.tensor(shape.diff_std))
         self.convolution = nn.Conv1d(
-            2 * len(shape.roughness), shape.hidden, _WINDOW * shape.frame, shape.frame
+            2 * len(shape.diff_std), shape.hidden, _WINDOW * shape.frame, shape.frame
         )
         self.recurrent = LAYERS[shape.cell](shape.hidden, shape.hidden, shape.layers, batch_first=True)
         self.dropout = Dropout(0.1)
@@ -52,7 +52,7 @@ class TagNetwork(nn.Module):
         """(B, T, channels) in whole frames to (B, T, classes) logits, each for the step `lag` earlier."""
         history, hx, earlier = state or self.initial_state(x)
         x = torch.cat([history, x], 1)
-        frames = self.convolution(with_rises(x, self.roughness)[..., 1:]).relu().transpose(1, 2)
+        frames = self.convolution(with_differences(x, self.diff_std)[..., 1:]).relu().transpose(1, 2)
         outputs, hx = self.recurrent(frames, hx)
         outputs = torch.cat([earlier, self.dropout(outputs)], 1)
         taps = torch.cat([outputs[:, tap : tap + frames.shape[1]] for tap in _TAPS], 2)

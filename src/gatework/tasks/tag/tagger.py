@@ -2,92 +2,70 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import msgspec
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from gatework.base.errors import InputError
+from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, listing, option, quote
-from gatework.data.labelled.labels import Label, LabelOptions, has_header, match_labels, number_labels
+from gatework.data.labelled.labels import Label, LabelOptions, has_header, match_labels
 from gatework.data.labelled.recordings import (
     Moment,
-    Origin,
     Recording,
+    RecordingSchema,
     as_recordings,
     is_several,
     read_recordings,
     steps_of,
 )
 from gatework.data.labelled.signals import check_channels
-from gatework.data.values.names import Names, find_columns
-from gatework.tasks.cells import Cell
-from gatework.tasks.labelling.labeller import Labeller, class_array, digest, given_classes, is_path
+from gatework.data.values.names import find_columns
+from gatework.tasks.estimator import paths_among
+from gatework.tasks.footprint import Footprint
+from gatework.tasks.labelling.estimator import LabelEstimator, is_path
 from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.labelling.scores import confusion_matrix, label_scores
-from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section
+from gatework.tasks.model_file import prefixed, rebuild, section
+from gatework.tasks.options import check_epochs
 from gatework.tasks.tag.model import Model, prepared
 from gatework.tasks.tag.network import Shape, TagNetwork
 from gatework.tasks.tag.scores import event_confusion, event_scores
 from gatework.tasks.tag.timing import Events, choose_timing
 from gatework.tasks.tag.training import train_network
-from gatework.tasks.training.loop import History
 
 TOLERANCE = "150ms"  # the usual one for heartbeats
 
 
 @dataclass(frozen=True)
 class _Record:
-    """The settings in a model file."""
-
-    options: dict[str, Any]
-    origin: Origin
+    schema: RecordingSchema
     classes: list[Label]
     counts: list[int]
     scaling: Scaling
     shape: Shape
     events: Events | None
-    history: History
-    digest: str
+    span: tuple[int, int] = (0, 0)  # the first step that training read, and the one after its last
 
 
-class Tagger(Labeller):
+@dataclass(kw_only=True, eq=False, repr=False)
+class Tagger(LabelEstimator):
     """Labels each step of a long recording, or finds and labels events in it.
 
-    `X` is an array of (steps,) or (steps, channels) with `y` of (steps,), or a list of each. It may also be
-    a table or a WFDB record with its own labels, or a list of those; then `label`, `series`, `time` and
-    `channels` name columns where a table leaves doubt, and `start` and `stop` choose a part. Labels that
-    stand alone between steps without one are taken for events, unless `events` says otherwise.
+    It also takes the options of `LabelEstimator`, which name a table's columns, and those of `Estimator`.
 
-    After `fit`, `history_` holds the learning curve, and `model_.network` the torch module.
+    Args:
+        events: Whether the labels mark events. By default they do if they stand alone between steps
+            without one.
     """
 
-    task: ClassVar[str] = "tag"
+    events: bool | None = None
 
-    def __init__(
-        self,
-        *,
-        cell: Cell = "lstm",
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        max_time: float | None = None,
-        epochs: float | None = None,
-        events: bool | None = None,
-        label: str | None = None,
-        series: Names = None,
-        time: Names = None,
-        channels: Names = None,
-        missing: str | float | Sequence[str | float] | None = None,
-        decimal: str | None = None,
-        sheet: str | None = None,
-    ) -> None:
-        super().__init__(cell, seed, device, max_time)
-        self.epochs, self.events = epochs, events
-        self.label, self.series, self.time, self.channels = label, series, time, channels
-        self.missing, self.decimal, self.sheet = missing, decimal, sheet
+    task = "tag"
+    structural = ("cell", "events")
 
     def fit(
         self,
@@ -98,46 +76,85 @@ class Tagger(Labeller):
         stop: Moment = None,
         checkpoint: FilePath | None = None,
         resume: bool = False,
+        warm_start: bool = False,
     ) -> Self:
-        """With `checkpoint`, unfinished work is kept there, and `resume` goes on with it."""
-        clock, device = self._check_options(checkpoint, resume)
-        self._check_epochs()
-        recordings = self._recordings(X, y, self._reading(), None, True, (start, stop))
+        """Train on labelled recordings.
+
+        Args:
+            X: An array of (steps,) or (steps, channels), or a list of them. Without `y`, a table or a WFDB
+                record with its own labels, or a list of those.
+            y: The labels, (steps,), or a list of them.
+            start: Use each recording from this step, or for a WFDB record from a time such as "20min".
+            stop: Use it up to this step or time.
+            checkpoint: A file in which unfinished training is kept.
+            resume: Go on from that file.
+            warm_start: Go on training this model, instead of starting from random weights.
+        """
+        session, epochs = self._begin(checkpoint, resume, warm_start), check_epochs(self.epochs)
+        like = self.schema_ if warm_start else None
+        recordings = self._recordings(X, y, self._reading(LabelOptions), like, True, (start, stop))
         joined = pd.api.types.union_categoricals([each.labels for each in recordings])  # type: ignore[arg-type]
-        codes, classes, notes = (*given_classes(joined), []) if y is not None else number_labels(joined)
-        names, counts = class_array(classes), np.bincount(codes)
+        codes, classes, counts = self._encode(joined, y is not None, warm_start)
         values = [each.values for each in recordings]
         labels = np.split(codes, np.cumsum([*map(len, values)])[:-1])
-        annotated = any(each.annotated for each in recordings)
-        frame, events = choose_timing(labels, annotated or None if self.events is None else self.events)
-        self._say([*notes, _describe(classes, counts, events)])
-        scaling, content = Scaling.of(values), digest(values)
+        if warm_start:
+            earlier, scaling, events = self.model_.network, self.model_.scaling, self.model_.events
+            shape = msgspec.structs.replace(earlier.shape, classes=len(classes))
+        else:
+            annotated = any(each.annotated for each in recordings)
+            frame, events = choose_timing(labels, annotated or None if self.events is None else self.events)
+            earlier, scaling = None, Scaling.of(values)
+            shape = Shape(self.cell, len(classes), scaling.diff_std, frame)
+        self.progress.note(_describe(classes.tolist(), np.bincount(codes), events))
         scaled = [np.concatenate([*prepared([each], scaling, 2**16)]) for each in values]
-        shape = Shape(self.cell, len(classes), scaling.roughness, frame)
-        run = self._start_run(clock, [content.encode(), codes], checkpoint, resume)
-        network, self.history_ = train_network(scaled, labels, shape, events, self.epochs, run, device)
-        self.model_, self.classes_, self.class_counts_ = Model(scaling, network, events), names, counts
-        self.origin_, self._digest = recordings[0].origin, content
-        self._protect(X, [path for each in recordings for path in each.files])
-        return self
+        run = self._run(session, [codes, *map(np.ascontiguousarray, scaled)])
+        network, history, held_out = train_network(
+            scaled, labels, shape, events, epochs, run, session.device, earlier
+        )
+        self.model_: Model = Model(scaling, network, events)
+        self.schema_: RecordingSchema = like or recordings[0].schema
+        self.classes_, self.class_counts_, self._span = classes, counts, _span(recordings)
+        paths = paths_among(X)
+        return self._finish(network, history, held_out, Footprint.of(values, paths), paths)
 
     def read(self, X: Any, *, start: Moment = None, stop: Moment = None, **reading: Any) -> list[Recording]:
-        """Read data as the training data was read. The other methods take the result too."""
+        """Read data as the training data was read. The other methods take the result too.
+
+        Args:
+            X: As for `fit`. It needs no labels.
+            start: As for `fit`.
+            stop: As for `fit`.
+            **reading: Options of the constructor, where this data differs.
+        """
         self._check_fitted()
-        return self._recordings(X, None, self._reading(reading), self.origin_, False, (start, stop))
+        return self._recordings(X, None, self._later_options(reading), self.schema_, False, (start, stop))
 
     def predict(self, X: Any, **reading: Any) -> Any:
-        """Each step's label, (steps,), or a list of those for several recordings. A table keeps its order."""
+        """Each step's label, (steps,), or a list of those for several recordings. A table keeps its order.
+
+        Args:
+            X: As for `read`.
+            **reading: As for `read`.
+        """
         return self._per_step(
             X, reading, lambda values: (self.classes_[c] for c, _ in self.model_.tags([values]))
         )
 
     def predict_proba(self, X: Any, **reading: Any) -> Any:
-        """Like `predict`, but (steps, classes). An event is a pulse that peaks at its step."""
+        """Like `predict`, but (steps, classes). An event is a pulse that peaks at its step.
+
+        Args:
+            X: As for `read`.
+            **reading: As for `read`.
+        """
         return self._per_step(X, reading, lambda values: self.model_.probabilities([values]))
 
     def stream(self, blocks: Iterable[Any]) -> Iterator[np.ndarray]:
-        """The labels of one recording that comes in blocks of any sizes, each as soon as it is settled."""
+        """The labels of one recording, in arrays of (steps,), each as soon as it is settled.
+
+        Args:
+            blocks: Its consecutive parts, of any sizes: (steps,) or (steps, channels), or DataFrames.
+        """
         self._check_fitted()
         return (self.classes_[labels] for labels, _ in self.model_.tags(map(self._by_name, blocks)))
 
@@ -145,21 +162,26 @@ class Tagger(Labeller):
         """A DataFrame's channels, in the order of training."""
         if not (
             isinstance(block, pd.DataFrame)
-            and self.origin_.channels
+            and self.schema_.channels
             and has_header(block.rename(columns=str))
         ):
             return block
         named = block.rename(columns=str)
-        return named[find_columns(self.origin_.channels, named.columns, "The model was trained on it.")]
+        return named[find_columns(self.schema_.channels, named.columns, "The model was trained on it.")]
 
     def find(self, X: Any, **reading: Any) -> pd.DataFrame:
-        """A row for each event or run of one label: [recording,] step, [steps,] prediction, confidence."""
+        """A row for each event or run of one label: [recording,] step, [steps,] prediction, confidence.
+
+        Args:
+            X: As for `read`.
+            **reading: As for `read`.
+        """
         recordings, events, tables = self.read(X, **reading), self.model_.events, []
         for recording in recordings:
             table = self.model_.runs([recording.values])
             table["step"] += recording.first
-            if recording.origin.rate:
-                table.insert(1, "seconds", table["step"] / recording.origin.rate)
+            if recording.schema.rate:
+                table.insert(1, "seconds", table["step"] / recording.schema.rate)
             if len(recordings) > 1:
                 table.insert(0, "recording", recording.name)
             tables.append(table.assign(prediction=self.classes_[table["prediction"]]))
@@ -177,19 +199,24 @@ class Tagger(Labeller):
     ) -> dict[str, Any]:
         """Scores for each label and a confusion matrix, as plain JSON values.
 
-        An event counts as found within `tolerance`: steps, or for WFDB records a time, by default 150 ms.
+        Args:
+            X: As for `fit`.
+            y: The labels, (steps,), unless `X` holds them.
+            tolerance: How far off a found event may be: steps, or for WFDB records a time, by default 150 ms.
+            start: As for `fit`.
+            stop: As for `fit`.
+            **reading: Options of the constructor, where this data differs.
         """
         self._check_fitted()
-        recordings = self._recordings(X, y, self._reading(reading), self.origin_, True, (start, stop))
-        self._warn_if_trained_on(each.values for each in recordings)
+        recordings = self._recordings(X, y, self._later_options(reading), self.schema_, True, (start, stop))
+        first, end = _span(recordings)
+        paths = paths_among(X) if first < self._span[1] and self._span[0] < end else []
+        self._check_unseen(Footprint.of([each.values for each in recordings], paths))
         events, names, truths = self.model_.events, self.classes_.tolist(), []
         for recording in recordings:
             truth, names = match_labels(recording.labels, names)
             truths.append(truth)
-        if new := names[len(self.classes_) :]:
-            self.progress.warn(
-                f"The model was not trained on the labels {listing(new)}, so it gets those wrong."
-            )
+        self._warn_of_new(names)
         predicted = (
             np.concatenate([labels.astype(np.int16) for labels, _ in self.model_.tags([each.values])])
             for each in recordings
@@ -200,7 +227,7 @@ class Tagger(Labeller):
                 raise InputError(f"This model labels every step, so {option('tolerance')} does not apply.")
             matrix = np.sum([confusion_matrix(*pair, len(names)) for pair in pairs], axis=0)
             return label_scores(matrix, names, int(self.class_counts_.argmax()))
-        rate = recordings[0].origin.rate
+        rate = recordings[0].schema.rate
         usual: int | str = TOLERANCE if rate else events.reach
         within = steps_of(usual if tolerance is None else tolerance, rate, "tolerance")
         matrix = np.sum(
@@ -226,7 +253,7 @@ class Tagger(Labeller):
         X: Any,
         y: Any,
         options: LabelOptions,
-        like: Origin | None,
+        like: RecordingSchema | None,
         labelled: bool,
         span: tuple[Moment, Moment],
     ) -> list[Recording]:
@@ -237,7 +264,7 @@ class Tagger(Labeller):
             recordings = X
         elif y is None and (_is_source(X) or _are_sources(X)):
             for source in [X] if _is_source(X) else X:
-                earlier = like or (recordings[0].origin if recordings else None)
+                earlier = like or (recordings[0].schema if recordings else None)
                 recordings += read_recordings(
                     source, options, earlier, labelled=labelled, start=span[0], stop=span[1]
                 )
@@ -245,57 +272,39 @@ class Tagger(Labeller):
             recordings = as_recordings(X, y, *span)
         if labelled and any(each.labels is None for each in recordings):
             raise InputError("There are no labels. Give y, with one for each step.")
-        channels = len(self.model_.scaling.centre) if like else recordings[0].values.shape[1]
+        channels = len(self.model_.scaling.mean) if like else recordings[0].values.shape[1]
         check_channels([each.values for each in recordings], channels, "Recording")
         if (
             like
             and like.channels
-            and (found := recordings[0].origin.channels)
+            and (found := recordings[0].schema.channels)
             and {*found}.isdisjoint(like.channels)
         ):
             self.progress.warn(
                 f"The model was trained on {listing(like.channels)}, and these are {listing(found)}."
             )
-        self._say(note for each in recordings for note in each.notes)
+        self.progress.show(note for each in recordings for note in each.notes)
         return recordings
 
-    def _contents(self) -> tuple[_Record, Mapping[str, Tensor]]:
-        model = self.model_
-        record = _Record(
-            self._lasting_options(),
-            self.origin_,
-            self.classes_.tolist(),
-            self.class_counts_.tolist(),
-            model.scaling,
-            model.network.shape,
-            model.events,
-            self.history_,
-            self._digest,
-        )
+    def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
+        model, classes = self.model_, (self.classes_.tolist(), self.class_counts_.tolist())
+        record = _Record(self.schema_, *classes, model.scaling, model.network.shape, model.events, self._span)
         return record, prefixed(model.network.state_dict(), "network")
 
-    @classmethod
-    def from_file(cls, file: ModelFile) -> Self:
-        """Use `gatework.load`, which turns any fault in the file into a clear error."""
-        record = msgspec.convert(file.settings, _Record)
+    def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> nn.Module:
+        record = msgspec.convert(settings, _Record)
         shape, background = record.shape, record.events.background if record.events else 0
-        if (
-            not 0
-            <= background
-            < shape.classes
-            == len({*record.classes})
-            == len(record.classes)
-            == len(record.counts)
-        ):
-            raise ValueError("the classes do not match the network")
-        if shape.roughness != record.scaling.roughness:
-            raise ValueError("the scaling does not match the network")
-        self = cls(**record.options)
-        network = rebuild(lambda: TagNetwork(shape), section(file.tensors, "network"))
+        self._adopt_classes(record.classes, record.counts, shape.classes)
+        if shape.diff_std != record.scaling.diff_std or not 0 <= background < shape.classes:
+            raise ValueError("the scaling or the events do not match the network")
+        network = rebuild(lambda: TagNetwork(shape), section(tensors, "network"))
         self.model_ = Model(record.scaling, network, record.events)
-        self.classes_, self.class_counts_ = class_array(record.classes), np.array(record.counts)
-        self.origin_, self.history_, self._digest = record.origin, record.history, record.digest
-        return self
+        self.schema_, self._span = record.schema, record.span
+        return network
+
+
+def _span(recordings: Sequence[Recording]) -> tuple[int, int]:
+    return min(each.first for each in recordings), max(each.first + len(each.values) for each in recordings)
 
 
 def _is_source(X: Any) -> bool:

@@ -28,14 +28,16 @@ class Alphabet:
         self._table[_code_points(characters)] = np.arange(1, len(self))
 
     @classmethod
-    def of(cls, text: str) -> "Alphabet":
-        """The text's characters, commonest first."""
+    def of(cls, text: str, earlier: str = "") -> "Alphabet":
+        """The `earlier` characters, and then the text's others, commonest first."""
         counts = np.zeros(_CODES, np.int64)
         for start in range(0, len(text), _BLOCK):
             counts += np.bincount(_code_points(text[start : start + _BLOCK]), minlength=_CODES)
         counts[_SURROGATES.start : _SURROGATES.stop] = 0  # halves of characters, which cannot be printed
+        counts[_code_points(earlier)] = 0
         seen = np.flatnonzero(counts)
-        return cls("".join(map(chr, seen[np.argsort(-counts[seen], kind="stable")][:MOST_CHARACTERS])))
+        new = "".join(map(chr, seen[np.argsort(-counts[seen], kind="stable")]))
+        return cls((earlier + new)[:MOST_CHARACTERS])
 
     def __len__(self) -> int:
         """The number of tokens, with the unknown one."""

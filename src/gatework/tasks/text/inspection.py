@@ -1,20 +1,21 @@
 """Stretches of text through a language model, as `inspect` and `compare` see them."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 
-from gatework.data.text.running_text import Text, gather_text
+from gatework.data.text.running_text import Text
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
-from gatework.tasks.passages import MOST_EXAMPLES, Quality, best_validation, spread_over
+from gatework.tasks.inspection import MOST_EXAMPLES, spread_over
 from gatework.tasks.text.language_model import LanguageModel
 
 _STRETCH = 400  # characters
 
 
-def passages(model: LanguageModel, data: Text | Iterable[Text]) -> list[Passage]:
+def sequences(model: LanguageModel, data: Text | Iterable[Text], **reading: Any) -> list[Passage]:
     """The prediction is the likeliest character after each stretch."""
-    text, network, found = gather_text(data), model.network_, []
+    text, network, found = model.read(data, **reading), model.network_, []
     for number in spread_over(max(len(text) // _STRETCH, len(text) > 0), MOST_EXAMPLES):
         stretch = text[number * _STRETCH :][:_STRETCH]
         tokens = torch.from_numpy(model.alphabet_.encode(stretch)).long().to(network.bias.device)
@@ -24,7 +25,3 @@ def passages(model: LanguageModel, data: Text | Iterable[Text]) -> list[Passage]
         title, influence = f"From character {number * _STRETCH + 1:,}", influence_of(score, layer, x)
         found.append(Passage(title, layer, only_row(layer, x), "", influence, True, list(stretch)))
     return found
-
-
-def quality(model: LanguageModel) -> Quality:
-    return best_validation(model, "Validation loss, nats per character")

@@ -7,20 +7,22 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import Any, ClassVar, Self, overload
+from typing import Any, Self, overload
 
 import msgspec
-import torch
 from torch import Tensor
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
+from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, option, quote
-from gatework.data.text.running_text import Text, gather_text, read_text, split_lines, with_line_feeds
-from gatework.tasks.cells import Cell
-from gatework.tasks.estimator import MOST_SEED, Estimator
-from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section
-from gatework.tasks.options import whole_number
-from gatework.tasks.text.alphabet import Alphabet, token_counts
+from gatework.data.text.running_text import Text, gather_text, split_lines, with_line_feeds
+from gatework.tasks.estimator import Estimator, paths_among
+from gatework.tasks.footprint import Footprint
+from gatework.tasks.model_file import prefixed, rebuild, section
+from gatework.tasks.options import MOST_SEED, whole_number
+from gatework.tasks.scripts import scripts_of, unseen_script
+from gatework.tasks.text.alphabet import UNKNOWN, Alphabet, token_counts
 from gatework.tasks.text.network import Shape, TextNetwork
 from gatework.tasks.text.reader import Reader
 from gatework.tasks.text.recipe import choose_recipe
@@ -28,7 +30,6 @@ from gatework.tasks.text.sampling import continuation
 from gatework.tasks.text.scoring import score
 from gatework.tasks.text.suggestions import Suggester, Suggestion
 from gatework.tasks.text.training import train_network
-from gatework.tasks.training.loop import History
 
 SHORTEST_TEXT = 100
 LONGEST_OUTPUT = 10**8
@@ -37,65 +38,84 @@ _LONGEST_COMPLETION = 80
 
 @dataclass(frozen=True)
 class _Record:
-    """The settings in a model file."""
-
-    options: dict[str, Any]
     characters: str
     shape: Shape
-    history: History
 
 
-class LanguageModel(Estimator):
-    """Learns which character comes next, in any script.
+@dataclass(kw_only=True, eq=False, repr=False)
+class LanguageModel(Estimator[TextNetwork]):
+    """Learns which character comes next, in any script. It also takes the options of `Estimator`.
 
-    `hidden_size` and `epochs` follow from the length of the text unless they are given. `max_time` is in
-    seconds. After `fit`, `network_` is the torch module, `alphabet_` its tokens, and `history_` the
-    learning curve.
+    Args:
+        hidden_size: Units in a layer. By default it follows from the length of the text.
+        layers: Recurrent layers.
+        epochs: Passes over the text. By default it follows from its length.
+
+    Attributes:
+        alphabet_: The characters that the model knows, and their tokens.
     """
 
-    task: ClassVar[str] = "text"
+    hidden_size: int | None = None
+    layers: int = 1
+    epochs: int | None = None
 
-    def __init__(
-        self,
-        *,
-        hidden_size: int | None = None,
-        layers: int = 1,
-        epochs: int | None = None,
-        cell: Cell = "lstm",
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        max_time: float | None = None,
-    ) -> None:
-        super().__init__(cell, seed, device, max_time)
-        self.hidden_size, self.layers, self.epochs = hidden_size, layers, epochs
+    task = "text"
+    structural = ("cell", "hidden_size", "layers")
 
     def fit(
-        self, *data: Text | Iterable[Text], checkpoint: FilePath | None = None, resume: bool = False
+        self,
+        *data: Text | Iterable[Text],
+        checkpoint: FilePath | None = None,
+        resume: bool = False,
+        warm_start: bool = False,
     ) -> Self:
-        """Train on paths or strings, or lists of them.
+        """Train on running text.
 
-        With `checkpoint`, unfinished work is kept there, and `resume` goes on with it.
+        Args:
+            *data: Paths or strings, or lists of them.
+            checkpoint: A file in which unfinished training is kept.
+            resume: Go on from that file.
+            warm_start: Go on training this model, instead of starting from random weights.
         """
-        clock, device = self._check_options(checkpoint, resume)
-        text = gather_text(*data)
+        session = self._begin(checkpoint, resume, warm_start)
+        text = self.read(*data, encoding=self.encoding)
         if len(text.strip()) < SHORTEST_TEXT:
             raise InputError(
                 f"The text has {count(len(text.strip()), 'character')}, and training needs {SHORTEST_TEXT}. "
                 "Give more text, or check the path."
             )
-        alphabet = Alphabet.of(text)
+        earlier = self.network_ if warm_start else None
+        alphabet = Alphabet.of(text, self.alphabet_.characters if warm_start else "")
         tokens = alphabet.encode(text)
-        recipe = choose_recipe(
-            len(tokens), len(alphabet), self.cell, self.hidden_size, self.layers, self.epochs
-        )
+        counts = token_counts(tokens, len(alphabet))
         self.progress.note(
-            f"Read {count(len(text), 'character')}, {len(alphabet.characters):,} of them different."
+            f"Read {count(len(text), 'character')}, {int((counts > 0).sum()):,} of them different."
         )
-        run = self._start_run(clock.share(0.98), [alphabet.characters.encode(), tokens], checkpoint, resume)
-        network, history = train_network(tokens, alphabet, recipe, run, device)
-        self._adopt(network, alphabet, token_counts(tokens, len(alphabet)), history)
-        self._protect(*data)
-        return self
+        hidden = earlier.shape.hidden if earlier else self.hidden_size
+        recipe = choose_recipe(len(tokens), len(alphabet), self.cell, hidden, self.layers, self.epochs)
+        if warm_start:
+            counts[: len(self._counts)] += self._counts
+        run = self._run(session, [alphabet.characters.encode(), tokens], 0.98)
+        network, history, held_out = train_network(
+            tokens, alphabet, counts, recipe, run, session.device, earlier
+        )
+        self.__dict__ = self.__getstate__()
+        self.alphabet_: Alphabet = alphabet
+        self._counts: Tensor = counts
+        paths = paths_among(*data)
+        return self._finish(network, history, held_out, Footprint.of([text], paths), paths)
+
+    def read(self, *data: Text | Iterable[Text], encoding: str | None = None) -> str:
+        """The text, as the model is given it.
+
+        Args:
+            *data: Paths or strings, or lists of them. Each starts on a new line.
+            encoding: That of the files. By default it is detected.
+        """
+        notes: list[Note] = []
+        text = gather_text(*data, encoding=encoding, notes=notes)
+        self.progress.show(notes)
+        return text
 
     def generate(
         self,
@@ -108,9 +128,12 @@ class LanguageModel(Estimator):
     ) -> str:
         """The `length` characters that follow `prompt`.
 
-        Temperature 0 always takes the likeliest character, and 1 draws from the model as it is. `top_p`
-        draws only from the likeliest characters that hold this share of the probability. A seed makes the
-        text repeatable.
+        Args:
+            prompt: The text to continue.
+            length: How many characters to add.
+            temperature: 0 always takes the likeliest character, and 1 draws from the model as it is.
+            top_p: Draw only from the likeliest characters that hold this share of the probability.
+            seed: The same seed gives the same text.
         """
         return "".join(self.stream(prompt, length, temperature=temperature, top_p=top_p, seed=seed))
 
@@ -123,7 +146,7 @@ class LanguageModel(Estimator):
         top_p: float = 1,
         seed: int | None = None,
     ) -> Iterator[str]:
-        """What `generate` returns, a character at a time as it is drawn."""
+        """What `generate` returns, a character at a time as it is drawn. It takes the same arguments."""
         length = whole_number("length", length, 0, LONGEST_OUTPUT)
         seed = None if seed is None else whole_number("seed", seed, 0, MOST_SEED)
         if not (isinstance(temperature, numbers.Real) and 0 <= float(temperature) < math.inf):
@@ -135,6 +158,7 @@ class LanguageModel(Estimator):
                 f"--top-p / top_p= cannot be {quote(top_p)}. Give a number above 0, and at most 1."
             )
         reader, prompt = self._reader.copy(), _typed(prompt)
+        self.progress.show(unseen_script([prompt], self._scripts))
         return islice(
             continuation(reader, self.alphabet_, prompt, float(temperature), float(top_p), seed), length
         )
@@ -142,37 +166,58 @@ class LanguageModel(Estimator):
     def suggest(self, prefix: str, top: int = 5, *, length: int = 1) -> list[Suggestion]:
         """The `top` likeliest next characters, as (text, probability), likeliest first.
 
-        With a greater `length`, each grows into a word or phrase for as long as the model is sure of it.
         Call it after each keystroke with all that is typed: only what has changed is read.
+
+        Args:
+            prefix: What has been typed so far.
+            top: How many to offer.
+            length: Let each grow to this many characters, for as long as the model is sure of them.
         """
         top, length = whole_number("top", top, 1, 10**6), whole_number("length", length, 1, 100)
-        return self._suggester(_typed(prefix), top, length)
+        suggestions = self._suggester(_typed(prefix), top, length)
+        if prefix and self.alphabet_.token(prefix[-1]) == UNKNOWN:
+            self.progress.show(unseen_script([prefix], self._scripts))
+        return suggestions
 
     @overload
     def predict(self, data: str) -> str: ...  # type: ignore[overload-overlap]
     @overload
-    def predict(self, data: os.PathLike[str] | Iterable[str]) -> list[str]: ...
-    def predict(self, data: Text | Iterable[str]) -> str | list[str]:
-        """The likeliest rest of the line, up to 80 characters: for a string, a list, or a Path's lines."""
+    def predict(
+        self, data: os.PathLike[str] | Iterable[str], *, encoding: str | None = None
+    ) -> list[str]: ...
+    def predict(self, data: Text | Iterable[str], *, encoding: str | None = None) -> str | list[str]:
+        """The likeliest rest of each line, up to 80 characters.
+
+        Args:
+            data: A string, which gives a string; or a list of lines, or a `Path` to a file of them.
+            encoding: That of the file. By default it is detected.
+        """
         if isinstance(data, str):
-            return "".join(takewhile("\n".__ne__, self.stream(data, _LONGEST_COMPLETION, temperature=0)))
-        lines = split_lines(read_text(data)) if isinstance(data, os.PathLike) else data
-        return [self.predict(_typed(line)) for line in lines]
+            return self.predict([data])[0]
+        reader, is_file = self._reader.copy(), isinstance(data, os.PathLike)
+        lines = split_lines(self.read(data, encoding=encoding)) if is_file else [*map(_typed, data)]  # type: ignore[arg-type]
+        self.progress.show(unseen_script(lines, self._scripts))
+        rests = (continuation(reader, self.alphabet_, line, 0, 1, None) for line in lines)
+        return ["".join(takewhile("\n".__ne__, islice(rest, _LONGEST_COMPLETION))) for rest in rests]
 
-    def evaluate(self, *data: Text | Iterable[Text]) -> dict[str, Any]:
-        """`loss` in nats for each character of the text, beside that of the characters' frequencies alone."""
+    def evaluate(self, *data: Text | Iterable[Text], encoding: str | None = None) -> dict[str, Any]:
+        """`loss` in nats for each character of the text, beside that of the characters' frequencies alone.
+
+        Args:
+            *data: Paths or strings, or lists of them.
+            encoding: That of the files. By default it is detected.
+        """
         self._check_fitted()
-        if not (text := gather_text(*data)):
+        if not (text := self.read(*data, encoding=encoding)):
             raise InputError("The text is empty, so there is nothing to score.")
+        self._check_unseen(Footprint.of([text], paths_among(*data)))
+        self.progress.show(unseen_script([text], self._scripts))
         return score(self.network_, self.alphabet_, self._counts, self.alphabet_.encode(text))
-
-    def _adopt(self, network: TextNetwork, alphabet: Alphabet, counts: Tensor, history: History) -> None:
-        self.__dict__ = self.__getstate__()
-        self.network_, self.alphabet_, self._counts, self.history_ = network, alphabet, counts, history
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the streams, which hold machine code and copied weights, and are made on demand."""
-        return {name: value for name, value in self.__dict__.items() if name not in ("_reader", "_suggester")}
+        made = ("_reader", "_suggester", "_scripts")
+        return {name: value for name, value in self.__dict__.items() if name not in made}
 
     @cached_property
     def _reader(self) -> Reader:
@@ -183,23 +228,21 @@ class LanguageModel(Estimator):
     def _suggester(self) -> Suggester:
         return Suggester(self._reader.copy(), self.alphabet_)
 
-    def _contents(self) -> tuple[_Record, Mapping[str, Tensor]]:
-        record = _Record(
-            self._lasting_options(), self.alphabet_.characters, self.network_.shape, self.history_
-        )
-        return record, prefixed(self.network_.state_dict(), "model") | {"counts": self._counts}
+    @cached_property
+    def _scripts(self) -> frozenset[str]:
+        return scripts_of(self.alphabet_.characters, self._counts[1:].tolist())
 
-    @classmethod
-    def from_file(cls, file: ModelFile) -> Self:
-        """Use `gatework.load`, which turns any fault in the file into a clear error."""
-        record = msgspec.convert(file.settings, _Record)
-        alphabet, counts = Alphabet(record.characters), file.tensors["counts"].long()
+    def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
+        tensors = prefixed(self.network_.state_dict(), "model") | {"counts": self._counts}
+        return _Record(self.alphabet_.characters, self.network_.shape), tensors
+
+    def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> TextNetwork:
+        record = msgspec.convert(settings, _Record)
+        alphabet, counts = Alphabet(record.characters), tensors["counts"].long()
         if record.shape.tokens != len(alphabet) or counts.shape != (len(alphabet),) or counts.min() < 0:
             raise ValueError("its alphabet does not fit its network")
-        network = rebuild(lambda: TextNetwork(record.shape), section(file.tensors, "model"))
-        self = cls(**record.options)
-        self._adopt(network, alphabet, counts, record.history)
-        return self
+        self.alphabet_, self._counts = alphabet, counts
+        return rebuild(lambda: TextNetwork(record.shape), section(tensors, "model"))
 
 
 def _typed(text: object) -> str:

@@ -38,7 +38,7 @@ def choose_recipe(
         reading = whole_number("epochs", epochs, 1, 10_000) * length
     rows = min(max(reading // (1000 * CHUNK), 8), 64)
     steps = max(math.ceil(reading / (rows * CHUNK)), _FEWEST_STEPS if epochs is None else 1)
-    # The more often the text is read, the more the network must be kept from learning it by heart.
+    # The more often the text is read, the more the network would overfit.
     dropout = round(min(0.05 * math.log2(reading / length) * (2 if tied else 1), 0.4), 2)
     rate = 0.01 * min(256 / hidden, 1) ** 0.5 * (rows / 64) ** 0.25 * (0.3 if cell == "rnn" else 1)
     shape = Shape(cell, tokens, 128 if tied else 32, hidden, layers, tied, dropout)

@@ -1,4 +1,4 @@
-"""How surprised a network is by a text."""
+"""The cross-entropy of a text under a network."""
 
 import math
 from typing import Any
@@ -27,17 +27,20 @@ def mean_loss(network: TextNetwork, alphabet: Alphabet, passages: Tokens) -> flo
     return float(total / passages.size)
 
 
-def score(network: TextNetwork, alphabet: Alphabet, counts: Tensor, tokens: Tokens) -> dict[str, Any]:
-    """The baseline knows only how often each character came in training, which `counts` gives."""
-    loss = mean_loss(network, alphabet, tokens[None])
+def unigram_loss(alphabet: Alphabet, counts: Tensor, tokens: Tokens) -> float:
+    """The baseline knows only how often each character came in training, which `counts` (V,) gives."""
     costs = -((counts.double() + 1) / (counts + 1).sum()).log()
     costs[UNKNOWN] += alphabet.unknown_cost
-    found = token_counts(tokens, len(alphabet))
+    return float(costs @ token_counts(tokens, len(alphabet)).double()) / len(tokens)
+
+
+def score(network: TextNetwork, alphabet: Alphabet, counts: Tensor, tokens: Tokens) -> dict[str, Any]:
+    loss = mean_loss(network, alphabet, tokens[None])
     return {
         "characters": len(tokens),
-        "unknown_characters": int(found[UNKNOWN]),
+        "unknown_characters": int(np.count_nonzero(tokens == UNKNOWN)),
         "loss": loss,
         "bits_per_character": loss / math.log(2),
         "perplexity": math.exp(min(loss, 700)),
-        "baseline_loss": float(costs @ found.double()) / len(tokens),
+        "baseline_loss": unigram_loss(alphabet, counts, tokens),
     }

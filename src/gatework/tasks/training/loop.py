@@ -3,9 +3,11 @@
 import math
 import signal
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +15,20 @@ from torch import Tensor, nn
 
 from gatework.base.errors import InputError
 from gatework.base.progress import Progress
+from gatework.base.wording import count
 from gatework.tasks.model_file import prefixed, section
 from gatework.tasks.training import ranks
 from gatework.tasks.training.checkpoint import Checkpoint
 from gatework.tasks.training.clock import Clock
 from gatework.tasks.training.optimiser import Optimiser
+from gatework.tasks.training.sampler import Sampler
 
-WARM_UP = 0.05  # shares of a stage: the rate rises, holds, and then falls to zero
+WARM_UP = 0.05  # shares of a stage: the learning rate rises, holds, and then falls to zero
 COOL_DOWN = 0.7
 GRACE = 0.15  # of the time limit; a slow first step must not bend the schedule of a run that fits
 CHECKPOINT_SECONDS = 10.0
+WARM_START_RATE = 0.5  # of the usual learning rate, for weights that are already trained
+FEW_STEPS = 20
 
 
 class NonFiniteLoss(InputError):
@@ -31,16 +37,27 @@ class NonFiniteLoss(InputError):
 
 @dataclass(frozen=True)
 class Stage:
-    """One stretch of training. It ends after `steps`, when time is up, or when it stops improving."""
+    """One stretch of training. It ends after `steps`, when time is up, or when it stops improving.
+
+    Args:
+        name: Shown as it runs. It also keys the stage's checkpoint and its random numbers.
+        steps: Optimiser steps.
+        rate: The peak learning rate.
+        weight_decay: AdamW's.
+        clip: The largest norm of the gradient.
+        average_over: Steps in the moving average of the weights that is validated and kept; 1 for none.
+        check_every: Steps between validations.
+        patience: Validations in a row without a new best that end the stage early.
+    """
 
     name: str
     steps: int
     rate: float
     weight_decay: float = 0.01
     clip: float = 1.0
-    average_over: int = 1  # steps in the running average of the weights, which is what is judged and kept
+    average_over: int = 1
     check_every: int = 100
-    patience: int = 5  # checks in a row without a new best
+    patience: int = 5
 
 
 @dataclass
@@ -53,15 +70,29 @@ class History:
     best_step: int = 0
     ended_by: str = ""  # "steps", "time" or "patience"; empty while it runs
 
+    @property
+    def ran_out_of_time(self) -> bool:
+        """Whether the time limit left next to nothing for training."""
+        return self.ended_by == "time" and self.steps[-1] < FEW_STEPS
+
 
 @dataclass(frozen=True)
 class Run:
-    """What the stages of one `fit` share."""
+    """What the stages of one `fit` share.
+
+    Args:
+        seed: Decides every random draw.
+        clock: The time limit.
+        checkpoint: Where unfinished work is kept.
+        progress: Receives the progress of each stage.
+        warm_start: Whether the weights are already trained, which halves the learning rate.
+    """
 
     seed: int = 0
     clock: Clock = field(default_factory=Clock)
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     progress: Progress = field(default_factory=Progress)
+    warm_start: bool = False
 
 
 @dataclass
@@ -77,15 +108,20 @@ def train(
     validate: Callable[[], float] | None,
     stage: Stage,
     run: Run,
-    settled: Callable[[], bool] = lambda: True,
+    sampler: Sampler[Any] | None = None,
 ) -> History:
     """Train `model`, and leave it in eval mode with the best weights, or the last without `validate`.
 
-    `loss` draws one batch with the generator that it is given. That generator, and torch's, depend only
-    on the seed, the stage and the step, so a resumed run repeats an unbroken one bit for bit. Where `loss`
-    carries anything else from step to step, a checkpoint waits until `settled` says that it holds nothing.
+    Args:
+        model: Its parameters are trained.
+        loss: Draws one batch with the generator that it is given, and returns a scalar. That generator, and
+            torch's, depend only on the seed, the stage and the step, so that resuming is exact.
+        validate: Returns a score, where lower is better.
+        stage: The schedule.
+        run: The seed, the time limit, the checkpoint and the progress display.
+        sampler: Holds whatever `loss` carries from one step to the next.
     """
-    return _Training(model, loss, validate, stage, run).finish(settled)
+    return _Training(model, loss, validate, stage, run, sampler).finish()
 
 
 class _Training:
@@ -96,9 +132,11 @@ class _Training:
         validate: Callable[[], float] | None,
         stage: Stage,
         run: Run,
+        sampler: Sampler[Any] | None,
     ) -> None:
         self.model, self.loss, self.validate, self.stage, self.run = model, loss, validate, stage, run
-        ranks.align(model.parameters())
+        self.sampler = sampler
+        ranks.broadcast_tensors(model.parameters())
         self.optimiser = Optimiser(model, stage.weight_decay, stage.clip, stage.average_over)
         self.device = self.optimiser.weights[0].device
         self.best = {name: tensor.clone() for name, tensor in model.state_dict().items()}
@@ -109,8 +147,10 @@ class _Training:
             for prefix, live in self._state().items():
                 for name, tensor in section(tensors, prefix).items():
                     live[name].copy_(tensor)
+            if sampler:
+                sampler.load_state_dict(values["sampler"], section(tensors, "sampler"), self.device)
 
-    def finish(self, settled: Callable[[], bool]) -> History:
+    def finish(self) -> History:
         resumed_at, saved = self.at.done, Clock(CHECKPOINT_SECONDS)
         with _deferred_interrupt() as interrupted, seeded(self.run.seed, self.device):
             if not self.history.steps:
@@ -118,13 +158,13 @@ class _Training:
             while not self.history.ended_by:
                 self._step()
                 by_time = resumed_at + (1 - resumed_at) * (self.run.clock.used - GRACE) / (1 - GRACE)
-                by_time = by_time if self.run.clock.seconds == math.inf else ranks.agreed(by_time)
+                by_time = by_time if self.run.clock.seconds == math.inf else ranks.broadcast(by_time)
                 self.at.done = min(max(self.at.done, self.at.step / self.stage.steps, by_time), 1.0)
                 if self.at.done == 1:
                     self.history.ended_by = "steps" if self.at.step == self.stage.steps else "time"
                 if self.history.ended_by or self.at.step % self.stage.check_every == 0:
                     self._check()
-                if self.history.ended_by or ((interrupted.is_set() or saved.used >= 1) and settled()):
+                if self.history.ended_by or interrupted.is_set() or saved.used >= 1:
                     self._save()
                     saved = Clock(CHECKPOINT_SECONDS)
                     if interrupted.is_set():
@@ -132,15 +172,22 @@ class _Training:
                 if not self.history.ended_by:
                     self._report(self.at.done)
         self._report(1.0)
+        if self.history.ran_out_of_time:
+            self.run.progress.warn(
+                f"Time ran out after {count(self.at.step, 'training step')}, so the network has hardly "
+                "learned. Raise --max-time / max_time=."
+            )
         self.model.load_state_dict(self.best)
         self.model.eval()
         return self.history
 
     def _step(self) -> None:
-        stage, at = self.stage, self.at
+        stage, at, began = self.stage, self.at, time.perf_counter()
         generator = np.random.default_rng([self.run.seed, at.step, *stage.name.encode()])
         _seed_torch(int(generator.integers(2**63)) + ranks.rank, self.device)
         rate = stage.rate * min((at.done + 1 / stage.steps) / WARM_UP, 1, (1 - at.done) / COOL_DOWN)
+        if self.run.warm_start:
+            rate *= WARM_START_RATE
         self.model.train()
         with torch.enable_grad():
             loss = self.loss(generator)
@@ -148,13 +195,14 @@ class _Training:
                 raise self._not_finite("The loss or its gradient")
         at.step += 1
         at.recent_loss += loss.item()
+        self.run.progress.stepped(time.perf_counter() - began)
 
     def _check(self) -> None:
         history, at = self.history, self.at
         self.optimiser.swap()
         self.model.eval()
         with torch.no_grad():
-            score = ranks.agreed(self.validate()) if self.validate else None
+            score = ranks.broadcast(self.validate()) if self.validate else None
         if score is not None and not math.isfinite(score):
             raise self._not_finite("The validation loss")
         if score is None or all(earlier is None or score < earlier for earlier in history.validation):
@@ -189,6 +237,9 @@ class _Training:
     def _save(self) -> None:
         tensors = {k: t for prefix, live in self._state().items() for k, t in prefixed(live, prefix).items()}
         values = {"position": asdict(self.at), "history": asdict(self.history)}
+        if self.sampler:
+            values["sampler"], position = self.sampler.state_dict()
+            tensors |= prefixed(position, "sampler")
         self.run.checkpoint.put(self.stage.name, values, tensors)
 
 

@@ -1,4 +1,4 @@
-"""AdamW with clipping and a running average of the weights."""
+"""AdamW with clipping and a moving average of the weights."""
 
 import torch
 from torch import Tensor, nn
@@ -26,7 +26,7 @@ class Optimiser:
     def step(self, loss: Tensor, rate: float, step: int) -> bool:
         """Descend on `loss`. Returns False, and changes nothing, if it or its gradient is not finite."""
         gradients = list(torch.autograd.grad(loss, self.weights, materialize_grads=True))
-        loss, *gradients = ranks.averaged([loss.detach(), *(each.contiguous() for each in gradients)])
+        loss, *gradients = ranks.all_reduce_mean([loss.detach(), *(each.contiguous() for each in gradients)])
         norm = nn.utils.get_total_norm(gradients)
         if not (norm + loss).isfinite():
             return False
@@ -53,7 +53,7 @@ class Optimiser:
 
     @torch.no_grad()
     def swap(self) -> None:
-        """Exchange the model's weights with their running average."""
+        """Exchange the model's weights with their moving average."""
         for weight, average in zip(self.weights, self.average, strict=False):
             held = weight.clone()
             weight.copy_(average)

@@ -1,6 +1,6 @@
 """Training on several processes, as torchrun starts them. Without that, everything here does nothing.
 
-Every process reads the data and draws the same batches, and each works on its share of the rows. Wherever
+Every process reads the data and draws the same batches, and each works on its shard of the rows. Wherever
 time or rounding could make them choose differently, they take the first one's choice. Only the first writes.
 """
 
@@ -14,7 +14,7 @@ from torch import Tensor, distributed
 
 from gatework.base.errors import InputError
 
-Anything = TypeVar("Anything")
+Value = TypeVar("Value")
 rank, size = 0, 1
 
 
@@ -34,12 +34,12 @@ def joined() -> Iterator[None]:
         distributed.destroy_process_group()
 
 
-def share(rows: int) -> slice:
+def shard(rows: int) -> slice:
     """This process's rows of a batch. With fewer rows than processes, some take the same one."""
     return slice(rank % rows, None, size)
 
 
-def agreed(value: Anything) -> Anything:
+def broadcast(value: Value) -> Value:
     """The first process's value."""
     box: list[Any] = [value]
     if size > 1:
@@ -49,14 +49,14 @@ def agreed(value: Anything) -> Anything:
 
 
 @torch.no_grad()
-def align(tensors: Iterable[Tensor]) -> None:
+def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
     """Give these tensors the first process's values."""
     with _together():
         for tensor in tensors if size > 1 else ():
             distributed.broadcast(tensor, 0)
 
 
-def averaged(tensors: list[Tensor]) -> list[Tensor]:
+def all_reduce_mean(tensors: list[Tensor]) -> list[Tensor]:
     """Each tensor's mean over the processes, in one exchange."""
     if size == 1:
         return tensors

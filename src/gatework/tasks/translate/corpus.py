@@ -11,7 +11,7 @@ from gatework.base.progress import Progress
 from gatework.base.wording import count, quote
 from gatework.data.text.pairs import Pairs
 from gatework.tasks.translate.batches import Rows, Sentences, group_by_size
-from gatework.tasks.translate.subwords import LONGEST_SENTENCE, Subwords
+from gatework.tasks.translate.subwords import LONGEST_SENTENCE, UNKNOWN, Subwords
 
 MOST_STRETCH = 50.0
 _MOST_HELD_OUT = 400  # source sentences
@@ -46,15 +46,26 @@ class Corpus:
         return [batches[i] for i in generator.permutation(len(batches))]
 
 
-def prepare(pairs: Pairs, seed: int, progress: Progress) -> Corpus:
+def prepare(
+    pairs: Pairs, seed: int, progress: Progress, subwords: tuple[Subwords, Subwords] | None
+) -> Corpus:
+    """A warm start keeps the source's and the target's `subwords`."""
     held = hold_out(pairs.sources, seed)
     seen = np.flatnonzero(~held).tolist()
-    source_subwords = Subwords.learn([pairs.sources[row] for row in seen], fold=True)
-    target_subwords = Subwords.learn([pairs.targets[row] for row in seen], fold=False)
+    source_subwords, target_subwords = subwords or (
+        Subwords.learn([pairs.sources[row] for row in seen], fold=True),
+        Subwords.learn([pairs.targets[row] for row in seen], fold=False),
+    )
     sources, targets = (
         Sentences(source_subwords.encode(pairs.sources)),
         Sentences(target_subwords.encode(pairs.targets)),
     )
+    unknown = max((side.tokens == UNKNOWN).mean() for side in (sources, targets))
+    if subwords and unknown > 0.01:
+        progress.warn(
+            f"The model's vocabulary cannot spell {unknown:.0%} of this text, and cannot grow. "
+            "For another language or script, train a new model."
+        )
     fits = np.maximum(sources.lengths, targets.lengths) <= LONGEST_SENTENCE
     if 2 * fits[seen].sum() < len(seen):
         raise InputError(
@@ -75,6 +86,6 @@ def hold_out(sources: Sequence[str], seed: int) -> np.ndarray:
     groups = [numbers.setdefault(re.sub(r"\W", "", source.casefold()), len(numbers)) for source in sources]
     size = min(len(numbers) // 20, _MOST_HELD_OUT)
     chosen = np.random.default_rng(seed).choice(
-        len(numbers), size * (size >= _FEWEST_HELD_OUT), replace=False
+        len(numbers), size if size >= _FEWEST_HELD_OUT else 0, replace=False
     )
     return np.isin(groups, chosen)

@@ -4,19 +4,15 @@ from typing import Any
 
 import torch
 
-from gatework.data.text.pairs import Columns, read_sentences
 from gatework.layers.anatomy import Passage, influence_of, only_row, watching
-from gatework.tasks.passages import Quality, best_validation, spread_over
+from gatework.tasks.inspection import spread_over
 from gatework.tasks.translate.subwords import END, START
 from gatework.tasks.translate.translator import Translator
 
 
-def passages(model: Translator, data: Any) -> list[Passage]:
+def sequences(model: Translator, data: Any, **reading: Any) -> list[Passage]:
     """For each sentence, the decoder's layers over the translation, and the encoder's over the source."""
-    lines = data.split("\n") if isinstance(data, str) else data
-    sentences = [
-        line for line in read_sentences(lines, Columns(model.source, model.target, model._columns)) if line
-    ]
+    sentences = [line for line in model.read(data, **reading) if line]
     sentences = [sentences[index] for index in spread_over(len(sentences))]
     network, layers, found = model.network_, model.network_.shape.layers, []
     for sentence, target in zip(sentences, model._search(sentences, 5, 64), strict=True):
@@ -45,7 +41,3 @@ def passages(model: Translator, data: Any) -> list[Passage]:
 
 def _shown(pieces: list[str]) -> list[str]:
     return [piece.replace("▁", " ") for piece in pieces[:-1]] + [" ∎"]
-
-
-def quality(model: Translator) -> Quality:
-    return best_validation(model, "Validation probability of a wrong subword")

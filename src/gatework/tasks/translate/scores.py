@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from gatework.data.formats.files import import_extra
+from gatework.base.extras import import_extra
 
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff]")  # Thai to Khmer; kana
 _HAN = re.compile("[\u3400-\u9fff]")
@@ -18,6 +18,11 @@ def tokenizer_for(references: Sequence[str]) -> str:
     return "13a"
 
 
+def chrf(translations: list[str], references: list[str]) -> float:
+    metrics = import_extra("sacrebleu.metrics", "translate")
+    return metrics.CHRF().corpus_score(translations, [references]).score
+
+
 def score(sources: list[str], translations: list[str], references: list[str]) -> dict[str, Any]:
     """The baseline leaves each sentence as it is."""
     metrics = import_extra("sacrebleu.metrics", "translate")
@@ -25,7 +30,7 @@ def score(sources: list[str], translations: list[str], references: list[str]) ->
     return {
         "sentences": len(sources),
         "bleu": bleu.corpus_score(translations, None).score,
-        "chrf": metrics.CHRF().corpus_score(translations, [references]).score,
+        "chrf": chrf(translations, references),
         "baseline_bleu": bleu.corpus_score(sources, None).score,
         "signature": str(bleu.get_signature()),
     }

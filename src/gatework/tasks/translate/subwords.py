@@ -4,7 +4,7 @@ import io
 from collections import Counter
 from collections.abc import Sequence
 
-from gatework.data.formats.files import import_extra
+from gatework.base.extras import import_extra
 
 PAD, UNKNOWN, START, END = range(4)
 LONGEST_SENTENCE = 512  # subwords

@@ -1,8 +1,10 @@
 """`Translator`: the public face of the translation task."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, NamedTuple, Self
+from functools import cached_property
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -10,31 +12,32 @@ import torch
 from torch import Tensor
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
+from gatework.base.overwriting import FilePath
+from gatework.base.progress import Progress
 from gatework.base.wording import count, quote
-from gatework.data.text.pairs import Columns, Pairs, read_pairs, read_sentences, tidy
-from gatework.tasks.cells import Cell
-from gatework.tasks.estimator import Estimator
-from gatework.tasks.model_file import FilePath, ModelFile, prefixed, rebuild, section
+from gatework.data.text.pairs import PairOptions, Pairs, read_pairs, read_sentences, tidy
+from gatework.tasks.estimator import Estimator, HeldOut, paths_among
+from gatework.tasks.footprint import Footprint
+from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import whole_number
-from gatework.tasks.training.loop import History
+from gatework.tasks.scripts import scripts_of, unseen_script
 from gatework.tasks.translate import scores
-from gatework.tasks.translate.corpus import MOST_STRETCH, prepare
+from gatework.tasks.translate.corpus import MOST_STRETCH, Corpus, prepare
 from gatework.tasks.translate.network import Shape, TranslationNetwork
 from gatework.tasks.translate.recipe import choose_recipe
 from gatework.tasks.translate.search import search
 from gatework.tasks.translate.subwords import END, LONGEST_SENTENCE, START, Subwords
 from gatework.tasks.translate.training import train_network
 
+_MOST_SCORED = 200  # held-out sentences
+
 
 @dataclass(frozen=True)
 class _Record:
-    """The settings in a model file."""
-
-    options: dict[str, Any]
     shape: Shape
     stretch: Annotated[float, msgspec.Meta(gt=0, le=MOST_STRETCH)]
     columns: tuple[str, ...]
-    history: History
 
 
 class Alignment(NamedTuple):
@@ -46,72 +49,110 @@ class Alignment(NamedTuple):
     weights: np.ndarray  # (layers, heads, len(target), len(source)); each row sums to 1
 
 
-class Translator(Estimator):
-    """Learns to translate from pairs of sentences.
+@dataclass(kw_only=True, eq=False, repr=False)
+class Translator(Estimator[TranslationNetwork]):
+    """Learns to translate from pairs of sentences. It also takes the options of `Estimator`.
 
-    `source` and `target` pick a table's columns, by name or by number from 1. `hidden_size` and `epochs`
-    follow from the amount of text unless they are given. `max_time` is in seconds. After `fit`, `network_`
-    is the torch module, `source_subwords_` and `target_subwords_` its tokens, and `history_` the learning
-    curve.
+    Args:
+        source: The column to translate from: a name, or a number from 1.
+        target: The column to translate into. By default the two are a table's first columns of text.
+        hidden_size: Units in a layer. By default it follows from the amount of text.
+        layers: Recurrent layers in the encoder, and in the decoder.
+        epochs: Passes over the data. By default it follows from the amount of text.
+        sheet: The sheet of a workbook.
+
+    Attributes:
+        source_subwords_: The source's tokenizer.
+        target_subwords_: The target's tokenizer.
     """
 
-    task: ClassVar[str] = "translate"
+    source: str | int | None = None
+    target: str | int | None = None
+    hidden_size: int | None = None
+    layers: int = 2
+    epochs: int | None = None
+    sheet: str | None = None
 
-    def __init__(
-        self,
-        *,
-        source: str | int | None = None,
-        target: str | int | None = None,
-        hidden_size: int | None = None,
-        layers: int = 2,
-        epochs: int | None = None,
-        cell: Cell = "lstm",
-        seed: int = 0,
-        device: str | torch.device = "auto",
-        max_time: float | None = None,
-    ) -> None:
-        super().__init__(cell, seed, device, max_time)
-        self.source, self.target = source, target
-        self.hidden_size, self.layers, self.epochs = hidden_size, layers, epochs
+    task = "translate"
+    structural = ("cell", "hidden_size", "layers")
 
-    def fit(self, *data: Any, checkpoint: FilePath | None = None, resume: bool = False) -> Self:
-        """Train on tables (paths, DataFrames or lists of pairs), or on two matching files or lists.
+    def fit(
+        self, *data: Any, checkpoint: FilePath | None = None, resume: bool = False, warm_start: bool = False
+    ) -> Self:
+        """Train on pairs of sentences.
 
-        With `checkpoint`, unfinished work is kept there, and `resume` goes on with it.
+        Args:
+            *data: Tables (paths, DataFrames or lists of pairs), or two line-aligned files or lists.
+            checkpoint: A file in which unfinished training is kept.
+            resume: Go on from that file.
+            warm_start: Go on training this model, instead of starting from random weights.
         """
-        clock, device = self._check_options(checkpoint, resume)
-        pairs = self._read(data, Columns(self.source, self.target))
-        corpus = prepare(pairs, int(self.seed), self.progress)
+        session = self._begin(checkpoint, resume, warm_start)
+        pairs = self._pairs(data, self._reading(PairOptions), self._columns if warm_start else ())
+        earlier = self.network_ if warm_start else None
+        subwords = (self.source_subwords_, self.target_subwords_) if warm_start else None
+        corpus = prepare(pairs, int(self.seed), self.progress, subwords)
         sizes = (len(corpus.source_subwords), len(corpus.target_subwords))
-        recipe = choose_recipe(corpus.tokens, sizes, self.cell, self.hidden_size, self.layers, self.epochs)
-        content = (msgspec.json.encode(side) for side in (pairs.sources, pairs.targets))
-        run = self._start_run(clock.share(0.99), content, checkpoint, resume)
-        self.network_, self.history_ = train_network(corpus, recipe, run, device)
-        self.source_subwords_, self.target_subwords_ = corpus.source_subwords, corpus.target_subwords
-        self._stretch, self._columns = corpus.stretch, pairs.names
-        self._protect(*data)
-        return self
+        width = earlier.shape.width if earlier else self.hidden_size
+        recipe = choose_recipe(corpus.tokens, sizes, self.cell, width, self.layers, self.epochs)
+        run = self._run(session, map(msgspec.json.encode, (pairs.sources, pairs.targets)), 0.99)
+        network, history = train_network(corpus, recipe, run, session.device, earlier)
+        self.source_subwords_: Subwords = corpus.source_subwords
+        self.target_subwords_: Subwords = corpus.target_subwords
+        self._columns: tuple[str, ...] = pairs.names
+        self._stretch, paths = corpus.stretch, paths_among(*data)
+        vars(self).pop("_scripts", None)
+        held_out = _held_out(network, corpus, pairs)
+        return self._finish(network, history, held_out, Footprint.of(pairs.sources, paths), paths)
 
-    def predict(self, data: Any, *, beam: int = 5, batch_size: int = 64) -> Any:
-        """A string's translation; or a list, in order, for a list, a DataFrame, or the lines of a Path.
+    def read(self, data: Any, **reading: Any) -> list[str]:
+        """The sentences to translate: one for each line or row, blank ones too.
 
-        A blank line gives a blank line. A `beam` of 1 takes the likeliest subword at each step.
+        Args:
+            data: A string, a list of them, a DataFrame, or a `Path`.
+            **reading: `source`, `target`, `encoding` or `sheet`, where this data differs from training's.
         """
         self._check_fitted()
+        notes: list[Note] = []
         lines = data.split("\n") if isinstance(data, str) else data
-        sentences = read_sentences(lines, Columns(self.source, self.target, self._columns))
-        translations = list(map(self.target_subwords_.decode, self._search(sentences, beam, batch_size)))
+        sentences = read_sentences(lines, self._later_options(reading), self._columns, notes=notes)
+        self.progress.show([*notes, *unseen_script(sentences, self._scripts)])
+        return sentences
+
+    def predict(self, data: Any, *, beam: int = 5, batch_size: int = 64, **reading: Any) -> Any:
+        """A string's translation, or else a list of translations in order. A blank line gives a blank line.
+
+        Args:
+            data: As for `read`.
+            beam: Hypotheses that the search keeps. 1 is greedy decoding.
+            batch_size: Sentences that are translated together. It does not change the result.
+            **reading: As for `read`.
+        """
+        found = self._search(self.read(data, **reading), beam, batch_size)
+        translations = list(map(self.target_subwords_.decode, found))
         return "\n".join(translations) if isinstance(data, str) else translations
 
-    def evaluate(self, *data: Any, beam: int = 5) -> dict[str, Any]:
-        """sacreBLEU's `bleu` and `chrf`, from 0 to 100, on data in any form that `fit` takes."""
+    def evaluate(self, *data: Any, beam: int = 5, **reading: Any) -> dict[str, Any]:
+        """sacreBLEU's `bleu` and `chrf`, from 0 to 100, beside the BLEU of the untranslated text.
+
+        Args:
+            *data: As for `fit`.
+            beam: As for `predict`.
+            **reading: As for `read`.
+        """
         self._check_fitted()
-        pairs = self._read(data, Columns(self.source, self.target, self._columns))
+        pairs = self._pairs(data, self._later_options(reading), self._columns)
+        self._check_unseen(Footprint.of(pairs.sources, paths_among(*data)))
         return scores.score(pairs.sources, self.predict(pairs.sources, beam=beam), pairs.targets)
 
     @torch.no_grad()
     def align(self, sentence: str, *, beam: int = 5) -> Alignment:
-        """A sentence's translation, with the attention that each of its subwords paid to the source."""
+        """A sentence's translation, with the attention that each of its subwords paid to the source.
+
+        Args:
+            sentence: What to translate.
+            beam: As for `predict`.
+        """
         self._check_fitted()
         [found], [source] = (
             self._search([tidy(sentence)], beam, 1),
@@ -122,10 +163,21 @@ class Translator(Estimator):
         pieces = self.source_subwords_.pieces(source), self.target_subwords_.pieces([*found, END])
         return Alignment(self.target_subwords_.decode(found), *pieces, weights)
 
-    def _read(self, data: tuple[Any, ...], columns: Columns) -> Pairs:
-        pairs = read_pairs(data, columns)
+    def _later_options(self, given: dict[str, Any]) -> PairOptions:
+        kept = [] if given.keys() & {"source", "target"} else ["source", "target"]
+        return self._reading(PairOptions, given, kept=[*kept, "sheet"])
+
+    def _pairs(self, data: tuple[Any, ...], options: PairOptions, like: tuple[str, ...]) -> Pairs:
+        listed = (
+            len(data) == 1 and isinstance(data[0], list) and all(isinstance(x, os.PathLike) for x in data[0])
+        )
+        pairs = read_pairs(data[0] if listed else data, options, like)
         self.progress.show(pairs.notes)
         return pairs
+
+    @cached_property
+    def _scripts(self) -> frozenset[str]:
+        return scripts_of(self.source_subwords_.pieces([*range(len(self.source_subwords_))]))
 
     def _search(self, sentences: list[str], beam: int, batch_size: int) -> list[list[int]]:
         """The target tokens for each sentence. One that is repeated is translated once."""
@@ -145,29 +197,31 @@ class Translator(Estimator):
         translations = dict(zip(sources, found, strict=True))
         return [translations.get(sentence, []) for sentence in sentences]
 
-    def _contents(self) -> tuple[_Record, Mapping[str, Tensor]]:
-        record = _Record(
-            self._lasting_options(), self.network_.shape, self._stretch, self._columns, self.history_
-        )
-        vocabularies = {"source": self.source_subwords_, "target": self.target_subwords_}
-        stored = {
-            name: torch.frombuffer(bytearray(each.data), dtype=torch.uint8)
-            for name, each in vocabularies.items()
-        }
-        return record, prefixed(self.network_.state_dict(), "model") | prefixed(stored, "subwords")
+    def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
+        tensors = prefixed(self.network_.state_dict(), "model")
+        for side, subwords in (("source", self.source_subwords_), ("target", self.target_subwords_)):
+            tensors[f"subwords/{side}"] = torch.frombuffer(bytearray(subwords.data), dtype=torch.uint8)
+        return _Record(self.network_.shape, self._stretch, self._columns), tensors
 
-    @classmethod
-    def from_file(cls, file: ModelFile) -> Self:
-        """Use `gatework.load`, which turns any fault in the file into a clear error."""
-        record = msgspec.convert(file.settings, _Record)
+    def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> TranslationNetwork:
+        record = msgspec.convert(settings, _Record)
         source, target = (
-            Subwords(file.tensors[f"subwords/{side}"].numpy().tobytes(), fold=side == "source")
+            Subwords(tensors[f"subwords/{side}"].numpy().tobytes(), fold=side == "source")
             for side in ("source", "target")
         )
         if (len(source), len(target)) != (record.shape.source_tokens, record.shape.target_tokens):
             raise ValueError("its subwords do not fit its network")
-        self = cls(**record.options)
-        self.network_ = rebuild(lambda: TranslationNetwork(record.shape), section(file.tensors, "model"))
         self.source_subwords_, self.target_subwords_ = source, target
-        self._stretch, self._columns, self.history_ = record.stretch, record.columns, record.history
-        return self
+        self._stretch, self._columns = record.stretch, record.columns
+        return rebuild(lambda: TranslationNetwork(record.shape), section(tensors, "model"))
+
+
+def _held_out(network: TranslationNetwork, corpus: Corpus, pairs: Pairs) -> HeldOut | None:
+    """By greedy decoding. chrF is steadier than BLEU on so few sentences."""
+    if not (rows := corpus.validation[:: len(corpus.validation) // _MOST_SCORED + 1].tolist()):
+        return None
+    sources, references = [pairs.sources[row] for row in rows], [pairs.targets[row] for row in rows]
+    found = search(network, corpus.source_subwords.encode(sources), 1, corpus.stretch, 256, Progress())
+    value = scores.chrf([*map(corpus.target_subwords.decode, found)], references)
+    sample, baseline = count(len(rows), "held-out sentence"), scores.chrf(sources, references)
+    return HeldOut("chrF", value, True, sample, baseline, "The untranslated text")

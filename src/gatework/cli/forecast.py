@@ -1,0 +1,126 @@
+"""The forecaster's part in the shared commands, and the command `forecast`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from gatework.base.overwriting import PAGE, TABLE
+from gatework.cli.options import DataFiles, Level, Out, TableOptions, Training, option
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from rich.console import Console
+
+    from gatework.tasks.forecast.forecaster import Forecaster
+    from gatework.tasks.forecast.scoring.scores import Backtest
+
+HELP = "Train a forecaster on time series, and backtest it."
+RESULT = TABLE
+MOST_TARGETS = 12  # in the table of scores
+
+
+@dataclass(frozen=True)
+class ReadOptions(TableOptions):
+    dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2020.")] = None
+    layout: Annotated[str | None, option("long|rows|columns", "rows, columns: one series in each.")] = None
+
+
+@dataclass(frozen=True)
+class PredictOptions(ReadOptions):
+    level: Level = None
+
+
+EvaluateOptions = PredictOptions
+
+
+@dataclass(frozen=True)
+class _Forecasting:
+    horizon: Annotated[int | None, option("N", "How many steps to forecast. Required.")] = None
+    target: Annotated[
+        list[str] | None, option("COLUMN", "What to forecast; repeatable. Default: every measure.")
+    ] = None
+    future: Annotated[list[str] | None, option("COLUMN", "A covariate that is known ahead; repeatable.")] = (
+        None
+    )
+    past: Annotated[
+        list[str] | None, option("COLUMN", "A past covariate; `none`. Default: the other columns.")
+    ] = None
+    frequency: Annotated[str | None, option("STEP", "Average to 15min, h, D, B, W, M...")] = None
+    lookback: Annotated[int | None, option("N", "Steps of history. Default: chosen.")] = None
+
+
+@dataclass(frozen=True)
+class TrainOptions(PredictOptions, _Forecasting):
+    """In the help, the fields of the last base come first."""
+
+
+def forecast(
+    data: DataFiles,
+    options: TrainOptions,
+    training: Training,
+    out: Out = None,
+    report: Annotated[Path | None, option("HTML", "Write a page with charts here.")] = None,
+    model: Annotated[Path | None, option("FILE", "Save the model here.")] = None,
+) -> None:
+    """Forecast from a file: train, backtest and predict in one go."""
+    from gatework.cli.results import write_result
+    from gatework.cli.terminal import say
+    from gatework.cli.train import build, training_into
+    from gatework.tasks.forecast.data import sources
+
+    forecaster, fitting = build("forecast", data, options, training)
+    with training_into(model, forecaster, data, [(out, TABLE), (report, PAGE)]) as checkpoint:
+        dataset = sources.read(data, forecaster.reading, None, forecaster.progress)
+        sources.check_future(dataset, forecaster.horizon)
+        forecaster.fit(dataset, checkpoint=checkpoint, **fitting)
+    show_training(forecaster)
+    write_result(_rounded(forecaster.predict(dataset)), out)
+    if report is not None:
+        from gatework.reports import write_forecast_report
+
+        write_forecast_report(forecaster, dataset, report, title=", ".join(path.name for path in data))
+        say(f"Wrote the report to {report}.")
+
+
+COMMANDS = [forecast]
+
+
+def predict(model: "Forecaster", data: Path, level: float | None = None, **reading: Any) -> "pd.DataFrame":
+    return _rounded(model.predict(model.read(data, **reading), level=level))
+
+
+def show_training(model: "Forecaster") -> None:
+    from gatework.cli.terminal import errors
+
+    _show(model.backtest_, errors)
+
+
+def show_scores(scores: "Backtest") -> None:
+    from gatework.cli.terminal import output
+
+    _show(scores, output)
+
+
+def _show(backtest: "Backtest", console: "Console") -> None:
+    from gatework.cli.terminal import say, show_table
+
+    header, rows = backtest.table()
+    say("\nMean absolute error on rows that training never saw:", console=console)
+    more = [[f"and {len(rows) - MOST_TARGETS} more"]] if len(rows) > MOST_TARGETS else []
+    show_table(header, rows[:MOST_TARGETS] + more, console)
+    say(backtest.verdict, "bold green" if backtest.against_naive.better else "bold yellow", console)
+    for line in backtest.findings[1:]:
+        say(line, console=console)
+
+
+def _rounded(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Digits below a millionth of the interval's width say nothing, and are left out."""
+    import numpy as np
+
+    lower, upper = table["lower"].to_numpy(), table["upper"].to_numpy()
+    width = np.maximum(upper - lower, 1e-8 * np.abs(upper))
+    decimals = np.clip(6 - np.floor(np.log10(np.maximum(width, 1e-200))), 0, None).astype(int).tolist()
+    names = ("forecast", "lower", "upper")
+    return table.assign(**{name: list(map(round, table[name].tolist(), decimals)) for name in names})

@@ -1,0 +1,1 @@
+"""Measurements that compare cells. `reports` draws their results."""

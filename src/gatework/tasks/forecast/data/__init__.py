@@ -1,0 +1,1 @@
+"""From a data set to arrays and windows, and from forecasts back to tables."""

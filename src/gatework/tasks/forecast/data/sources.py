@@ -1,0 +1,105 @@
+"""Reads one table or several as a data set, and checks that it can be forecast from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gatework.base.errors import InputError
+from gatework.base.progress import Progress
+from gatework.base.wording import count, listing, quote
+from gatework.data.schema import Schema
+from gatework.data.series.reading import Dataset, SeriesOptions, read_series
+from gatework.data.table import Source
+from gatework.tasks.forecast.data.panel import Origins, Panel
+
+Data = Source | Sequence[Source] | Dataset
+LEAST_VALUES = 3  # to forecast from
+LARGEST = 1e100  # squares of sums of such values still fit in float64
+
+
+def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Progress) -> Dataset:
+    """Several tables are read like the first. Their series stay apart, named after their files."""
+    if isinstance(data, Dataset):
+        return data
+    sources = _each(data)
+    parts = [read_series(sources[0], options, like)]
+    parts += [read_series(source, options, like or parts[0].schema) for source in sources[1:]]
+    found = parts[0]
+    if len(parts) > 1:
+        labels = [f"table {i}" if isinstance(s, pd.DataFrame) else str(s) for i, s in enumerate(sources, 1)]
+        stems = [Path(label).stem for label in labels]
+        named = list(zip(stems if len(set(stems)) == len(stems) else labels, parts, strict=True))
+        series = [
+            replace(s, name=f"{name}/{s.name}" if s.name else name)
+            for name, part in named
+            for s in part.series
+        ]
+        found = Dataset(
+            series, found.schema, tuple(f"{name}: {n}" for name, part in named for n in part.notes)
+        )
+    progress.show(found.notes)
+    for one in found.series:
+        if (np.abs(one.values) > LARGEST).any():
+            raise InputError(
+                f"The data holds a value beyond {LARGEST:g}. If it means missing, name it with --missing."
+            )
+    return found
+
+
+def _each(data: Data) -> list[Any]:
+    return list(data) if isinstance(data, list | tuple) and data else [data]
+
+
+def content(data: Dataset) -> Iterator[bytes]:
+    """All that training reads, for a checkpoint to recognise."""
+    yield repr(data.schema).encode()
+    for series in data.series:
+        yield repr((series.name, str(series.times[0]), series.values.shape)).encode()
+        yield series.values.tobytes()
+
+
+def check_future(data: Dataset, horizon: int) -> None:
+    """Known-future columns need values for the steps to forecast. Gaps within them repeat the last value."""
+    for series in data.series:
+        for column, name in enumerate(data.schema.future):
+            given = int(np.flatnonzero(~np.isnan(series.ahead[:, column])).max(initial=-1)) + 1
+            if given < horizon:
+                where = f" in {quote(series.name)}" * bool(series.name)
+                raise InputError(
+                    f"{quote(name)} is known ahead, but{where} it has "
+                    f"{count(given, 'row')} after the last target value, and the horizon needs {horizon}. "
+                    "Add rows that hold the time and that column, with the target left empty."
+                )
+
+
+def final_origins(data: Dataset, panel: Panel, lookback: int, progress: Progress) -> Origins:
+    """The end of each series that has enough values. The others are named."""
+    origins = panel.origins(panel.lengths, panel.lengths)
+    values = panel.count(origins, 0, origins.row)
+
+    def naming(chosen: np.ndarray) -> str:
+        labels = [
+            " ".join(filter(None, [data.series[series].name, data.schema.targets[target]])) + f": {found}"
+            for series, target, found in zip(
+                origins.series[chosen], origins.target[chosen], values[chosen], strict=True
+            )
+        ]
+        return listing(labels, 20)
+
+    enough = values >= LEAST_VALUES
+    if not enough.all():
+        message = (
+            f"A forecast needs {LEAST_VALUES} values. These have fewer, and get none: {naming(~enough)}."
+        )
+        if not enough.any():
+            raise InputError(f"{message} Give more rows; the model reads the last {lookback}.")
+        progress.warn(message)
+    if (short := enough & (origins.row < lookback)).any():
+        progress.warn(
+            f"The model reads {lookback} rows. These have fewer, so expect more error: {naming(short)}."
+        )
+    return origins[enough]

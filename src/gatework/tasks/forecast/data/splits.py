@@ -1,0 +1,75 @@
+"""Divides each series in time: training rows, then validation rows, then backtest rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gatework.base.errors import InputError
+from gatework.base.wording import count, option
+from gatework.data.series.reading import Dataset
+from gatework.tasks.forecast.data.panel import Origins, Panel
+
+HELD_OUT = 0.12  # of the usual series, for validation and again for the backtest
+MOST_HELD_OUT = 0.2  # even where that is less than one horizon
+ENOUGH_ROWS = 20_000  # over all series; holding out more would only leave less to learn from
+MOST_ORIGINS = 4_000_000  # listed at once; past this, only every so many rows are origins
+
+
+@dataclass(frozen=True, eq=False)
+class Splits:
+    """Each is (series,): the row at which a part ends."""
+
+    training: np.ndarray
+    validation: np.ndarray
+    backtest: np.ndarray
+
+    @classmethod
+    def of(cls, data: Dataset, horizon: int) -> "Splits":
+        lengths = np.array([len(series.values) for series in data.series])
+        if lengths.max() < (needed := 2 * horizon + 10):
+            most = (lengths.max() - 10) // 2
+            remedy = f"Use {option('horizon', str(most))} or less, or give" if most > 0 else "Give"
+            where = " in the longest series" * (len(lengths) > 1)
+            raise InputError(
+                f"Found {count(int(lengths.max()), 'row')}{where}, and "
+                f"learning and checking a horizon of {horizon} needs {needed}. {remedy} more rows."
+            )
+        long = np.flatnonzero(lengths >= needed)
+        usual = np.median(lengths[long])
+        wanted = max(min(HELD_OUT * usual, ENOUGH_ROWS / len(long)), horizon, *data.schema.frequency.periods)
+        held = max(int(min(wanted, MOST_HELD_OUT * usual)), 1)
+        if data.schema.frequency.unit == "step":
+            return cls(np.maximum(lengths - 2 * held, 0), np.maximum(lengths - held, 0), lengths)
+        # One date cuts all series, or a model could learn from one series how another goes on.
+        middle = sorted((data.series[i] for i in long), key=lambda s: (s.times[-1], len(s.times)))[
+            len(long) // 2
+        ]
+        held = min(held, int(MOST_HELD_OUT * len(middle.times)))
+        training, validation = (
+            np.array([series.times.searchsorted(middle.times[-back]) for series in data.series])
+            for back in (2 * held, held)
+        )
+        return cls(training, validation, lengths)
+
+
+def learning_origins(panel: Panel, history: int, stops: np.ndarray, ahead: int) -> Origins:
+    """Origins with `history` rows before them, and `ahead` rows after them that come before `stops`."""
+    return _spaced(panel, np.full(len(stops), history), stops - ahead, stops)
+
+
+def scoring_origins(panel: Panel, begins: np.ndarray, stops: np.ndarray, values: int) -> Origins:
+    """Rolling origins from `begins` to `stops`, with about `values` forecast steps in all at most.
+
+    The whole horizon fits after each, unless the stretch is too short to give many such.
+    """
+    whole = stops - begins >= 2 * panel.horizon
+    last = np.where(whole, stops - panel.horizon, begins + (stops - begins - 1) // 2)
+    origins = _spaced(panel, np.maximum(begins, 1), last, stops)
+    return origins.sample(max(values // panel.horizon, 1))
+
+
+def _spaced(panel: Panel, first: np.ndarray, last: np.ndarray, stops: np.ndarray) -> Origins:
+    stride = 1 + int(np.maximum(last - first, 0).sum()) * panel.targets // MOST_ORIGINS
+    while stride > 1 and np.gcd(stride, 2 * 3 * 5 * 7) > 1:  # a stride that divides a season hides most of it
+        stride += 1
+    return panel.usable(panel.origins(first, last, stride), stops)

@@ -1,0 +1,1 @@
+"""The linear path, the recurrent network and the prediction intervals."""

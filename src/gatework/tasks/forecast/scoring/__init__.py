@@ -1,0 +1,1 @@
+"""Backtests, and what their results show."""
