@@ -17,21 +17,24 @@ Allocator = Callable[[], Tensor]
 
 RETAINED_BYTES = 256 << 20  # the most that idle buffers hold, and the most scratch that a thread keeps
 _SMALL_BYTES = 256 << 10  # below this, the allocator reuses memory by itself
-_ALIGNMENT = 128
+_ALIGNMENT, _HUGE_PAGE = 128, 2 << 20
 
 _idle: dict[int, NDArray[np.uint8]] = {}  # by id, oldest first; each operation on a dict is atomic
 
 
 class Buffer:
     def __init__(self, size: int) -> None:
-        self.size, self._memory = size, _aligned(size)
+        # Whole huge pages spread evenly over the sets of the second-level cache, so that all of it is used.
+        is_large = size >= _HUGE_PAGE // 4
+        self.size = -(-size // _HUGE_PAGE) * _HUGE_PAGE if is_large else size
+        self._memory = _aligned(self.size, _HUGE_PAGE if is_large else _ALIGNMENT)
         self.address: int = self._memory.ctypes.data
 
 
-def _aligned(size: int) -> NDArray[np.uint8]:
-    # NumPy asks the system for huge pages, which makes even a first use cheap.
-    memory = np.empty(size + _ALIGNMENT, dtype=np.uint8)
-    return memory[-memory.ctypes.data % _ALIGNMENT :][:size]
+def _aligned(size: int, alignment: int = _ALIGNMENT) -> NDArray[np.uint8]:
+    # From 4 MB, NumPy asks the system for huge pages, which makes even a first use cheap.
+    memory = np.empty(size + alignment, dtype=np.uint8)
+    return memory[-memory.ctypes.data % alignment :][:size]
 
 
 class _Scratch(threading.local):
