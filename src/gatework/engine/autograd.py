@@ -71,10 +71,10 @@ def needs_gradients(tensors: Tensors) -> bool:
     return False
 
 
-def run(call: calls.Call, tensors: Tensors) -> Sequence[Tensor]:
-    """For a call that needs gradients."""
+def run(call: calls.Call, tensors: Tensors, given: list[int] | None = None) -> Sequence[Tensor]:
+    """For a call that needs gradients. `given` are the tensors' addresses, if those are known."""
     alive: list[Any] = []
-    return _apply(call, calls.addresses(call.plan, tensors, alive), *tensors)
+    return _apply(call, given or calls.addresses(call.plan, tensors, alive), *tensors)
 
 
 def through_reference(

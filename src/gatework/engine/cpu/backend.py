@@ -82,15 +82,19 @@ class Cpu(Backend):
         if setup.heads != kernel_heads(setup) or setup.outline.extras:
             return None
         call = calls.begin(_for_dtype(setup, x.dtype), NO_MASKS, x, layers)
-        count, can_train = len(call.plan.shapes), layers == 1 and x.dtype not in HALF_DTYPES
+        plan, can_train = call.plan, layers == 1 and x.dtype not in HALF_DTYPES
 
         def run(tensors: Tensors) -> Sequence[Tensor] | None:
-            if len(tensors) != count or not PLAIN_TYPES.issuperset(map(type, tensors)):
-                return None
             try:
+                given = None if plan.keeps_weights else plan.checker.if_ready(tensors)
+                if given is None:
+                    if len(tensors) != len(plan.shapes) or not PLAIN_TYPES.issuperset(map(type, tensors)):
+                        return None
+                elif 0 in given[plan.first_weight :]:
+                    return None
                 if needs_gradients(tensors):
-                    return autograd.run(call, tensors) if can_train else None
-                return calls.infer(call, tensors)
+                    return autograd.run(call, tensors, given) if can_train else None
+                return calls.forward(call, given) if given else calls.infer(call, tensors)
             except RuntimeError:  # another shape, dtype or device, for which the layer has the words
                 return None
 

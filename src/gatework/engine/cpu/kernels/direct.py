@@ -4,6 +4,8 @@ Packing or transposing a weight costs more than multiplying it by a few rows. `f
 registers of units, in the order of `packing`, and `columns` of inputs.
 """
 
+from collections.abc import Callable
+
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import Pointer, Value, loop, when
@@ -29,23 +31,22 @@ def _fold(sums: list[Value]) -> Value:
     return sums[0]
 
 
-def _dot_products(rows: list[Pointer], weights: list[Pointer], ahead: Pointer, inputs: Value) -> list[Value]:
+def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value) -> list[Value]:
     """For each row, its products with `weights`, folded into one register."""
-    lanes, width = ir.target().lanes, len(weights)
-    whole = (inputs - 1) & -lanes  # the last register, which may be partial, comes first
-    last = ir.first_lanes(inputs - whole)
-    ends = [(weight + whole).load_where(last) for weight in weights]
-    totals = [
-        ir.Variable(value * end) for value in ((row + whole).load_where(last) for row in rows) for end in ends
-    ]
-    upcoming = [ahead + inputs * k for k in range(width)]
-    with registers(whole) as at:
-        values = [(row + at).load() for row in rows]
-        for k, weight in enumerate(weights):
-            (upcoming[k] + at).prefetch()
-            loaded = (weight + at).load()
+    width, whole = len(weights), inputs & -ir.target().lanes
+    totals = [ir.Variable(ir.splat(0)) for _ in range(len(rows) * width)]
+
+    def add(load: Callable[[Pointer], Value]) -> None:
+        values = list(map(load, rows))
+        for k, weight in enumerate(map(load, weights)):
             for i, value in enumerate(values):
-                totals[i * width + k].add(value * loaded)
+                totals[i * width + k].add(value * weight)
+
+    with registers(whole) as at:
+        add(lambda row: (row + at).load())
+    with when(whole < inputs):
+        last = ir.first_lanes(inputs - whole)
+        add(lambda row: (row + whole).load_where(last))
     return [_fold([total.get() for total in totals[i : i + width]]) for i in range(0, len(totals), width)]
 
 
@@ -60,16 +61,14 @@ def apply(
     parts = lanes // width
     folded = Rows(ir.stack(tallest * parts * lanes), parts * lanes)
     with loop(first, first + count) as register:
-        (matrix, present), (following, _) = whole.rows_of(register), whole.rows_of(register + 1)
+        matrix, present = whole.rows_of(register)
         with loop(0, rows, tallest) as top:
             tall = ir.at_most(rows - top, tallest)
             with loop(0, parts) as part:
                 weights = [matrix.row(ir.at_most(present - 1, part * width + k)) for k in range(width)]
                 for height in ir.cases(tall, range(1, tallest + 1)):
                     own = [Rows(x, x_stride).row(top + i) for i in range(height)]
-                    for i, sums in enumerate(
-                        _dot_products(own, weights, following.row(part * width), inputs)
-                    ):
+                    for i, sums in enumerate(_dot_products(own, weights, inputs)):
                         (folded.row(i) + part * lanes).store(sums)
             with loop(0, tall) as row:
                 place = Rows(y, y_stride).row(top + row) + register * lanes

@@ -8,7 +8,7 @@ from llvmlite import ir as types
 
 from gatework.engine.cpu.codegen import functions, ir
 from gatework.engine.cpu.codegen.compiler import routine
-from gatework.engine.cpu.codegen.ir import F32, I8, I32, Pointer, Value, Variable, loop
+from gatework.engine.cpu.codegen.ir import F32, I8, I32, Pointer, Value, Variable
 from gatework.engine.cpu.codegen.target import PORTABLE
 from gatework.engine.cpu.kernels.rows import fetch, registers
 
@@ -77,6 +77,13 @@ def _rounded_to_bf16(x: Value) -> Value:
     return ir.select(x != x, 0x7FC00000, bits + 0x7FFF + ((bits >> 16) & 1))
 
 
+def _as_bf16(x: Value) -> Value:
+    """Half a register. Processors that multiply bfloat16 also have an instruction for this."""
+    if ir.target().bf16_dot:
+        return x.cast("fptrunc", _BFloat())
+    return (_rounded_to_bf16(x) >> 16).cast("trunc", types.IntType(16))
+
+
 def pair(low: Value, high: Value) -> Value:
     """Words that each hold one bfloat16 from either register."""
     bits = ((_rounded_to_bf16(low) >> 16) & 0xFFFF) | (_rounded_to_bf16(high) & -0x10000)
@@ -90,27 +97,26 @@ def encode(precision: str, as_weights: bool, /, scratch: Pointer, source: Pointe
         fetch(scratch, source, count)
     elif precision == "bf16":
         with registers(count) as at:
-            halves = (_rounded_to_bf16((source + at).load(count - at)) >> 16).cast("trunc", types.IntType(16))
-            (scratch + (at >> 1)).store(halves)
+            (scratch + (at >> 1)).store(_as_bf16((source + at).load(count - at)))
     else:
-        _quantize(scratch, source, count, offset=128 if _has_unsigned_rows() and not as_weights else 0)
+        _quantize(scratch, source, count, as_weights)
 
 
-def _quantize(scratch: Pointer, source: Pointer, count: Value, offset: int) -> None:
+def _quantize(scratch: Pointer, source: Pointer, count: Value, as_weights: bool) -> None:
     # Compared as integers, NaN is the largest magnitude, so it reaches the scale and then the result.
     largest = Variable(ir.constant(0, ir.vector_of(I32)))
     with registers(count) as at:
         largest.set(
             ir.at_least(largest.get(), (source + at).load(count - at).cast("bitcast", I32) & 0x7FFFFFFF)
         )
-    scale = (
-        ir.at_least(functions.across_lanes(largest.get(), ir.at_least).cast("bitcast", F32), 1e-30) / 127.0
-    )
-    inverse, total = 1.0 / scale, Variable(ir.constant(0, ir.vector_of(I32)))
-    with loop(0, count, ir.target().lanes) as at:
+    size = ir.at_least(functions.across_lanes(largest.get(), ir.at_least).cast("bitcast", F32), 1e-30)
+    inverse, total = 127.0 / size, Variable(ir.constant(0, ir.vector_of(I32)))
+    offset = 128 if _has_unsigned_rows() and not as_weights else 0
+    with registers(count) as at:
         _, integers = functions.nearest_integer((source + at).load(count - at) * inverse)
         total.add(integers)
         (scratch + (at >> 2)).store((integers + offset).cast("trunc", I8))
     end = scratch + words("int8", count)
-    end[0] = scale.first()
-    end.to(I32)[1] = functions.across_lanes(total.get(), lambda a, b: a + b).first()
+    end[0] = (size * (1 / 127)).first()
+    if as_weights:
+        end.to(I32)[1] = functions.across_lanes(total.get(), lambda a, b: a + b).first()

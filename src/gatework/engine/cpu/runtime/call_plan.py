@@ -92,7 +92,17 @@ class CallPlan:
 
     @cached_property
     def saved_checker(self) -> pointers.Checker:
-        return pointers.Checker(self.saved_shapes, self.dtype)
+        """A single step saves no output."""
+        return pointers.Checker(self.saved_shapes[:-1] if self.single else self.saved_shapes, self.dtype)
+
+    @cached_property
+    def result_checker(self) -> pointers.Checker:
+        return pointers.Checker(self.result_shapes, self.dtype)
+
+    @cached_property
+    def leading_checker(self) -> pointers.Checker:
+        """For the tensors before the weights."""
+        return pointers.Checker(self.shapes[: self.first_weight], self.dtype)
 
     @cached_property
     def new_gradients(self) -> list[memory.Allocator]:

@@ -66,18 +66,27 @@ def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | N
     return tensor.numpy()
 
 
-def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any], with_weights: bool = True) -> list[int]:
+def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any]) -> list[int]:
     """Of a call's tensors, which the tape and the output follow in the backward pass. Then `SideStrides`.
 
-    If not `with_weights`, the tensors stop before those, and their addresses are 0.
+    If the tensors stop before the weights, the weights' addresses are 0.
     """
-    is_saved = len(tensors) > len(plan.shapes)
-    if with_weights and not plan.extras:
-        found = (plan.saved_checker if is_saved else plan.checker).if_ready(tensors)
-        if found is not None and found[0] and 0 not in found[plan.first_weight : len(plan.shapes)]:
-            return found
+    count, given = len(plan.shapes), len(tensors)
+    if not plan.extras:
+        if given == count:
+            found = plan.checker.if_ready(tensors)
+        elif given < count:
+            found = plan.leading_checker.if_ready(tensors)
+        else:
+            found = plan.saved_checker.if_ready(tensors[:-1] if plan.single else tensors)
+        if found and found[0] and 0 not in found[plan.first_weight : count]:
+            return found if len(found) == given >= count else found + [0] * (max(given, count) - len(found))
     shapes = (
-        plan.saved_shapes if is_saved else plan.shapes if with_weights else plan.shapes[: plan.first_weight]
+        plan.saved_shapes
+        if given > count
+        else plan.shapes
+        if given == count
+        else plan.shapes[: plan.first_weight]
     )
     strides: list[int] = []
     if plan.extras:
@@ -88,17 +97,16 @@ def addresses(plan: CallPlan, tensors: Tensors, alive: list[Any], with_weights: 
             leading = leading[::-1] if plan.setup.layout == Layout.BATCH_MAJOR else leading
             strides += SideStrides(time=leading[0], row=leading[-1], unit=unit)
     found = pointers.of(tensors, shapes, plan.dtype, alive)
-    if 0 in found[1 + plan.states : len(plan.shapes)] or not found[0]:
+    if 0 in found[1 + plan.states : count] or not found[0]:
         raise RuntimeError("the input or a weight is missing")
-    return found + [0] * (len(plan.shapes) - len(found)) + strides
+    return found + [0] * (count - len(found)) + strides
 
 
 def _launch(plan: CallPlan, backward: bool, training: bool, values: tuple[int, ...], most: int = 0) -> None:
     prepared = plan.launch(backward, training, False, most or threads.available())
     launch, scratch = prepared.launch, memory.scratch(prepared.scratch_bytes)
-    if not launch.run(
-        launch.pack(scratch.address, 0, 0, *values)
-    ):  # OpenMP granted fewer threads than it said
+    # OpenMP may grant fewer threads than it said.
+    if not launch.run(launch.pack(scratch.address, 0, 0, *values)):
         _launch(plan, backward, training, values, most=1)
 
 
@@ -154,7 +162,7 @@ def _forward_keeping(
     packed, alive = kept.get(prepared.packing), list[Any]()
     prepacked = packed is not None
     if packed is not None:
-        given = addresses(plan, others, alive, with_weights=False)
+        given = addresses(plan, others, alive)
     else:
         # From copies, since taking a weight's own pointer would count as writing to it.
         packed, weights = (
@@ -180,10 +188,10 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
     plan = call.plan
     alive: list[Any] = []
     if plan.single:
-        finals, incoming = (
-            pointers.of(gradients, plan.result_shapes, plan.dtype, alive),
-            plan.no_output_gradient,
+        finals = plan.result_checker.if_ready(gradients) or pointers.of(
+            gradients, plan.result_shapes, plan.dtype, alive
         )
+        incoming = plan.no_output_gradient
     else:
         finals, incoming = _incoming(plan, gradients, alive)
     results: list[Any] = [
@@ -191,7 +199,11 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
     ]
     # The two directions run side by side, so each has its own gradient of x and of the side inputs.
     inputs, both = (0, *plan.extras), plan.setup.directions == 2
-    seconds = [plan.new_gradients[index]() if both and needed[index] else None for index in inputs]
+    seconds: list[Any] = [None] * len(inputs)
+    reverse = [0] * len(inputs)
+    if both:
+        seconds = [plan.new_gradients[index]() if needed[index] else None for index in inputs]
+        reverse = [0 if second is None else second.data_ptr() for second in seconds]
     if plan.padded:
         for gradient in (*(results[index] for index in inputs), *seconds):
             if gradient is not None:
@@ -202,7 +214,7 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
         final_gradients=finals,
         sequence_gradients=incoming,
         gradients=[0 if result is None else result.data_ptr() for result in results],
-        reverse_gradients=[0 if second is None else second.data_ptr() for second in seconds],
+        reverse_gradients=reverse,
     )
     _launch(plan, True, True, values)
     for index, second in zip(inputs, seconds, strict=True) if both else ():

@@ -63,8 +63,7 @@ def backward_arguments(
     gradients: Values,  # the tensors'
     reverse_gradients: Values,  # the second direction's part of the gradient of each input sequence
 ) -> tuple[Any, ...]:
-    sequences = [word for gradient in sequence_gradients for word in gradient]
-    return (*masks, *saved, *final_gradients, *sequences, *gradients, *reverse_gradients)
+    return (*masks, *saved, *final_gradients, *chain(*sequence_gradients), *gradients, *reverse_gradients)
 
 
 def weight_slots(program: Program, values: Values, gradients: Values | None = None) -> dict[str, Any]:

@@ -6,9 +6,9 @@ places in, so a call costs Python one `struct.pack` and one foreign call.
 
 import ctypes
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from struct import Struct
 from typing import NamedTuple
 
@@ -65,11 +65,15 @@ class Launch:
             self.alone(values)
         elif threads.can_use_openmp():
             # Always the whole pool: libgomp ends the threads that a smaller region leaves out.
-            pool, body = max(self.threads, threads.available()), _address(_in_openmp, self._target)
-            return _function(_start_openmp, self._target)(self._address, values, body, pool) >= self.threads
+            return self._on_openmp(values, max(self.threads, threads.available())) >= self.threads
         else:
             self.run_on_python_threads(values)
         return True
+
+    @cached_property
+    def _on_openmp(self) -> Callable[[bytes, int], int]:
+        start, body = _function(_start_openmp, self._target), _address(_in_openmp, self._target)
+        return partial(start, self._address, body)
 
     def run_on_python_threads(self, values: bytes) -> None:
         table, work = (ctypes.c_int64 * self._template[0])(), _function(_in_pool, self._target)
@@ -143,7 +147,7 @@ def _in_openmp(table: Pointer) -> None:
 
 
 @routine
-def _start_openmp(template: Pointer, values: Pointer, body: Pointer, pool: Value) -> Value:
+def _start_openmp(template: Pointer, body: Pointer, values: Pointer, pool: Value) -> Value:
     table = _filled_in(template, values)
     ir.call("GOMP_parallel", VOID, body, table, pool.cast("trunc", I32), ir.constant(0, I32))
     return StructView(Header, table).granted
