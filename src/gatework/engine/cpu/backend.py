@@ -81,10 +81,16 @@ class Cpu(Backend):
     def stack_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
         if setup.heads != kernel_heads(setup) or setup.outline.extras:
             return None
-        call = calls.begin(_for_dtype(setup, x.dtype), NO_MASKS, x, layers)
-        plan, can_train = call.plan, layers == 1 and x.dtype not in HALF_DTYPES
+        shape, dtype, can_train = x.shape, x.dtype, layers == 1 and x.dtype not in HALF_DTYPES
+        call: calls.Call | None = None  # planned at first use, since many shapes never recur
 
         def run(tensors: Tensors) -> Sequence[Tensor] | None:
+            nonlocal call
+            if call is None:
+                call = calls.begin(
+                    _for_dtype(setup, dtype), NO_MASKS, torch.empty(shape, dtype=dtype, device="meta"), layers
+                )
+            plan = call.plan
             try:
                 given = None if plan.keeps_weights else plan.checker.if_ready(tensors)
                 if given is None:

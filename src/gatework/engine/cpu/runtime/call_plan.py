@@ -1,9 +1,8 @@
 """All that follows from a call's setup and shape, worked out once: its checks, results and launches."""
 
-from collections.abc import Hashable
 from functools import cached_property, lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -12,23 +11,14 @@ from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels import pointwise
 from gatework.engine.cpu.layout import CHECKPOINT_STEPS, tape_slots
 from gatework.engine.cpu.runtime import memory, plan, pointers
-from gatework.engine.cpu.runtime.jobs import JobBuilder, SequenceGradient
-from gatework.engine.cpu.runtime.launch import Launch, RuntimeArgument
+from gatework.engine.cpu.runtime.call_launch import PreparedLaunch, prepare_launch
+from gatework.engine.cpu.runtime.jobs import Lengths, SequenceGradient
+from gatework.engine.cpu.runtime.pointers import Shape
 from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose, choose_for_stack
 
-# The first arguments of a call's launches.
-SCRATCH, PACKED, PREPACKED = map(RuntimeArgument, ("scratch", "packed", "prepacked"))
 HALF_DTYPES = (torch.bfloat16, torch.float16)
 
 _FEW_SLOTS = 24  # narrowing the weights at each call takes longer than multiplying them by this many rows
-
-
-class PreparedLaunch(NamedTuple):
-    launch: Launch
-    scratch_bytes: int
-    packed_bytes: int  # of `PACKED`, if the packed weights are kept
-    packing: Hashable  # equal for launches that pack the same weights alike
-    plans: list[plan.CompiledPlan]  # own memory that the launch points to
 
 
 def tape_size(
@@ -40,6 +30,15 @@ def tape_size(
         padded = -(-setup.hidden // target.lanes) * target.lanes
         return (slots // CHECKPOINT_STEPS + batch) * (len(setup.program.states) - 1) * padded
     return tape_slots(slots) * pointwise.tape_floats(target, setup.program, setup.hidden)
+
+
+@lru_cache(maxsize=512)
+def _stack(setup: Setup, batch: int, layers: int) -> tuple[tuple[Setup, ...], list[Shape], list[Shape]]:
+    """Each layer's setup, and the shapes of the whole stack's states and weights."""
+    upper = setup._replace(inputs=setup.directions * setup.width)
+    setups = (setup, *[upper] * (layers - 1))
+    states = [(layers * first, *rest) for first, *rest in setup.state_shapes(batch)]
+    return setups, states, [shape for each in setups for shape in each.weight_shapes() * setup.directions]
 
 
 class CallPlan:
@@ -60,23 +59,23 @@ class CallPlan:
         self.stored_dtype, self.dtype = dtype, torch.float32 if dtype in HALF_DTYPES else dtype
         self.target, self.ragged = host.with_itemsize(self.dtype.itemsize), ragged
         self.setup, self.leading, self.batch, self.steps = setup, leading, batch, steps
-        self.setups = [setup, *[setup._replace(inputs=setup.directions * setup.width)] * (layers - 1)]
+        self.setups, states, weights = _stack(setup, batch, layers)
         self.program, self.single = setup.program, setup.layout == Layout.SINGLE_STEP
         self.padded = ragged and setup.layout != Layout.PACKED  # has steps that are never visited
         self.states = len(self.program.states)
         self.extras = range(1 + self.states, 1 + self.states + len(self.program.extras))  # among the tensors
         self.first_weight = self.extras.stop
-        states = [(layers * first, *rest) for first, *rest in setup.state_shapes(batch)]
         self.shapes = [
             (*leading, setup.inputs),
             *states,
             *[(*leading, setup.hidden)] * len(self.extras),
-            *(shape for each in self.setups for shape in each.weight_shapes() * setup.directions),
+            *weights,
         ]
         self.result_shapes = setup.result_shapes(leading, batch)
         if layers > 1:
             self.result_shapes[1:] = states
         self.tape_shape = (setup.directions, tape_size(host, setup, prod(leading), batch, self.dtype))
+        self.lengths = Lengths(steps=steps, positions=prod(leading), tape_size=self.tape_shape[1])
         self.saved_shapes = [*self.shapes, self.tape_shape, self.result_shapes[0]]
         self.checker = pointers.Checker(self.shapes, self.dtype)
         self.new_results = [memory.allocator(shape, self.dtype) for shape in self.result_shapes]
@@ -147,57 +146,25 @@ class CallPlan:
     def launch(self, backward: bool, training: bool, keeps_weights: bool, available: int) -> PreparedLaunch:
         key = backward, training, keeps_weights, available
         if (found := self._launches.get(key)) is None:
-            found = self._launches[key] = self._build(self.mode(backward, training, keeps_weights), available)
+            mode = self.mode(backward, training, keeps_weights)
+            schedules, is_wavefront = self.schedules(mode, available)
+            found = prepare_launch(
+                self.target,
+                self.setups,
+                self.batch,
+                self._bound,
+                mode,
+                schedules,
+                available if is_wavefront else 0,
+            )
+            inner_output = prod(self.result_shapes[0]) * self.dtype.itemsize if len(self.setups) > 1 else 0
+            found = self._launches[key] = found._replace(scratch_bytes=found.scratch_bytes + inner_output)
         return found
 
     @property
     def _bound(self) -> int:
         """On the steps. Similar lengths share a plan."""
         return 1 << (self.steps - 1).bit_length()
-
-    def _build(self, mode: plan.Pass, available: int) -> PreparedLaunch:
-        """The scratch holds a stack's inner output, each job's own buffers, and then the packed weights."""
-        target, directions, layers = self.target, self.setup.directions, len(self.setups)
-        schedules, is_wavefront = self.schedules(mode, available)
-        plans = [
-            plan.prepare(target, self.program, Sizes.of(setup, self.batch), self._bound, mode, chosen)
-            for setup, chosen in zip(self.setups, schedules, strict=True)
-        ]
-        builder = JobBuilder(
-            self.setups, self.leading, self.batch, self.steps, self.tape_shape[1], target.itemsize
-        )
-        jobs, arguments = builder.backward() if mode.backward else builder.forward(between=SCRATCH)
-        used = -(-prod(self.result_shapes[0]) * target.itemsize // 128) * 128 if layers > 1 else 0
-        all_used = used + directions * sum(compiled.scratch_bytes for compiled in plans)
-        packed, packed_end, packed_bytes = PACKED if mode.streaming else SCRATCH.plus(all_used), 0, 0
-        for index, job in enumerate(jobs):
-            layer, direction = divmod(index, directions)
-            compiled, chosen = plans[layer], schedules[layer]
-            follows = layer > 0 and direction == 0 and not is_wavefront
-            if follows and not mode.streaming:
-                packed_end = 0  # where the last layer's weights were is still in the cache
-            jobs[index] = job._replace(
-                plan=compiled.address,
-                scratch=SCRATCH.plus(used),
-                packed=packed.plus(packed_end),
-                prepacked=PREPACKED,
-                first_thread=layer % available
-                if is_wavefront
-                else direction * chosen.threads * chosen.side_by_side,
-                follows=follows,
-                below=jobs[index - 1].scratch if is_wavefront and layer > 0 else 0,
-            )
-            used, packed_end = used + compiled.scratch_bytes, packed_end + compiled.packed_bytes
-            packed_bytes = max(packed_bytes, packed_end)
-        threads = max(job.first_thread + schedules[n // directions].threads for n, job in enumerate(jobs))
-        setup = self.setup._replace(layout=0, traced=False)
-        return PreparedLaunch(
-            launch=Launch(target, plans[0].kernel, jobs, threads, [SCRATCH, PACKED, PREPACKED, *arguments]),
-            scratch_bytes=all_used if mode.streaming else all_used + packed_bytes,
-            packed_bytes=packed_bytes,
-            packing=(target, setup, self.stored_dtype, *(chosen.team for chosen in schedules)),
-            plans=plans,
-        )
 
 
 plan_call = lru_cache(maxsize=512)(CallPlan)

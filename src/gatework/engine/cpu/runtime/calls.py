@@ -106,7 +106,7 @@ def _launch(plan: CallPlan, backward: bool, training: bool, values: tuple[int, .
     prepared = plan.launch(backward, training, False, most or threads.available())
     launch, scratch = prepared.launch, memory.scratch(prepared.scratch_bytes)
     # OpenMP may grant fewer threads than it said.
-    if not launch.run(launch.pack(scratch.address, 0, 0, *values)):
+    if not launch.run(launch.pack(scratch.address, 0, 0, *plan.lengths, *values)):
         _launch(plan, backward, training, values, most=1)
 
 
@@ -159,7 +159,7 @@ def _forward_keeping(
         plan.launch(False, False, True, available),
         _widened(plan, tensors[: plan.first_weight]),
     )
-    packed, alive = kept.get(prepared.packing), list[Any]()
+    packed, alive = kept.get((prepared.packing, plan.stored_dtype)), list[Any]()
     prepacked = packed is not None
     if packed is not None:
         given = addresses(plan, others, alive)
@@ -174,9 +174,9 @@ def _forward_keeping(
         masks=call.mask_arguments, tensors=given, tape=0, results=map(Tensor.data_ptr, results)
     )
     launch, scratch = prepared.launch, memory.scratch(prepared.scratch_bytes)
-    if not launch.run(launch.pack(scratch.address, packed.address, prepacked, *values)):
+    if not launch.run(launch.pack(scratch.address, packed.address, prepacked, *plan.lengths, *values)):
         return _forward_keeping(call, tensors, kept, 1)
-    kept[prepared.packing] = packed
+    kept[prepared.packing, plan.stored_dtype] = packed
     return results
 
 

@@ -6,7 +6,6 @@ The order of a launch's run-time arguments is stated only by `forward_arguments`
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
-from math import prod
 from typing import Any, NamedTuple
 
 from gatework.cells.program import Program
@@ -29,6 +28,17 @@ class MaskArguments(NamedTuple):
     keep: Any = 0
     forward_seed: Any = 0
     reverse_seed: Any = 0
+
+
+class Lengths(NamedTuple):
+    """What depends on a call's number of steps. They are run-time arguments, so a new length costs little."""
+
+    steps: Any
+    positions: Any  # of x: the steps of all rows
+    tape_size: Any  # floats, for each direction
+
+
+LENGTHS = Lengths(*map(RuntimeArgument, Lengths._fields))
 
 
 class SequenceGradient(NamedTuple):
@@ -85,16 +95,12 @@ class _Tensors(NamedTuple):
 class JobBuilder:
     """Gives a job for each direction of each layer, and the run-time arguments that they refer to.
 
-    `leading` is x's shape without its features. A stack of layers goes only forwards, and keeps no records.
+    A stack of layers goes only forwards, and keeps no records.
     """
 
-    def __init__(
-        self, setups: Sequence[Setup], leading: Sequence[int], batch: int, steps: int, tape_size: int,
-        itemsize: int,
-    ) -> None:  # fmt: skip
+    def __init__(self, setups: Sequence[Setup], batch: int, itemsize: int) -> None:
         self.setups, self.setup, self.program = setups, setups[0], setups[0].program
-        self.batch, self.steps, self.positions = batch, steps, prod(leading)
-        self.tape_size, self.itemsize = tape_size, itemsize
+        self.batch, self.itemsize, self.state_shapes = batch, itemsize, self.setup.state_shapes(batch)
         self.state_count, self.weight_count = len(self.program.states), len(self.setup.weight_shapes())
         self.masks = _named("masks", MaskArguments)
         self.first_weight = 1 + self.state_count + len(self.program.extras)
@@ -113,7 +119,7 @@ class JobBuilder:
         inputs, jobs = [self.tensors[0], *outputs], []
         for index in range(self.job_count):
             layer, direction = divmod(index, setup.directions)
-            tensors, record_size = self._split(self.tensors, index), self.positions * setup.hidden
+            tensors, skipped = self._split(self.tensors, index), direction * setup.hidden * self.itemsize
             jobs.append(
                 self._job(
                     direction,
@@ -122,7 +128,7 @@ class JobBuilder:
                     states=list(map(State, tensors.states, self._states(finals, index))),
                     extras=self._extras(tensors.extras, [0] * len(tensors.extras)),
                     records=[
-                        self._sequence(self._skip(record, direction * record_size), setup.hidden, False)
+                        self._sequence(record.plus_multiple(skipped, LENGTHS.positions), setup.hidden, False)
                         for record in records
                     ],
                     **weight_slots(self.program, tensors.weights),
@@ -173,12 +179,12 @@ class JobBuilder:
         """With the slots that both passes fill alike."""
         setup, masks = self.setup, self.masks
         return Job(
-            steps=self.steps,
+            steps=LENGTHS.steps,
             reverse=direction,
             output=self._sequence(
                 self._skip(output, direction * setup.width), setup.directions * setup.width
             ),
-            tape=self._skip(self.tape, direction * self.tape_size),
+            tape=self.tape.plus_multiple(direction * self.itemsize, LENGTHS.tape_size),
             ranks=masks.ranks,
             offsets=masks.offsets,
             times=masks.times,
@@ -210,13 +216,13 @@ class JobBuilder:
     def _states(self, states: list[RuntimeArgument], job: int) -> list[RuntimeArgument]:
         return [
             self._skip(state, job * self.batch * shape[-1])
-            for state, shape in zip(states, self.setup.state_shapes(self.batch), strict=True)
+            for state, shape in zip(states, self.state_shapes, strict=True)
         ]
 
     def _sequence(self, start: RuntimeArgument, width: int, like_x: bool = True) -> layout.Sequence:
         """A contiguous tensor. In packed input, a "time" is its step's first position."""
         if self.setup.layout == Layout.BATCH_MAJOR and like_x:
-            return layout.Sequence(start, time_stride=width, row_stride=width * self.steps)
+            return layout.Sequence(start, time_stride=width, row_stride=LENGTHS.steps.times(width))
         rows = 1 if self.setup.layout == Layout.PACKED else self.batch
         return layout.Sequence(start, time_stride=width * rows, row_stride=width)
 

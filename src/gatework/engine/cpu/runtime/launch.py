@@ -1,4 +1,4 @@
-"""A launch is a list of jobs, written out once for all calls of a shape.
+"""A launch is a list of jobs, written out once for many calls.
 
 What changes from call to call, mostly addresses, is a `RuntimeArgument`. The kernel's entry fills those
 places in, so a call costs Python one `struct.pack` and one foreign call.
@@ -16,19 +16,46 @@ from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import I32, I64, VOID, Pointer, Value, loop, select, when
-from gatework.engine.cpu.codegen.structs import StructView, to_words
+from gatework.engine.cpu.codegen.structs import Address, StructView, to_words
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.layout import SYNC_WORDS, Header, Job, Plan
 
 
 class RuntimeArgument(NamedTuple):
-    """A value that each call supplies, plus `offset` bytes unless that value is 0."""
+    """A value that each call supplies, plus an offset unless that value is 0.
+
+    The offset is `offset`, plus `factor` times the argument `per` if there is one.
+    """
 
     name: str
     offset: int = 0
+    factor: int = 0
+    per: str = ""
 
     def plus(self, offset: int) -> "RuntimeArgument":
-        return RuntimeArgument(self.name, self.offset + offset)
+        return self._replace(offset=self.offset + offset)
+
+    def plus_multiple(self, factor: int, of: "RuntimeArgument") -> "RuntimeArgument":
+        return self._replace(factor=factor, per=of.name)
+
+    def times(self, factor: int) -> "RuntimeArgument":
+        return self.plus_multiple(factor - 1, self)
+
+
+class _Patch(NamedTuple):
+    """Where a `RuntimeArgument` goes in the table. Arguments are given by their index."""
+
+    word: int
+    argument: int
+    offset: int
+    factor: int
+    per: int
+
+
+class _Template(NamedTuple):
+    patches: Sequence[_Patch]
+    size: int  # of the table, in words
+    constants: Address  # the table, with zeros for the arguments
 
 
 class Launch:
@@ -53,8 +80,13 @@ class Launch:
         for table in tables:
             words += table + [0] * (longest - len(table))
         places = {argument.name: place for place, argument in enumerate(arguments)}
-        pairs = ((places[w.name], w.offset) if type(w) is RuntimeArgument else (-1, w) for w in words)
-        self._template = array("q", [len(words), *(number for pair in pairs for number in pair)])
+        patches = [
+            _Patch(index, places[word.name], word.offset, word.factor, places[word.per or word.name])
+            for index, word in enumerate(words)
+            if type(word) is RuntimeArgument
+        ]
+        self._table = array("q", [0 if type(word) is RuntimeArgument else word for word in words])
+        self._template = array("q", to_words(_Template(patches, len(words), self._table.buffer_info()[0])))
         self._address, self._target, self.threads = self._template.buffer_info()[0], target, thread_count
         self.pack = Struct(f"{len(arguments)}q").pack
         self.alone = partial(_function(_alone, target), self._address)
@@ -76,7 +108,7 @@ class Launch:
         return partial(start, self._address, body)
 
     def run_on_python_threads(self, values: bytes) -> None:
-        table, work = (ctypes.c_int64 * self._template[0])(), _function(_in_pool, self._target)
+        table, work = (ctypes.c_int64 * len(self._table))(), _function(_in_pool, self._target)
         _function(_fill_in, self._target)(table, self._address, values)
         own, *others = (partial(work, table, number) for number in range(self.threads))
         threads.run_together(own, others)
@@ -95,17 +127,20 @@ def _each_job(table: Pointer) -> Iterator[tuple[StructView, StructView]]:
 
 @routine
 def _fill_in(table: Pointer, template: Pointer, values: Pointer) -> None:
-    template, values = template.to(I64), values.to(I64)
-    with loop(0, template[0]) as index:
-        slot, number = template[2 * index + 1], template[2 * index + 2]
-        given = select(slot < 0, template, values)[ir.at_least(slot, 0)]
-        table.to(I64)[index] = select(slot < 0, number, select(given == 0, 0, given + number))
+    source, words, values = StructView(_Template, template), table.to(I64), values.to(I64)
+    constants, patches = source.constants.to(I64), source.patches
+    with loop(0, source.size) as index:
+        words[index] = constants[index]
+    with loop(0, patches.length) as index:
+        patch = patches[index]
+        value = values[patch.argument]
+        words[patch.word] = select(value == 0, 0, value + patch.offset + patch.factor * values[patch.per])
     with _each_job(table) as (job, plan), loop(0, plan.groups + 1) as counter:
         (job.scratch + counter * SYNC_WORDS).to(I64)[0] = 0
 
 
 def _filled_in(template: Pointer, values: Pointer) -> Pointer:
-    table = ir.stack_at_run_time(template.to(I64)[0], I64)
+    table = ir.stack_at_run_time(StructView(_Template, template).size, I64)
     _fill_in(table, template, values)
     return table
 

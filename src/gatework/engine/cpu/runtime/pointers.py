@@ -44,18 +44,21 @@ class Checker:
 
     def __init__(self, shapes: Sequence[Shape], dtype: torch.dtype) -> None:
         self._shapes, self._dtype = shapes, dtype
-        self._sizes = [prod(shape) * dtype.itemsize for shape in shapes]
+        self._sizes: list[int] = []  # in bytes
+        self._calls = 0
         self._guards: list[Callable[..., bool]] = []
 
     def if_ready(self, tensors: Tensors) -> list[int] | None:
-        if len(tensors) != len(self._sizes):
+        if len(tensors) != len(self._shapes):
             return None
         for guard in self._guards:
             if guard(*tensors):
                 stored = map(UntypedStorage.nbytes, map(Tensor.untyped_storage, tensors))
                 return list(map(Tensor.data_ptr, tensors)) if all(map(ge, stored, self._sizes)) else None
         found = if_ready(tensors, self._shapes, self._dtype)
-        if found is not None and 0 not in found and len(self._guards) < _MOST_GUARDS:
+        self._calls += 1  # a guard repays its making only if the shapes recur
+        if found and 0 not in found and self._calls > 2 and len(self._guards) < _MOST_GUARDS:
+            self._sizes = [tensor.nbytes for tensor in tensors]
             self._guards.append(tensor_guard(tensors))
         return found
 

@@ -35,6 +35,7 @@ class Sizes(NamedTuple):
     meetings: int = 1  # how often in a step a team waits for its members' units
 
     @classmethod
+    @lru_cache(maxsize=1024)
     def of(cls, setup: Setup, batch: int) -> "Sizes":
         if setup.heads != kernel_heads(setup):
             raise RuntimeError("the kernels take heads of whole registers; see `with_kernel_heads`")
