@@ -5,6 +5,7 @@ and transposes serve each. Sums and everything after them are float32.
 """
 
 from llvmlite import ir as types
+from llvmlite.binding import llvm_version_info
 
 from gatework.engine.cpu.codegen import functions, ir
 from gatework.engine.cpu.codegen.compiler import routine
@@ -42,6 +43,8 @@ def multiply_add(precision: str, total: Value, row: Value, weights: Value) -> Va
     name, element, kind = (
         (target.bf16_dot, _BFloat(), F32) if precision == "bf16" else (target.int8_dot, I8, I32)
     )
+    if precision == "int8" and target.is_x86 and llvm_version_info < (22,):
+        element, count = I32, target.lanes  # older releases declare the four bytes as one word
     operands = (each.reinterpret(types.VectorType(element, count)) for each in (row, weights))
     return ir.call(name, ir.vector_of(kind), total.cast("bitcast", kind), *operands).cast("bitcast", F32)
 
