@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from gatework.base.import_hooks import when_imported
+from gatework.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     from gatework.base.errors import InputError
@@ -27,9 +28,15 @@ if TYPE_CHECKING:
         restore,
         truncated,
     )
+    from gatework.layers.importing import import_layers
     from gatework.reports.inspection import inspect
-    from gatework.tasks import Classifier, Forecaster, LanguageModel, Tagger, Translator, load
+    from gatework.tasks.classify.classifier import Classifier
+    from gatework.tasks.estimator import load
     from gatework.tasks.export.exporter import export
+    from gatework.tasks.forecast.forecaster import Forecaster
+    from gatework.tasks.tag.tagger import Tagger
+    from gatework.tasks.text.language_model import LanguageModel
+    from gatework.tasks.translate.translator import Translator
 
 __all__ = [
     "GRU",
@@ -67,9 +74,7 @@ __all__ = [
 
 # Names load on first use, so that `gatework --help` never waits for torch.
 _HOMES = {"InputError": "base.errors", "export": "tasks.export.exporter", "inspect": "reports.inspection"}
-_HOMES |= dict.fromkeys(
-    ["Classifier", "Forecaster", "LanguageModel", "Tagger", "Translator", "load"], "tasks"
-)
+_HOMES |= dict.fromkeys([*(task.class_name for task in TASKS.values()), "load"], "tasks")
 _HOMES |= {"export_native": "layers.native", "import_layers": "layers.importing"}
 _HOMES |= dict.fromkeys(["Step", "UnsupportedOperation", "cell"], "cells")
 
