@@ -1,4 +1,5 @@
 import copy
+import pickle
 import subprocess
 import sys
 import tracemalloc
@@ -13,7 +14,10 @@ from torch import nn
 from torch.nn.utils import parametrizations, parametrize
 
 import gatework
+from examples.cell_gallery import time_aware_lstm
+from gatework.engine.cpu.codegen.target import runnable
 from gatework.engine.cpu.runtime import streaming
+from tests.cells.test_structure import LAYERS, extras_for
 from tests.layers.test_parity import KINDS, torch_layers
 from tests.support.parity import assert_close, environment, floats, random_state, randomized, thread_count
 
@@ -144,6 +148,66 @@ def test_a_parametrized_layer_streams_as_in_eval_mode_and_is_left_as_it_was(kind
     assert_close(stream.run(x), layer.eval()(x)[0])
 
 
+@pytest.mark.parametrize("name", LAYERS)
+def test_every_kind_of_cell_with_a_head_masks_and_side_inputs(name, monkeypatch):
+    monkeypatch.setattr(streaming, "_PIECE_FLOATS", 500)
+    layer = randomized(LAYERS[name](3, 96 if "heads" in name else 42, 2))
+    head, extras = nn.Linear(layer.proj_size or layer.hidden_size, 7), extras_for(layer, 14, 4)
+    mask = torch.rand(14, 4) < 0.6
+    mask[1], mask[12:] = False, mask[11]
+    x = torch.where(mask[..., None], torch.randn(14, 4, 3), torch.nan)
+    with environment(GATEWORK_BACKEND="reference"):
+        output, state = layer(x, mask=mask, extras=extras)
+    stream = gatework.Stream(layer, 4, head=head)
+
+    def part(call, times, mask):
+        return call(x[times], mask=mask, extras={name: value[times] for name, value in extras.items()})
+
+    found = [part(stream.step, time, mask[time].float())[None] for time in range(2)]
+    found += [part(stream.run, slice(2, 11), mask[2:11]), part(stream.run, slice(11, 14), mask[11].tolist())]
+    assert_close((torch.cat(found), stream.state), (head(output) * mask[..., None], state))
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_large_head_and_masks_on_two_threads(precision):
+    layer, head = gatework.GRU(200, 200, 2, init="torch"), nn.Linear(200, 3000, bias=False)
+    x, mask = torch.randn(70, 2, 200), torch.rand(70, 2) < 0.8
+    expected = head(layer(x, mask=mask)[0])
+    with thread_count(2):
+        stream = gatework.Stream(layer, 2, precision, head)
+        nn.init.zeros_(head.weight)  # the stream has its own copy
+        found = torch.cat([stream.step(x[0], mask=mask[0])[None], stream.run(x[1:], mask=mask[1:])])
+    assert_close(found, expected, PRECISIONS[precision])
+
+
+def test_side_inputs_broadcast_as_a_layers_do():
+    layer, x, gap = gatework.Recurrent(time_aware_lstm, 3, 5), torch.randn(5, 3), torch.rand(5, 5)
+    stream = gatework.Stream(layer)
+    for form in (gap, gap.T, gap[:, :1], gap[:1], 0.5):
+        expected = layer(x, extras={"gap": form})[0]
+        assert_close(stream.fork().run(x, extras={"gap": form}), expected)
+    assert_close(stream.fork().step(x[0], extras={"gap": 0.5}), expected[0])
+    with pytest.raises(ValueError, match="the cell reads extras"):
+        stream.step(x[:1].numpy())
+    with pytest.raises(ValueError, match="must broadcast"):  # one for each step, or for each unit?
+        stream.run(x, extras={"gap": gap[0]})
+
+
+def test_a_pickle_holds_the_weights_and_the_state_and_needs_no_cell():
+    cell = gatework.cell(gates=1)(lambda step, h: 0.5 * h + step.gates[0].sin())
+    stream, x = (
+        gatework.Stream(gatework.RecurrentCell(cell, 3, 40), 2, head=nn.Linear(40, 2)),
+        torch.randn(4, 2, 3),
+    )
+    stream.run(x)
+    saved = pickle.dumps([stream, stream.fork()])
+    assert len(saved) < 1.2 * len(pickle.dumps(stream))
+    with environment(GATEWORK_ISA=runnable()[-1]):  # as on another machine
+        loaded, _ = pickle.loads(saved)
+    assert torch.equal(loaded.state, stream.state)
+    assert_close(loaded.run(x), stream.run(x))
+
+
 def test_kinds_of_input():
     stream, x = gatework.Stream(gatework.LSTM(3, 5)), np.array([[1, 2, 3]], np.float32)
     expected = stream.fork().step(x)
@@ -191,6 +255,11 @@ def test_out_takes_the_result_without_allocating():
         (lambda s: s.step(np.zeros((2, 3), complex)), TypeError, "complex"),
         (lambda s: s.step(np.zeros((2, 3)), out=np.zeros((2, 5))), ValueError, "float32"),
         (lambda s: s.run(np.zeros((2, 3))), ValueError, r"\(T, 2, 3\)"),
+        (lambda s: s.step(np.zeros((2, 3)), mask=[True]), ValueError, r"mask must have shape \(2,\)"),
+        (lambda s: s.step(np.zeros((2, 3)), mask=[1, 2]), ValueError, "not indices"),
+        (lambda s: s.step(np.zeros((2, 3)), extras={"dt": 1}), ValueError, "no extras"),
+        (lambda s: gatework.Stream(gatework.GRU(3, 5), head=nn.Linear(4, 1)), ValueError, "5 outputs"),
+        (lambda s: gatework.Stream(gatework.GRU(3, 5), head=nn.Tanh()), TypeError, "Tanh"),
         (lambda s: s.run(1.0), ValueError, r"\(T, 2, 3\)"),
         (lambda s: setattr(s, "state", torch.zeros(1, 2, 5)), ValueError, "shapes"),
         (lambda s: s.reset([2]), IndexError, "2"),
@@ -219,7 +288,7 @@ def test_errors_do_not_build_up_over_10000_steps_and_nan_stays_in_its_row(precis
     assert output[5:, 1].isnan().all()
 
 
-@pytest.mark.skipif("avx2" not in gatework.engine.cpu.codegen.target.runnable(), reason="needs AVX2")
+@pytest.mark.skipif("avx2" not in runnable(), reason="needs AVX2")
 def test_narrow_precisions_without_their_instructions():
     program = """
 import torch, gatework

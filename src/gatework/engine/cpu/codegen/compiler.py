@@ -38,8 +38,11 @@ class Routine:
         self.is_pointer = [each.annotation in (ir.Pointer, "Pointer") for each in parameters][self.fixed :]
 
     def __call__(self, *arguments: Any) -> ir.Value:
-        name = _library(ir.target()).name_of(self, arguments[: self.fixed], ir.builder().module)
-        return ir.call(name, self.returns, *arguments[self.fixed :])
+        return ir.call(self.symbol(*arguments[: self.fixed]), self.returns, *arguments[self.fixed :])
+
+    def symbol(self, *fixed: Any) -> str:
+        """Its name, for the routine that is being written to call or to take the address of."""
+        return _library(ir.target()).name_of(self, fixed, ir.builder().module)
 
     def address(self, target: Target, *fixed: Any) -> int:
         """Compile this routine, and those that it calls, unless that was done before."""

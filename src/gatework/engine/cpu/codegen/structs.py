@@ -5,6 +5,8 @@ A list takes two words, its length and its offset, and its entries follow the st
 """
 
 from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
@@ -62,11 +64,25 @@ def _load(kind: Any, place: Pointer) -> Any:
     return place.pointer_at(0) if kind == Address else place[0]
 
 
+_assumed: dict[Any, dict[str, Any]] = {}  # guarded by the compiler's lock
+
+
+@contextmanager
+def assuming(struct: Any, **constants: Any) -> Iterator[None]:
+    """Routines that are written meanwhile read these in place of the struct's fields. For exported code."""
+    _assumed[struct] = constants
+    try:
+        yield
+    finally:
+        del _assumed[struct]
+
+
 class StructView:
     """A kernel's view of a struct: reading an attribute emits a load."""
 
     def __init__(self, struct: Any, table: Pointer) -> None:
         self._fields, self.table = _fields(struct), table.to(I64)
+        self.__dict__.update(_assumed.get(struct, {}))
         self.end = self.table + _size(struct)  # of the fixed fields
 
     def __getattr__(self, name: str) -> Any:

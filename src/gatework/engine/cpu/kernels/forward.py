@@ -14,7 +14,10 @@ from gatework.engine.cpu.layout import CHECKPOINT_STEPS
 
 @routine
 def forward(precision: str, /, table: Pointer, thread: Value) -> None:
-    worker = _Forward(precision, table, thread)
+    run_forward(ForwardWorker(precision, table, thread))
+
+
+def run_forward(worker: "ForwardWorker") -> None:
     job, plan = worker.job, worker.plan
     with when(job.prepacked == 0):
         load_parameters(*worker.frame.handle)
@@ -43,7 +46,7 @@ def pack(precision: str, /, table: Pointer, thread: Value) -> None:
         weights.pack()
 
 
-class _Forward(Worker):
+class ForwardWorker(Worker):
     def hidden_before(self, step: Index) -> Rows:
         # Two buffers in turn, since a team mate may still be reading the older one.
         return self.buffer("hidden").moved(self.plan.band_rows * (step & 1))

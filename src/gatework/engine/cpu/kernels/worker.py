@@ -41,6 +41,7 @@ class Worker:
         # The thread's part of H, and of the hidden state.
         self.units = self.frame.share(self.plan.hidden, self.member)
         self.outputs = self.frame.share(self.plan.width, self.member)
+        self.cell_forward: Pointer | str = self.plan.cell_forward  # exported code calls it by name
         self.team = Barrier(self.job.scratch + (self.group + 1) * SYNC_WORDS, team)
 
     def matrix(self, index: Index) -> Weights:
@@ -66,7 +67,7 @@ class Worker:
     def run_phases(self, slot: Value, count: Value, unpacked: Value, *operands: Pointer) -> None:
         """A step forwards, after its recurrent product: the cell's code and further products in turn."""
         with loop(0, self.plan.phases + 1) as phase:
-            self.run_cell(self.plan.cell_forward, phase, slot, count, *operands)
+            self.run_cell(self.cell_forward, phase, slot, count, *operands)
             self.meet_within_step(phase < self.plan.phases)
             with self.products(phase) as (weights, part):
                 weights.apply(part("products"), part("operands"), count, unpacked)
@@ -124,7 +125,7 @@ class Worker:
         return Rows(select(keep.given, scratch.start, hidden.start), hidden.stride)
 
     def run_cell(
-        self, function: Pointer, phase: Value, slot: Value, count: Value, *operands: Pointer
+        self, function: Pointer | str, phase: Value, slot: Value, count: Value, *operands: Pointer
     ) -> None:
         """Call the cell's pointwise code. If it mixes units, the team divides the rows instead."""
         plan, whole_rows = self.plan, self.plan.mixes_units != 0
