@@ -1,8 +1,11 @@
 """What reading and training tell their caller while they run."""
 
+import inspect
 import logging
+import traceback
 import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 
 from gatework.base.notes import Note
 
@@ -22,7 +25,9 @@ class Progress:
 
     def warn(self, text: str) -> None:
         """What the user must know before trusting the result."""
-        warnings.warn(text, stacklevel=4)
+        frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+        inside = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("gatework."), frames)
+        warnings.warn(text, stacklevel=len([*inside]) + 1)  # it names the caller's line
 
     def poor_result(self, text: str) -> None:
         """A score that the caller might never look up."""

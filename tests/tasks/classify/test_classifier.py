@@ -11,6 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import check_estimator
 
 import gatework
 from gatework import Classifier, InputError
@@ -22,6 +23,7 @@ from gatework.tasks.model_file import ModelFile
 from tests.support.tasks import GOLDEN
 from tests.tasks.classify.samples import reviews, signals
 
+pytestmark = pytest.mark.filterwarnings("ignore:The model was trained on signals", "ignore:Time ran out")
 QUICK = {"epochs": 2, "members": 1}
 
 
@@ -213,8 +215,9 @@ def test_columns_are_matched_by_name():
 
 
 def test_signals_of_another_length_are_pointed_out(for_signals):
-    with pytest.warns(UserWarning, match="1 of these 2 have 700"):
+    with pytest.warns(UserWarning, match="1 of these 2 have 700") as caught:
         for_signals.predict([np.ones((50, 2)), np.ones((700, 2))])
+    assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match="have 5\\."):
         for_signals.predict([np.pad(np.ones((5, 2)), ((0, 45), (0, 0)), constant_values=np.nan)])
 
@@ -229,3 +232,13 @@ def test_a_warm_start_learns_a_new_label_and_new_words_and_keeps_the_old(for_tex
     assert model.score(*reviews(100, seed=1)) >= 0.95  # 40 examples alone cannot teach this
     with pytest.warns(UserWarning, match="no example of 'bad', 'asks'"):
         model.set_params(epochs=1).fit(texts[::2], labels[::2], warm_start=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_own_checks():
+    lengths = ["n_features_in_after_fitting", "classifiers_train"]
+    wording = ["complex_data", "estimators_empty_data_messages", "fit2d_predict1d", "requires_y_none"]
+    exceptions = {f"check_{name}": "a signal may have any length" for name in lengths}
+    exceptions |= {f"check_{name}": "refused with a ValueError, in other words" for name in wording}
+    exceptions["check_supervised_y_2d"] = "a column of labels is taken without a warning"
+    check_estimator(Classifier(**QUICK), expected_failed_checks=exceptions)

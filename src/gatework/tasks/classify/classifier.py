@@ -170,10 +170,26 @@ class Classifier(LabelEstimator):
         # Deriving from scikit-learn's classes would add its import time to every prediction.
         from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
-        inputs = InputTags(one_d_array=True, three_d_array=True, string=True, allow_nan=True)
+        inputs = InputTags(three_d_array=True, string=True, allow_nan=True)
         return Tags(
             "classifier", TargetTags(required=True), classifier_tags=ClassifierTags(), input_tags=inputs
         )
+
+    @property
+    def n_features_in_(self) -> int:
+        """As in scikit-learn: the number of steps, if all the training signals had the same."""
+        if not (lengths := getattr(self, "_lengths", None)) or lengths[0] != lengths[1]:
+            raise AttributeError("n_features_in_ needs training on signals of one length")
+        return lengths[0]
+
+    def _check_fitted(self) -> None:
+        """The error is scikit-learn's too, as its tools expect."""
+        try:
+            super()._check_fitted()
+        except InputError as error:
+            from sklearn.exceptions import NotFittedError
+
+            raise type("NotFittedError", (InputError, NotFittedError), {})(*error.args) from None
 
     def _probabilities(self, items: Sequence[Any]) -> np.ndarray:
         """(items, classes), with a warning for items that are unlike those of training."""
@@ -202,6 +218,10 @@ class Classifier(LabelEstimator):
 
     def _examples(self, X: Any, options: LabelOptions, like: ExampleSchema | None, tables: bool) -> Examples:
         """`tables` says that X holds the labels too, so that strings in it are paths."""
+        if hasattr(X, "nnz"):
+            raise InputError("Cannot classify a sparse matrix. Give the texts themselves, or a dense array.")
+        if hasattr(X, "__array__") and not hasattr(X, "__iter__"):
+            X = np.asarray(X)
         sources = list(X) if isinstance(X, list | tuple) and X else [X]
         classes = self.classes_.tolist() if like else []
         framed = isinstance(X, pd.DataFrame) and X.shape[1] > 1

@@ -110,7 +110,7 @@ def _given_classes(labels: Any) -> tuple[np.ndarray, list[Label]]:
 def class_array(classes: Sequence[Label]) -> np.ndarray:
     if len(classes) < 2 or len(set(classes)) < len(classes):
         raise InputError(
-            f"Training needs two different labels, and found only {listing(classes) or 'blanks'}. "
+            f"Training needs two different labels, but has one class: {listing(classes) or 'blanks'}. "
             f"Check the data, or name the column with {option('label')}."
         )
     return np.array(classes, None if len({*map(type, classes)}) == 1 else object)
