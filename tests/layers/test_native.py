@@ -75,9 +75,7 @@ def test_this_machine_gives_the_streams_numbers_from_the_weights_and_little_else
     layer, head = randomized(gatework.LSTM(1, 256, 3, proj_size=100, peephole=True)), nn.Linear(100, 1)
     files = check(tmp_path, gatework.Stream(layer, head=head), run_in_c)
     weights = sum(each.nbytes for each in (*layer.parameters(), *head.parameters()))
-    assert (
-        weights < files.object.stat().st_size < weights + 150_000
-    )  # the projection is padded from 100 to 128
+    assert weights < files.object.stat().st_size < weights + 100_000
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,8 @@ from gatework.engine.cpu.runtime import plan as plans
 from gatework.engine.cpu.runtime.prepacked import Layer, pack
 from gatework.engine.cpu.runtime.schedule import Schedule, Sizes
 
+_MOST_PADDING = 12_000  # bytes
+
 
 class _Shape(NamedTuple):
     setup: Setup
@@ -40,20 +42,24 @@ def layer_stage(
 ) -> Stage:
     """`initial` holds the states, each (B, ·), that a reset gives. By default they are zeros."""
     setup = layer.setup._replace(precision=target.precision_for(layer.setup.precision))
-    if ceil(setup.hidden / target.lanes) * len(setup.program.cell.gates) < target.panel:
-        target = target._replace(panel=1)  # a head with a few outputs would be mostly padding
-    mode = plans.Pass(setup.precision, streaming=True)
-    plan = plans.lay_out(target, setup.program, Sizes.of(setup, batch), MOST_STEPS, mode, Schedule())
+    mode, sizes = plans.Pass(setup.precision, streaming=True), Sizes.of(setup, batch)
+    narrow = target._replace(panel=1)
+    plan, narrow_plan = (
+        plans.lay_out(each, setup.program, sizes, MOST_STEPS, mode, Schedule()) for each in (target, narrow)
+    )
+    # Panels of one register are slower for many rows, but have no unused columns.
+    if 4 * (plan.packed_floats - narrow_plan.packed_floats) > _MOST_PADDING:
+        target, plan = narrow, narrow_plan
     packed = pack(targets.stand_in(target), layer, setup.precision)
-    weights = np.frombuffer(ctypes.string_at(packed.address, packed.size), np.uint32)
+    weights = np.frombuffer(ctypes.string_at(packed.address, 4 * plan.packed_floats), np.uint32)
     plan, weights = _without_gaps(target, plan, weights, setup.precision)
     words = tuple(to_words(plan))
     shape = _Shape(setup, layer.has_state, batch, tuple(extras), words)
     state = b"".join(np.asarray(each, "<f4").tobytes() for each in initial) or bytes(
         4 * sum(_state_sizes(shape))
     )
-    sizes = batch * setup.inputs, batch * setup.width
-    return Stage(target, _layer, (shape,), *sizes, weights.tobytes(), state, 4 * plans.scratch_floats(plan))
+    widths = batch * setup.inputs, batch * setup.width
+    return Stage(target, _layer, (shape,), *widths, weights.tobytes(), state, 4 * plans.scratch_floats(plan))
 
 
 def _without_gaps(target: Target, plan: Plan, weights: np.ndarray, precision: str) -> tuple[Plan, np.ndarray]:
