@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         truncated,
     )
     from gatework.layers.importing import import_layers
+    from gatework.layers.native import export_native
     from gatework.reports.inspection import inspect
     from gatework.tasks.classify.classifier import Classifier
     from gatework.tasks.estimator import load
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from gatework.tasks.forecast.forecaster import Forecaster
     from gatework.tasks.tag.tagger import Tagger
     from gatework.tasks.text.language_model import LanguageModel
+    from gatework.tasks.transcribe.transcriber import Transcriber
     from gatework.tasks.translate.translator import Translator
 
 __all__ = [
@@ -57,6 +59,7 @@ __all__ = [
     "Stream",
     "Tagger",
     "Trace",
+    "Transcriber",
     "Translator",
     "UnsupportedOperation",
     "accelerate",
@@ -83,7 +86,7 @@ when_imported("torch.export.pt2_archive", lambda _: import_module("gatework.engi
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in __all__ and name not in _HOMES:
         raise AttributeError(f"module 'gatework' has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f"gatework.{_HOMES.get(name, 'layers')}"), name)
     return value

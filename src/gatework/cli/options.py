@@ -70,7 +70,7 @@ class SizeOptions:
     """How large a network is, and how long it trains."""
 
     hidden_size: Annotated[int | None, option("N", "Units in a layer. Default: chosen.")] = None
-    layers: Annotated[int | None, option("N", "Default: 1 for text, 2 for translation.")] = None
+    layers: Annotated[int | None, option("N", "Recurrent layers. Default: chosen.")] = None
     epochs: Annotated[int | None, option("N", "Passes over the data. Default: chosen.")] = None
 
 

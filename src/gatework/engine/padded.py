@@ -69,7 +69,7 @@ def _as_padded(setup: Setup, masks: Masks, x: Tensor) -> tuple[Tensor, Tensor | 
     """x as (T, B, I) with zeros where a step is not real, the real steps, and their indices in x."""
     present = masks.mask
     if (sizes := masks.batch_sizes) is not None:
-        rows = torch.arange(int(sizes[0]))
+        rows = torch.arange(int(sizes[0]), device=sizes.device)
         present = (rows < sizes[:, None]).to(x.device)
         positions = ((sizes.cumsum(0) - sizes)[:, None] + rows).to(x.device)
         x = x[positions * present]

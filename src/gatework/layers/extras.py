@@ -63,7 +63,9 @@ def _broadcast(
 
 def _check_packed_alike(name: str, value: PackedSequence, input: PackedSequence) -> None:
     orders = [
-        torch.arange(int(each.batch_sizes[0])) if each.sorted_indices is None else each.sorted_indices.cpu()
+        torch.arange(int(each.batch_sizes[0]), device="cpu")
+        if each.sorted_indices is None
+        else each.sorted_indices.cpu()
         for each in (value, input)
     ]
     if not (torch.equal(value.batch_sizes, input.batch_sizes) and torch.equal(*orders)):

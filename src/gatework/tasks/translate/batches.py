@@ -1,16 +1,14 @@
-"""Sentences of unequal length, gathered into batches with little padding."""
+"""Sentences of unequal length, stored end to end."""
 
 from collections.abc import Sequence
 from itertools import chain
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from gatework.tasks.blocks.batches import Rows
 from gatework.tasks.translate.subwords import PAD
-
-Rows = NDArray[np.intp]
 
 
 class Sentences:
@@ -26,14 +24,3 @@ class Sentences:
         steps = np.arange(self.lengths[rows].max())
         tokens = self.tokens.take(self._starts[rows, None] + steps, mode="clip")
         return torch.from_numpy(np.where(steps < self.lengths[rows, None], tokens, PAD)).long()
-
-
-def group_by_size(order: Rows, sizes: NDArray[np.number], budget: float) -> list[Rows]:
-    """Cut `order` into runs whose rows, each padded to the largest of their `sizes`, stay within `budget`."""
-    cuts, largest = [0], 0
-    for position, size in enumerate(sizes[order].tolist()):
-        largest = max(largest, size)
-        if largest * (position + 1 - cuts[-1]) > budget and position > cuts[-1]:
-            cuts.append(position)
-            largest = size
-    return np.split(order, cuts[1:]) if len(order) else []

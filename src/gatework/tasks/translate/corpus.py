@@ -10,7 +10,8 @@ from gatework.base.errors import InputError
 from gatework.base.progress import Progress
 from gatework.base.wording import count, quote
 from gatework.data.text.pairs import Pairs
-from gatework.tasks.translate.batches import Rows, Sentences, group_by_size
+from gatework.tasks.blocks.batches import Rows, group_by_size
+from gatework.tasks.translate.batches import Sentences
 from gatework.tasks.translate.subwords import LONGEST_SENTENCE, UNKNOWN, Subwords
 
 MOST_STRETCH = 50.0

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.utils._pytree import tree_map
 
 from gatework.base.progress import Progress
-from gatework.tasks.translate.batches import Sentences, group_by_size
+from gatework.tasks.blocks.batches import group_by_size
+from gatework.tasks.translate.batches import Sentences
 from gatework.tasks.translate.network import TranslationNetwork
 from gatework.tasks.translate.subwords import END, PAD, START, UNKNOWN
 

@@ -4,12 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gatework.tasks.blocks.batches import Rows
 from gatework.tasks.blocks.softmax import sampled_loss
 from gatework.tasks.model_file import build_within_limit
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, seeded, train
 from gatework.tasks.training.sampler import Sampler
-from gatework.tasks.translate.batches import Rows
 from gatework.tasks.translate.corpus import Corpus
 from gatework.tasks.translate.network import TranslationNetwork
 from gatework.tasks.translate.recipe import Recipe

@@ -1,0 +1,1 @@
+"""Sounds and images, with their transcripts."""

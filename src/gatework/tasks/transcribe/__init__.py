@@ -1,0 +1,1 @@
+"""Speech and handwriting to text, with connectionist temporal classification (CTC)."""
