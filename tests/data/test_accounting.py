@@ -152,3 +152,10 @@ def test_every_row_of_a_dataframe_gets_a_prediction():
         "",
         "",
     ]
+
+
+def test_verse_that_a_csv_writer_quoted_is_not_taken_for_rows(save):
+    texts = ["One,\ntwo,\nthree,\nfour", "a,b\nc,d\ne,f\ng", "No\nrow", "Nor\nthis", "Or\nthat"]
+    for part in (texts[:1], texts):
+        content = pd.DataFrame({"text": part, "label": "good"}).to_csv(index=False)
+        assert open_table(save(content), header=True).frame["text"].tolist() == part

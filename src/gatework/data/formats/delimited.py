@@ -119,7 +119,7 @@ def parse(scans: Sequence[Scan], decimal: str | None = None, as_text: bool = Fal
 
     # The parser's own conversion is many times faster than ours, but takes 1.234 for a fraction.
     commas = any("," in cell and looks_like_number(cell) for row in sample for cell in row)
-    points = first.separator == "," or (first.separator != ";" and not commas)
+    points = first.separator == "," or (not commas and (first.separator != ";" or _shows_points(sample)))
     doubtful = commas or not points or decimal == ","
     texts = dict.fromkeys(_text_columns(sample, doubtful), str)
     frame = _read(scans, body, str if as_text else texts)
@@ -248,6 +248,12 @@ def _number_rows(
             kept.append(line)
             numbers.append(number + 1)
     return "\n".join(kept), pd.Index(numbers, np.int64)
+
+
+def _shows_points(sample: list[list[str]]) -> bool:
+    """Whether some number's point cannot set off thousands, and none may."""
+    decimals = {len(found[1]) for row in sample for cell in row if (found := re.fullmatch(r"-?\d+\.(\d+)", cell))}
+    return bool(decimals) and 3 not in decimals
 
 
 def _text_columns(sample: list[list[str]], doubtful: bool) -> set[int]:

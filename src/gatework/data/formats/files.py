@@ -62,7 +62,10 @@ def decode(data: bytes, name: str, encoding: str | None = None) -> Decoded:
             f"{option('encoding')}."
         ) from error
     text = with_line_feeds(text).removeprefix("\ufeff").removesuffix("\x1a")
-    return Decoded(text, used, () if encoding else _name_encoding(text, used.lower(), name))
+    if encoding:
+        return Decoded(text, encoding)
+    used = "utf-8" if text.isascii() and not used.lower().startswith("utf") else used.lower()
+    return Decoded(text, used, _name_encoding(text, used, name))
 
 
 def check_encoding(encoding: str | None) -> None:
@@ -92,12 +95,11 @@ def _detect(data: bytes, name: str, size: int) -> str:
 
 def _name_encoding(text: str, encoding: str, name: str) -> tuple[Note, ...]:
     """Detection is a guess, and only the user can tell whether the text looks right."""
-    found = None if text.isascii() else re.search(r"[^\x00-\x7f]", text)
-    unicode = encoding.startswith("utf")
-    if encoding.startswith("utf-8") or not (found or unicode):
+    if encoding.startswith("utf-8"):
         return ()
+    found = re.search(r"[^\x00-\x7f]", text)
     position = found.start() if found else 0
     start = max(text.rfind("\n", 0, position) + 1, position - 20)
     sample = quote(text[start : position + 30].partition("\n")[0])
     remedy = f"If that is garbled, name the encoding with {option('encoding')}."
-    return (Note(f"Read {name} as {encoding}: {sample}. {remedy}", "info" if unicode else "warning"),)
+    return (Note(f"Read {name} as {encoding}: {sample}. {remedy}", "info" if "utf" in encoding else "warning"),)

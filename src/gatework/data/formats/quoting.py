@@ -34,6 +34,16 @@ class Quoting(NamedTuple):
         return (Note(text, "warning" if last - first >= 10 and len(self.spans) < 3 else "info"),)
 
 
+class _LongCell(NamedTuple):
+    """What a parser would take for one quoted cell of several lines."""
+
+    line: int  # its first, from 0
+    first: int  # the position at which that line starts
+    start: int
+    stop: int
+    last: int  # the position at which its last line ends
+
+
 def find_quoting(text: str, separator: str, name: str) -> Quoting:
     """Check every quote that opens a cell.
 
@@ -47,39 +57,61 @@ def find_quoting(text: str, separator: str, name: str) -> Quoting:
     """
     if '"' not in text:
         return Quoting(text)
-    if separator == NO_SEPARATOR and not _from_csv_writer(text):
-        return Quoting(text, csv.QUOTE_NONE)
     quotes_usual = separator not in ("\t", SPACES, NO_SEPARATOR)
+    cells, unclosed = _find_long_cells(text, separator, quotes_usual)
+    if unclosed is not None and quotes_usual:
+        raise InputError(
+            f'Line {unclosed + 1} of {name} opens a quote (") that is not closed. Close it or remove it.'
+        )
+    strays = _find_strays(text, cells, separator)
+    if not quotes_usual and (
+        strays or unclosed is not None or (separator == NO_SEPARATOR and not _from_csv_writer(text))
+    ):
+        return Quoting(text, csv.QUOTE_NONE)
+    pieces, done = [], 0
+    for cell in strays:
+        pieces += [text[done : cell.first], _escape(text[max(cell.first, done) : cell.last], separator)]
+        done = cell.last
+    escaped = {*strays}
+    spans = [(c.line, c.line + text.count("\n", c.start, c.stop)) for c in cells if c not in escaped]
+    return Quoting("".join([*pieces, text[done:]]), csv.QUOTE_MINIMAL, tuple(spans))
+
+
+def _find_long_cells(text: str, separator: str, quotes_usual: bool) -> tuple[list[_LongCell], int | None]:
+    """The quoted cells with line breaks, and the line, from 0, of any quote that is not soundly closed."""
     end = f"(?:[{re.escape(separator)}\\n]|\\Z)"
     plain = f"[^{re.escape(separator)}\\n]*+"
     padding = "" if separator == SPACES else " *+"
     tail = plain if quotes_usual else padding  # as in `"So" bad`
-    one_line_cells = re.compile(f'(?:(?:(?! *"){plain}| *+"(?:[^"\\n]++|"")*+"{tail}){end})*+')
-    long_cell = re.compile(f' *+"(?:[^"]++|"")*+"{padding}(?={end})')
+    pattern = re.compile(
+        f'(?:(?:(?! *"){plain}| *+"(?:[^"\\n]++|"")*+"{tail}){end})*+'  # cells of one line
+        f'(?:( *+"(?:[^"]++|"")*+"{padding}){end})?'
+    )
+    cells, position, line = [], 0, 0
+    while True:
+        found = pattern.match(text, position)
+        assert found  # it may be empty
+        start, stop = found.span(1)
+        if start < 0:
+            return cells, None if found.end() == len(text) else text.count("\n", 0, found.end())
+        line += text.count("\n", cells[-1].start if cells else 0, start)
+        first, last = text.rfind("\n", 0, start) + 1, text.find("\n", stop)
+        cells.append(_LongCell(line, first, start, stop, len(text) if last < 0 else last))
+        position = found.end()
+
+
+def _find_strays(text: str, cells: list[_LongCell], separator: str) -> list[_LongCell]:
+    """The cells that swallow rows. Where most cells of several lines are sound, a CSV writer made them all."""
     mark = re.escape(separator)
-    quotes_others = bool(re.search(f'(?m)(?:^|{mark})"[^"\\n]*[^"\\n{mark}]"(?:{mark}|$)', text[: 2**20]))
-    pieces, spans, done, position, line, counted = [], [], 0, 0, 0, 0
-    while (start := _end(one_line_cells.match(text, position))) < len(text):
-        line, counted = line + text.count("\n", counted, start), start
-        cell = long_cell.match(text, start)
-        if cell:
-            first = text.rfind("\n", 0, start) + 1
-            last = text.find("\n", cell.end())
-            last = len(text) if last < 0 else last
-            before, after = text[first:start], text[cell.end() : last]
-            if first < done or not _swallows_rows(before, cell[0], after, separator, quotes_others):
-                spans.append((line, line + cell[0].count("\n")))
-                position = min(cell.end() + 1, len(text))
-                continue
-        if not quotes_usual:
-            return Quoting(text, csv.QUOTE_NONE)
-        if not cell:
-            raise InputError(
-                f'Line {line + 1} of {name} opens a quote (") that is not closed. Close it or remove it.'
-            )
-        pieces += [text[done:first], _escape(text[first:last], separator)]
-        done, position = last, min(last + 1, len(text))
-    return Quoting("".join([*pieces, text[done:]]), csv.QUOTE_MINIMAL, tuple(spans))
+    one_line = f'(?m)(?:^|{mark})"[^"\\n]*[^"\\n{mark}]"(?:{mark}|$)'
+    quotes_others = bool(cells and re.search(one_line, text[: 2**20]))
+
+    def swallows(cell: _LongCell) -> bool:
+        before, after = text[cell.first : cell.start], text[cell.stop : cell.last]
+        return _swallows_rows(before, text[cell.start : cell.stop], after, separator, quotes_others)
+
+    sample = cells[:: len(cells) // 100 + 1]
+    return list(filter(swallows, cells)) if 2 * sum(map(swallows, sample)) >= len(sample) else []
 
 
 def without_quoted(text: str) -> str:
@@ -92,11 +124,6 @@ def _from_csv_writer(text: str) -> bool:
     bare = re.sub(r'(?m)^ *+"(?:[^"]++|"")*+" *+$', "", text)
     one_line = re.search(r'(?m)^ *+"(?:[^"\n]++|"")*+" *+$', text)
     return '"' not in bare and bool(one_line or "," not in bare)
-
-
-def _end(match: re.Match[str] | None) -> int:
-    assert match  # the pattern may match nothing
-    return match.end()
 
 
 def _swallows_rows(before: str, cell: str, after: str, separator: str, quotes_others: bool) -> bool:
@@ -125,7 +152,8 @@ def _swallows_rows(before: str, cell: str, after: str, separator: str, quotes_ot
     numeric = any(sum(map(looks_like_number, column)) >= 0.8 * len(full) for column in columns)
     if numeric:
         return all(share < 0.2 or share > 0.8 for share in spaced)
-    return len(rows) > 3 and max(spaced) < 0.2
+    filled = all(sum(map(bool, column)) >= 0.8 * len(full) for column in columns)  # verse ends in commas
+    return len(rows) > 3 and max(spaced) < 0.2 and filled and not quotes_others
 
 
 def _cells(line: str, separator: str) -> list[str]:

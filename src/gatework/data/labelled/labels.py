@@ -1,6 +1,7 @@
 """Labels as people type them, and the options of a labelled table."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,8 +47,9 @@ class LabelOptions(TableOptions):
 def label_text(label: object) -> str:
     """A label as text: 1, 1.0 and " 1.00e+00" are all "1", but 1.10 is not 1.1."""
     text = BLANK if pd.isna(label) else " ".join(str(label).split())
-    if _WHOLE.fullmatch(text) or _EXPONENT.fullmatch(text):
-        number = float(text.replace(",", "."))
+    plain = unicodedata.normalize("NFKC", text) if text.isdecimal() else text  # full-width digits
+    if _WHOLE.fullmatch(plain) or _EXPONENT.fullmatch(plain):
+        number = float(plain.replace(",", "."))
         return str(int(number) if number.is_integer() else number)
     return text
 
@@ -55,7 +57,7 @@ def label_text(label: object) -> str:
 def label_key(label: object) -> str:
     """The same for `Spam.` and `spam`. Single letters keep their case, since beats `a` and `A` differ."""
     text = label_text(label)
-    return text if len(text) == 1 else fold(text).removesuffix(".")
+    return unicodedata.normalize("NFKC", text) if len(text) == 1 else fold(text).removesuffix(".")
 
 
 def column_labels(table: Table, name: str) -> np.ndarray:

@@ -112,9 +112,9 @@ def _open_file(file: File, options: TableOptions, names: Collection[str]) -> Sen
     frame, lines = _tidy_frame(table.frame), split_lines(text)
     if separator != "\t":
         _refuse_split_sentences(frame, lines, separator, file.name)
-    if len(frame) + table.skipped.total() == len(text.rstrip("\n").split("\n")):  # no cell spans lines
-        start = 1 + (strip_directives(text)[1] is not None)
-        frame = frame.reindex(range(start, len(lines) + 1), fill_value="")  # blank lines are rows too
+    line_by_line = len(frame) + table.skipped.total() == text.rstrip("\n").count("\n") + 1
+    if line_by_line and strip_directives(text)[0] == text:
+        frame = frame.reindex(range(1, len(lines) + 1), fill_value="")  # blank lines are rows too
         table = replace(table, skipped=table.skipped - Counter({"empty row": len(lines)}))
     return _under_header(frame, file.name, table.notes, names)
 
