@@ -79,7 +79,7 @@ def test_a_stray_cell_is_named_and_can_be_called_missing(read, odd):
 def test_a_stray_cell_costs_only_an_unnamed_covariate(read):
     data = read("y,x\n1,5\n2,oops\n4,6\n", target="y")
     assert data.schema.past == ()
-    assert "row 3 of column 'x' holds 'oops'" in " ".join(data.notes)
+    assert "row 3 of column 'x' holds 'oops'" in " ".join(map(str, data.notes))
 
 
 @pytest.mark.parametrize("code", [-200, 0, 9999])
@@ -87,15 +87,15 @@ def test_a_suspect_code_is_pointed_out_and_can_be_named(read, code):
     values = 50 + np.random.default_rng(0).normal(size=200)
     values[[10, 11, 90]] = code
     frame = pd.DataFrame({"y": values})
-    assert f"--missing {code}" in read(frame).notes[-1]
+    assert f"--missing {code}" in read(frame).notes[-1].text
     named = read(frame, missing=code)
     assert np.flatnonzero(np.isnan(named.series[0].values)).tolist() == [10, 11, 90]
-    assert "--missing" not in " ".join(named.notes)
+    assert "--missing" not in " ".join(map(str, named.notes))
 
 
 def test_ordinary_zeros_are_not_suspect(read):
     counts = pd.DataFrame({"y": np.random.default_rng(0).poisson(4, 500)})
-    assert "--missing" not in " ".join(read(counts).notes)
+    assert "--missing" not in " ".join(map(str, read(counts).notes))
 
 
 def test_a_code_of_zero_spares_the_ordinary_zeros_of_covariates(read):

@@ -74,9 +74,7 @@ def open_table(
     return with_file_dates(table) if file_dates else table
 
 
-def read_table(source: Source, *, sheet: str | None = None, as_text: bool = False) -> Table:
-    table = open_table(source, TableOptions(sheet=sheet, decimal="," if as_text else None))
-    return replace(table, remarks=tuple(map(str, table.notes)), skipped=type(table.skipped)())  # type: ignore[arg-type]
+read_table = open_table
 
 
 def _read_files(

@@ -1,1 +1,1 @@
-"""The file formats behind `read_table`."""
+"""The file formats behind `open_table`."""

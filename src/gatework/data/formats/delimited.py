@@ -91,14 +91,15 @@ def scan(
     # A header of numbers alone could also be a row of data.
     named = width > 1 and not all(map(looks_like_number, filter(None, found.names or ())))
     echoes = {above[starts[row]] for row in found.rows if named and starts[row] < len(above)}
-    body, lines = _number_rows(body, first, quoting, separator if width > 1 else None, echoes, skipped)
+    blanks = None if width == 1 else b" " if separator == "\t" else b" \t"
+    data = f"{body}\n".encode(errors="replace") if body else b""
+    data, lines = _number_rows(data, first, quoting.spans, blanks, echoes, skipped)
     if found.names is None and separator != NO_SEPARATOR:  # rows may be ragged, as with one series in each
         spaced = separator == SPACES
         longest = max(len(line.split()) if spaced else line.count(separator) + 1 for line in body.split("\n"))
         check_table(name, len(lines), width := max(width, longest))
     notes: tuple[Note, ...] = (NO_HEADER,) if found.names is None and header is None else ()
     preamble = "".join(f"{line}\n" for line in above)
-    data = f"{body}\n".encode(errors="replace") if len(lines) else b""
     notes += quoting.notes
     return Scan(name, separator, quoting.mode, found, preamble, width, data, lines, skipped, notes)
 
@@ -134,13 +135,13 @@ def parse(scans: Sequence[Scan], decimal: str | None = None, as_text: bool = Fal
     whole = {name for name, dtype in zip(names, frame.dtypes, strict=True) if dtype.kind in "iu"}
 
     @cache
-    def has_padded_numbers() -> bool:
-        starts = (first.separator.encode(), b"\n", b'"', b" ")
-        return any(re.search(re.escape(start) + rb"(?:0\d|\+)", body) for start in starts if start in body)
+    def has_padded_numbers(in_first_column: bool) -> bool:
+        start = b"\n" if in_first_column else re.escape(first.separator.encode())
+        return bool(re.search(start + rb'[ "]*+(?:0\d|\+)', body))
 
     @cache
     def reread(name: str) -> pd.Series | None:
-        if name not in names or (name in whole and not has_padded_numbers()):
+        if name not in names or (name in whole and not has_padded_numbers(name == names[0])):
             return None
         return _read(scans, body, str, names.index(name)).iloc[:, 0].set_axis(index)
 
@@ -213,7 +214,9 @@ def _find_row_names(top: str, rows: list[list[str]], separator: str, header: boo
 def _cut_footer(
     body: str, top: list[list[str]], separator: str, quoting: Quoting, line_count: int
 ) -> tuple[str, list[Skip]]:
-    free = line_count - 1 - quoting.spans[-1][1] if quoting.spans else line_count  # lines that are whole rows
+    free = (
+        line_count - 1 - quoting.spans[-1, 1] if len(quoting.spans) else line_count
+    )  # lines that are whole rows
     size = 2**16
     lines = body[-size:].split("\n")[len(body) > size :]
     lines = lines[len(lines) - min(free, BOTTOM_ROWS, len(lines)) :]
@@ -224,35 +227,48 @@ def _cut_footer(
 
 
 def _number_rows(
-    body: str, first: int, quoting: Quoting, separator: str | None, echoes: set[str], skipped: Counter[Skip]
-) -> tuple[str, pd.Index]:
+    body: bytes, first: int, spans: np.ndarray, blanks: bytes | None, echoes: set[str], skipped: Counter[Skip]
+) -> tuple[bytes, pd.Index]:
     """The body without empty lines and repeated headers, which are counted, and the line of each row.
 
-    In a table of one column, for which `separator` is None, an empty line is an empty cell.
+    Args:
+        body: Each line ends with a line feed.
+        first: Its first line in the file, from 0.
+        spans: As in `Quoting`.
+        blanks: What an empty line may hold. None in a single column, where it is an empty cell.
+        echoes: The lines of the header.
+        skipped: The counts to add to.
     """
-    blanks = " " if separator == "\t" else " \t"
-    has_empty = separator and (re.search(f"\n[{blanks}]*+\n", body) or re.match(f"[{blanks}]*+\n", body))
-    if not (quoting.spans or has_empty or any(echo in body for echo in echoes)):
-        return body, pd.RangeIndex(first + 1, first + 1 + (body.count("\n") + 1 if body else 0))
-    starting = {start for start, _ in quoting.spans}
-    continuing = {line for start, last in quoting.spans for line in range(start + 1, last + 1)}
-    kept, numbers = [], []
-    for number, line in enumerate(body.split("\n") if body else (), first):
-        if number in continuing:
-            kept.append(line)
-        elif separator and not line.strip(blanks):
-            skipped["empty row"] += 1
-        elif line in echoes and number not in starting:
-            skipped["repeated header"] += 1
-        else:
-            kept.append(line)
-            numbers.append(number + 1)
-    return "\n".join(kept), pd.Index(numbers, np.int64)
+    codes = np.frombuffer(body, np.uint8)
+    ends = np.flatnonzero(codes == ord("\n"))
+    starts = np.concatenate([[0], ends + 1])[:-1]
+    opened, closed = (np.bincount((spans[:, i] + 1 - first).clip(0), minlength=len(ends)) for i in (0, 1))
+    is_row = np.cumsum(opened[: len(ends)] - closed[: len(ends)]) == 0
+    headers = {echo.encode(errors="replace") for echo in echoes if echo}
+    suspects = np.zeros(len(ends), bool)
+    for header in headers:
+        suspects |= (
+            (ends - starts == len(header)) & (codes[starts] == header[0]) & (codes[ends - 1] == header[-1])
+        )
+    if blanks:
+        suspects |= np.isin(codes[starts], [*blanks, ord("\n")]) & (codes[ends - 1] <= ord(" "))
+    pieces, done = [], 0
+    for line in np.flatnonzero(suspects & is_row).tolist():
+        text = body[starts[line] : ends[line]]
+        if text in headers or (blanks and not text.strip(blanks)):
+            skipped["repeated header" if text in headers else "empty row"] += 1
+            pieces.append(body[done : starts[line]])
+            is_row[line], done = False, ends[line] + 1
+    if is_row.all():
+        return body, pd.RangeIndex(first + 1, first + 1 + len(ends))
+    return b"".join([*pieces, body[done:]]), pd.Index(np.flatnonzero(is_row) + first + 1)
 
 
 def _shows_points(sample: list[list[str]]) -> bool:
     """Whether some number's point cannot set off thousands, and none may."""
-    decimals = {len(found[1]) for row in sample for cell in row if (found := re.fullmatch(r"-?\d+\.(\d+)", cell))}
+    decimals = {
+        len(found[1]) for row in sample for cell in row if (found := re.fullmatch(r"-?\d+\.(\d+)", cell))
+    }
     return bool(decimals) and 3 not in decimals
 
 

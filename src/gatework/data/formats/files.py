@@ -29,7 +29,9 @@ def read_bytes(path: str | os.PathLike[str]) -> bytes:
     """The content of a file, a pipe or a device, within the limit on size."""
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            check_size(str(path), os.fstat(file.fileno()).st_size, "bytes")
+            check_size(str(path), size := os.fstat(file.fileno()).st_size, "bytes")
+            if size and file.seekable():
+                return file.read(size)
             content = io.BytesIO()  # a pipe does not say how long it is
             while content.tell() <= LIMITS["bytes"] and (chunk := file.read(2**20)):
                 content.write(chunk)
@@ -102,4 +104,6 @@ def _name_encoding(text: str, encoding: str, name: str) -> tuple[Note, ...]:
     start = max(text.rfind("\n", 0, position) + 1, position - 20)
     sample = quote(text[start : position + 30].partition("\n")[0])
     remedy = f"If that is garbled, name the encoding with {option('encoding')}."
-    return (Note(f"Read {name} as {encoding}: {sample}. {remedy}", "info" if "utf" in encoding else "warning"),)
+    return (
+        Note(f"Read {name} as {encoding}: {sample}. {remedy}", "info" if "utf" in encoding else "warning"),
+    )

@@ -14,7 +14,6 @@ from gatework.base.limits import check_size
 from gatework.base.wording import option
 from gatework.data.formats.files import read_bytes
 from gatework.data.formats.record_files import record_files
-from gatework.data.sources import input_files as with_record_files  # noqa: F401
 from gatework.data.values.names import fold
 
 BEATS = frozenset("NLRBAaJSVrFejnE/fQ?")  # the other symbols mark rhythms, noise and comments

@@ -2,7 +2,10 @@
 
 import csv
 import re
+from itertools import repeat
 from typing import NamedTuple
+
+import numpy as np
 
 from gatework.base.errors import InputError
 from gatework.base.notes import Note
@@ -11,6 +14,7 @@ from gatework.data.values.numbers import looks_like_number
 
 SPACES = " "  # as a separator, any run of spaces
 NO_SEPARATOR = "\x1f"  # what a table of one column is split by
+_Span = tuple[int, int]  # where a part of a text starts and stops
 
 
 class Quoting(NamedTuple):
@@ -18,30 +22,20 @@ class Quoting(NamedTuple):
 
     text: str  # with any stray quotes escaped
     mode: int = csv.QUOTE_MINIMAL
-    spans: tuple[tuple[int, int], ...] = ()  # the first and last line, from 0, of cells with line breaks
+    spans: np.ndarray = np.empty((0, 2), np.int64)  # the first and last line, from 0, of each long cell
 
     @property
     def notes(self) -> tuple[Note, ...]:
         """The count of the lines that continue a cell, which are therefore not rows."""
-        if not self.spans:
+        if not len(self.spans):
             return ()
-        first, last = max(self.spans, key=lambda span: span[1] - span[0])
-        breaks = sum(end - start for start, end in self.spans)
+        breaks = self.spans[:, 1] - self.spans[:, 0]
+        first, last = self.spans[breaks.argmax()]
         text = (
-            f"Kept {count(breaks, 'line break')} within {count(len(self.spans), 'quoted cell')}. "
+            f"Kept {count(breaks.sum(), 'line break')} within {count(len(breaks), 'quoted cell')}. "
             f"The longest runs from line {first + 1} to {last + 1}."
         )
-        return (Note(text, "warning" if last - first >= 10 and len(self.spans) < 3 else "info"),)
-
-
-class _LongCell(NamedTuple):
-    """What a parser would take for one quoted cell of several lines."""
-
-    line: int  # its first, from 0
-    first: int  # the position at which that line starts
-    start: int
-    stop: int
-    last: int  # the position at which its last line ends
+        return (Note(text, "warning" if last - first >= 10 and len(breaks) < 3 else "info"),)
 
 
 def find_quoting(text: str, separator: str, name: str) -> Quoting:
@@ -69,49 +63,50 @@ def find_quoting(text: str, separator: str, name: str) -> Quoting:
     ):
         return Quoting(text, csv.QUOTE_NONE)
     pieces, done = [], 0
-    for cell in strays:
-        pieces += [text[done : cell.first], _escape(text[max(cell.first, done) : cell.last], separator)]
-        done = cell.last
+    for first, last in (_whole_lines(text, *cell) for cell in strays):
+        pieces += [text[done:first], _escape(text[max(first, done) : last], separator)]
+        done = last
     escaped = {*strays}
-    spans = [(c.line, c.line + text.count("\n", c.start, c.stop)) for c in cells if c not in escaped]
-    return Quoting("".join([*pieces, text[done:]]), csv.QUOTE_MINIMAL, tuple(spans))
+    ends = [position for cell in cells if cell not in escaped for position in cell]
+    lines = np.cumsum(list(map(text.count, repeat("\n"), [0, *ends], ends)), dtype=np.int64)
+    return Quoting("".join([*pieces, text[done:]]), csv.QUOTE_MINIMAL, lines.reshape(-1, 2))
 
 
-def _find_long_cells(text: str, separator: str, quotes_usual: bool) -> tuple[list[_LongCell], int | None]:
+def _find_long_cells(text: str, separator: str, quotes_usual: bool) -> tuple[list[_Span], int | None]:
     """The quoted cells with line breaks, and the line, from 0, of any quote that is not soundly closed."""
     end = f"(?:[{re.escape(separator)}\\n]|\\Z)"
     plain = f"[^{re.escape(separator)}\\n]*+"
     padding = "" if separator == SPACES else " *+"
     tail = plain if quotes_usual else padding  # as in `"So" bad`
     pattern = re.compile(
-        f'(?:(?:(?! *"){plain}| *+"(?:[^"\\n]++|"")*+"{tail}){end})*+'  # cells of one line
-        f'(?:( *+"(?:[^"]++|"")*+"{padding}){end})?'
+        f'(?:(?:(?! *"){plain}| *+"[^"\\n]*+(?:""[^"\\n]*+)*+"{tail}){end})*+'  # cells of one line
+        f'(?:( *+"[^"]*+(?:""[^"]*+)*+"{padding}){end})?'
     )
-    cells, position, line = [], 0, 0
-    while True:
-        found = pattern.match(text, position)
-        assert found  # it may be empty
-        start, stop = found.span(1)
-        if start < 0:
-            return cells, None if found.end() == len(text) else text.count("\n", 0, found.end())
-        line += text.count("\n", cells[-1].start if cells else 0, start)
-        first, last = text.rfind("\n", 0, start) + 1, text.find("\n", stop)
-        cells.append(_LongCell(line, first, start, stop, len(text) if last < 0 else last))
-        position = found.end()
+    cells = []
+    for found in pattern.finditer(text):  # each match starts where the last one ended
+        if not found.lastindex:
+            break
+        cells.append(found.span(1))
+    return cells, None if found.end() == len(text) else text.count("\n", 0, found.end())
 
 
-def _find_strays(text: str, cells: list[_LongCell], separator: str) -> list[_LongCell]:
-    """The cells that swallow rows. Where most cells of several lines are sound, a CSV writer made them all."""
+def _find_strays(text: str, cells: list[_Span], separator: str) -> list[_Span]:
+    """The cells that swallow rows. Where most long cells are sound, a CSV writer made them all."""
     mark = re.escape(separator)
     one_line = f'(?m)(?:^|{mark})"[^"\\n]*[^"\\n{mark}]"(?:{mark}|$)'
     quotes_others = bool(cells and re.search(one_line, text[: 2**20]))
 
-    def swallows(cell: _LongCell) -> bool:
-        before, after = text[cell.first : cell.start], text[cell.stop : cell.last]
-        return _swallows_rows(before, text[cell.start : cell.stop], after, separator, quotes_others)
+    def swallows(cell: _Span) -> bool:
+        (start, stop), (first, last) = cell, _whole_lines(text, *cell)
+        return _swallows_rows(text[first:start], text[start:stop], text[stop:last], separator, quotes_others)
 
     sample = cells[:: len(cells) // 100 + 1]
     return list(filter(swallows, cells)) if 2 * sum(map(swallows, sample)) >= len(sample) else []
+
+
+def _whole_lines(text: str, start: int, stop: int) -> _Span:
+    last = text.find("\n", stop)
+    return text.rfind("\n", 0, start) + 1, len(text) if last < 0 else last
 
 
 def without_quoted(text: str) -> str:

@@ -63,11 +63,11 @@ def open_labelled_table(
     frame = table.frame
     if frame.shape[1] == 1:
         return table
-    first, last = frame.columns[[0, -1]]
-    table = table.without(
-        (frame[first].isin([first]) & frame[last].isin([last])).to_numpy(), "repeated header"
-    )
-    return table if in_memory else table.without(table.frame.isna().all(axis=1).to_numpy(), "empty row")
+    if in_memory:
+        first, last = frame.columns[[0, -1]]
+        echoes = frame[first].isin([first]) & frame[last].isin([last])
+        return table.without(echoes.to_numpy(), "repeated header")
+    return table.without(frame.isna().all(axis=1).to_numpy(), "empty row")
 
 
 def named_label(frame: pd.DataFrame, wanted: str | None) -> str | None:

@@ -45,8 +45,6 @@ from gatework.data.table import Table
 from gatework.data.values.missing import BLANKS
 from gatework.data.values.names import fold
 
-Form = ExampleSchema
-
 
 def read_example_table(
     table: Table, options: LabelOptions, like: ExampleSchema | None, classes: Sequence[Label]

@@ -52,7 +52,3 @@ class Examples:
     item_of_row: np.ndarray | None = None
     names: Sequence[str] = ()
     identifiers: pd.DataFrame | None = None
-
-    @property
-    def form(self) -> ExampleSchema:
-        return self.schema

@@ -88,9 +88,6 @@ def encode_labels(labels: Any) -> tuple[np.ndarray, list[Label], list[Note]]:
     return match_labels(distinct, classes)[0][codes], classes, notes[:3]
 
 
-number_labels = encode_labels
-
-
 def match_labels(labels: Any, classes: Sequence[Label]) -> tuple[np.ndarray, list[Label]]:
     """Number the labels (rows,) by a model's `classes`.
 

@@ -63,10 +63,6 @@ class Recording:
     files: tuple[Path, ...] = ()
     identifiers: pd.DataFrame | None = None
 
-    @property
-    def origin(self) -> RecordingSchema:
-        return self.schema
-
     def part(self, start: Moment, stop: Moment) -> "Recording":
         """The steps from `start` up to `stop`."""
         steps = slice(*step_range(len(self.values), None, start, stop))

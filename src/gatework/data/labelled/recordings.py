@@ -49,8 +49,6 @@ __all__ = [
     "steps_of",
 ]
 
-Origin = RecordingSchema
-
 
 def read_recordings(
     source: Any,

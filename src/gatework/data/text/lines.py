@@ -19,7 +19,7 @@ def read_lines(text: str, name: str, quoted: bool) -> tuple[list[str], tuple[Not
     quoting = find_quoting(text, NO_SEPARATOR, name) if quoted and '"' in text else None
     if quoting is None or quoting.mode == csv.QUOTE_NONE:
         return lines, ()
-    cells, start, ends = [], 0, dict(quoting.spans)
+    cells, start, ends = [], 0, dict(quoting.spans.tolist())
     while start < len(lines):
         stop = ends.get(start, start) + 1
         cell = "\n".join(lines[start:stop]).strip(" ")

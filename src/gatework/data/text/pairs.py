@@ -42,11 +42,6 @@ class PairOptions(TableOptions):
 
 
 @dataclass(frozen=True)
-class Columns(PairOptions):
-    earlier: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
 class Pairs:
     """Sentences and their translations.
 
@@ -73,7 +68,6 @@ def read_pairs(data: Sequence[Any], options: PairOptions | None = None, like: Se
         like: The names of the two sides in a model's training data.
     """
     options = options or PairOptions()
-    like = like or getattr(options, "earlier", ())
     opened = [part for each in data for part in open_sentences(each, options, _known_names(options, like))]
     plain = [part for part in opened if isinstance(part.rows, list)]
     parts = []
@@ -113,7 +107,6 @@ def read_sentences(
         notes: What the user should be told is appended to this list.
     """
     options, sentences = options or PairOptions(), []
-    like = like or getattr(options, "earlier", ())
     for part in open_sentences(data, options, _known_names(options, like)):
         rows = part.rows
         sentences += rows if isinstance(rows, list) else rows[_choose(rows, options, like, 1)[0]].tolist()
