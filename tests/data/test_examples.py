@@ -248,3 +248,8 @@ def test_ids_and_times_are_kept_as_written(read):
         table(ticket_id=ids, review=TEXTS, price=[1.5] * 6, sent=dates, label=LABELS), like
     ).identifiers
     assert kept.to_dict("list") == {"ticket_id": ids, "sent": dates}
+
+
+def test_a_shuffled_row_index_is_not_a_step(read):
+    frame = pd.DataFrame(WAVES, [40, 3, 17, 8, 0, 25]).add_prefix("x").assign(label=LABELS)
+    np.testing.assert_allclose(np.array(read(frame.to_csv()).items)[..., 0], WAVES)

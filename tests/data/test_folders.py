@@ -252,3 +252,27 @@ def test_input_files_are_all_that_reading_reads(tmp_path):
     write(tmp_path, {"data/a/1.csv": "", "a.zip": "", "r.hea": "# A note\nr 1 360\nleads.bin 16\n"})
     found = input_files([tmp_path / "data", tmp_path / "a.zip" / "train", tmp_path / "r"])
     assert {tmp_path / name for name in ("data/a/1.csv", "a.zip", "r.hea", "leads.bin")} <= {*found}
+
+
+@pytest.mark.parametrize("listing", ["file,kind\n{0}.{2},a\n{1}.{2},b\ngone,b\n", "{0},a\n{1},b\ngone,b\n"])
+@pytest.mark.parametrize("suffix", ["txt", "csv"])
+def test_a_table_in_the_folder_may_give_the_labels(tmp_path, listing, suffix):
+    contents = ["A good one", "A bad one"] if suffix == "txt" else [signal_csv(0), signal_csv(1)]
+    files = {f"all/r{n}.{suffix}": content for n, content in enumerate(contents)}
+    examples = read_examples([write(tmp_path, files | {"labels.csv": listing.format("r0", "r1", suffix)})])
+    assert (len(examples.items), examples.labels.tolist()) == (2, ["a", "b"])
+    assert "no file for 1 row" in said(examples.notes)
+
+
+def test_folders_of_months_are_not_classes(tmp_path):
+    content = "opinion,liked\nit was a good film,yes\nit was a bad film,no\n"
+    path = write(tmp_path, {"2024-01/a.csv": content, "2024-02/a.csv": content})
+    assert read_examples([path]).labels.tolist() == ["yes", "no"] * 2
+
+
+def test_a_file_for_each_series(tmp_path):
+    files = {
+        f"{name}.csv": day(1).assign(load=lambda rows, n=n: rows["load"] + n) for n, name in enumerate("ab")
+    }
+    data = read_series(write(tmp_path, {name: rows.to_csv(index=False) for name, rows in files.items()}))
+    assert [series.values[0, 0] for series in data.series] == [100.5, 101.5]

@@ -9,7 +9,7 @@ import re
 import stat
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -74,21 +74,25 @@ class Folder:
         files: Without the hidden files that operating systems add.
         left_out: The paths of documentation, and of files that a reader has passed over.
         root: Where it is on disk, or None within an archive.
+        labels: The label of each file, by its path, where a table in the folder gives them.
+        remarks: The notes other than the count of the files that were left out.
     """
 
     name: str
     files: tuple[File, ...]
     left_out: tuple[str, ...] = ()
     root: Path | None = None
+    labels: Mapping[str, str] | None = None
+    remarks: tuple[Note, ...] = ()
 
     @property
     def notes(self) -> tuple[Note, ...]:
-        """The count of the files that were left out, if any were."""
+        """What the user should be told, with the count of the files that were left out."""
         if not self.left_out:
-            return ()
+            return self.remarks
         harmless = all(_DOCUMENTATION.fullmatch(PurePosixPath(path).name) for path in self.left_out)
         text = f"Left out {count(len(self.left_out), 'file')} of {self.name}: {listing(self.left_out, 3)}."
-        return (Note(text, "info" if harmless else "warning"),)
+        return (*self.remarks, Note(text, "info" if harmless else "warning"))
 
     def select(self, keep: Callable[[File], bool], kind: str) -> "Folder":
         """The files that a reader will read, within the limit on size. The others are counted in `notes`.
@@ -105,8 +109,10 @@ class Folder:
         check_size(self.name, sum(file.size for file in files), "bytes")
         return replace(self, files=files, left_out=(*self.left_out, *others))
 
-    def classes(self) -> dict[str, str]:
-        """The class of each file that lies in a subfolder, by its path: the name of that subfolder."""
+    def classes(self) -> Mapping[str, str]:
+        """The class of each file that has one, by its path: from `labels`, or else its subfolder's name."""
+        if self.labels is not None:
+            return self.labels
         found = {str(file.path): file.path.parts[0] for file in self.files if len(file.path.parts) > 1}
         names = list(dict.fromkeys(found.values()))
         if names and {name.lower() for name in names} <= _SPLITS:

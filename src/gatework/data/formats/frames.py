@@ -46,12 +46,12 @@ def with_plain_types(frame: pd.DataFrame) -> pd.DataFrame:
 def plain_column(column: pd.Series) -> pd.Series:
     """One column of `with_plain_types`. Whole numbers that floats would merge become text."""
     if isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind not in "iu":
-        array = column.array.__arrow_array__()  # type: ignore[attr-defined]
+        array = column.array.__arrow_array__()
         column = array.to_pandas(date_as_object=False).set_axis(column.index).rename(column.name)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        values = column.cat.categories
-        values = values.astype(object) if values.dtype.kind in "iub" and column.hasnans else values
-        taken = pd.api.extensions.take(values.array, column.cat.codes.to_numpy(np.intp), allow_fill=True)
+        levels = column.cat.categories
+        levels = levels.astype(object) if levels.dtype.kind in "iub" and column.hasnans else levels
+        taken = pd.api.extensions.take(levels.array, column.cat.codes.to_numpy(np.intp), allow_fill=True)
         return plain_column(pd.Series(taken, column.index, name=column.name))
     dtype = column.dtype
     if dtype == np.dtype(object):

@@ -10,7 +10,7 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.wording import listing, option
 from gatework.data.formats.header import NO_HEADER, cell_kind
-from gatework.data.labelled.labels import FILE, FOLDER, MOST_CLASSES, Label, label_key, label_text
+from gatework.data.labelled.labels import FILE, FOLDER, MOST_CLASSES, Label, has_header, label_key, label_text
 from gatework.data.series.keys import is_key_name
 from gatework.data.sources import File, Folder
 from gatework.data.table import Source, Table, TableOptions, open_table
@@ -56,7 +56,9 @@ def open_labelled_table(
 
     frame, in_memory = table.frame, isinstance(source, pd.DataFrame)
     if not in_memory and table.dialect.header_rows and 1 < frame.shape[1] < 10:
-        prose = is_data and all(holds_words(frame[name]) for name in frame) and any(map(is_data, frame))
+        prose = (
+            is_data and all(holds_words(frame[name]) for name in frame) and any(map(is_data, frame.columns))
+        )
         if prose or any(map(is_value, frame.columns)):
             table = open_table(source, options, header=False, file_dates=False)
             table = replace(table, remarks=(*table.remarks, NO_HEADER))
@@ -147,6 +149,13 @@ def is_counter(column: pd.Series) -> bool:
     found = read_numbers({"": column.iloc[:10_000]}, usual=".")[0].get("")
     rises = np.diff(found.values) if found else np.zeros(1)
     return bool(np.all(rises > 0) and (named or np.ptp(rises) < rises[0] / 4))
+
+
+def is_row_index(frame: pd.DataFrame, name: str) -> bool:
+    """Whether a column is the unnamed row numbers that pandas and R write, in whatever order."""
+    return (
+        name == "column 1" and frame[name].dtype.kind in "iu" and has_header(frame) and frame[name].is_unique
+    )
 
 
 def identifiers(table: Table, used: Collection[str | None], keys: Sequence[str] = ()) -> pd.DataFrame | None:

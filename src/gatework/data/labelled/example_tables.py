@@ -17,6 +17,7 @@ from gatework.data.labelled.columns import (
     holds_words,
     identifiers,
     is_counter,
+    is_row_index,
     may_be_label,
     named_label,
     trained_column,
@@ -110,7 +111,9 @@ def _signal_in_each_row(
     check_size("The table", len(frame), "examples")
     own = [name for name in frame.columns if name not in (FILE, FOLDER)]
     columns = [name for name in own if name == label or not is_key_name(name)] or own
-    columns = columns[len(columns) > 2 and columns[0] != label and is_counter(frame[columns[0]]) :]
+    first = columns[0]
+    if len(columns) > 2 and first != label and (is_counter(frame[first]) or is_row_index(frame, first)):
+        columns = columns[1:]
     named = like and has_header(frame) and has_header(pd.DataFrame(columns=list(like.values)))
     steps = (
         match_step_columns([name for name in own if name != label], like.values) if like and named else None

@@ -19,7 +19,13 @@ from gatework.data.formats.ucr import is_ts, read_ts
 from gatework.data.labelled.columns import open_labelled_table
 from gatework.data.labelled.example_tables import read_example_table
 from gatework.data.labelled.example_types import Examples, ExampleSchema
-from gatework.data.labelled.folders import folder_labels, holds_texts, mostly, with_origin_columns
+from gatework.data.labelled.folders import (
+    folder_labels,
+    holds_texts,
+    mostly,
+    with_listed_labels,
+    with_origin_columns,
+)
 from gatework.data.labelled.labels import FILE, FOLDER, Label, LabelOptions, label_text
 from gatework.data.labelled.signals import as_signal, check_channels, match_step_columns
 from gatework.data.labelled.text_tables import open_texts
@@ -139,6 +145,13 @@ def _from_folder(
 ) -> Examples:
     """`several` says that there are other sources, so that this folder as a whole may be a class."""
     own_class = os.path.basename(os.path.abspath(folder.name)) if several else None
+    folder = with_listed_labels(folder, options)
+    if folder.labels is not None:
+        options = replace(options, label=FOLDER)
+    if mostly(folder, ".ts", ".npz"):  # each has many examples, with their labels
+        folder = folder.select(lambda file: file.suffix in (".ts", ".npz"), "signals")
+        joined = _concatenate([_read(file, options, like, classes, False) for file in folder.files])
+        return replace(joined, notes=(*folder.notes, *joined.notes))
     items: list[Any]
     if mostly(folder, ".npy"):
         folder = folder.select(lambda file: file.suffix == ".npy", "arrays")

@@ -207,7 +207,7 @@ def _guess_step_label(frame: pd.DataFrame, candidates: list[str]) -> str:
         texts = {label_text(value) for value in distinct}
         if holds_words(column) or texts <= {"-1", "0", "1"} or (codes < 0).mean() > 0.5:
             return True
-        runs = 1 + np.count_nonzero(np.diff(codes))
+        runs = 1 + int(np.count_nonzero(np.diff(codes)))
         numbers_recordings = runs == len(distinct) and name != candidates[-1]
         return runs < 0.2 * len(codes) and bool(texts & {"0", "1"}) and not numbers_recordings
 

@@ -12,7 +12,7 @@ from gatework.base.errors import InputError
 from gatework.base.notes import Note
 from gatework.base.wording import cell, count, listing, option
 from gatework.data.formats.frames import with_plain_types
-from gatework.data.labelled.columns import is_counter
+from gatework.data.labelled.columns import is_counter, is_row_index
 from gatework.data.labelled.labels import FILE, FOLDER, LabelOptions, has_header
 from gatework.data.series.keys import is_key_name, series_names
 from gatework.data.table import Table
@@ -184,6 +184,7 @@ def read_steps(
             notes.append(Note(f"Put the rows in order of {listing(time)}."))
         rows, dated = ordered, ticks if stamps.dated else None
     free = [name for name in frame.columns if name not in (*taken, *time)]
+    free = [name for name in free if len(free) == 1 or not is_row_index(frame, name)]
     in_order = frame.iloc[max(rows, key=len)[:10_000]]
     free = [name for name in free if len(free) == 1 or not is_counter(in_order[name])]
     values, channels, left_out = numeric_columns(table, channels or free, options, required=bool(channels))

@@ -74,7 +74,7 @@ def read_pairs(data: Sequence[Any], options: PairOptions | None = None, like: Se
     if plain and len(plain) == len(opened) and all(part.file for part in plain):
         parts = _match_files(plain, options, like)
     elif len(plain) == len(opened) == 2:
-        parts = [_match_lines(*plain)]
+        parts = [_match_lines(plain[0], plain[1])]
     elif plain or not opened:
         raise InputError(f"{plain[0].name if plain else 'The data'} does not hold pairs of sentences. {_HOW}")
     else:
@@ -106,7 +106,7 @@ def read_sentences(
         like: The names of the two sides in a model's training data.
         notes: What the user should be told is appended to this list.
     """
-    options, sentences = options or PairOptions(), []
+    options, sentences = options or PairOptions(), list[str]()
     for part in open_sentences(data, options, _known_names(options, like)):
         rows = part.rows
         sentences += rows if isinstance(rows, list) else rows[_choose(rows, options, like, 1)[0]].tolist()
@@ -203,7 +203,9 @@ def _pairings(parts: list[Sentences]) -> list[list[dict[str, Sentences]]]:
 
 
 def _match_lines(source: Sentences, target: Sentences, names: tuple[str, ...] = ()) -> Pairs:
-    sources, targets = list(source.rows), list(target.rows)
+    sources, targets = source.rows, target.rows
+    assert isinstance(sources, list)
+    assert isinstance(targets, list)
     shorter = min(len(sources), len(targets))
     if any(sources[shorter:] + targets[shorter:]):  # blank lines at the end do no harm
         raise InputError(
