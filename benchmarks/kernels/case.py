@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
+GATES = {"LSTM": 4, "GRU": 3, "RNN": 1, "MinGRU": 2, "SLSTM": 4}
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,10 @@ class Case:
     @property
     def shape(self):
         return f"{self.steps}, {self.batch}, {self.inputs}, {self.hidden}"
+
+    @property
+    def is_in_torch(self):
+        return self.kind in ("LSTM", "GRU", "RNN") and not self.options.keys() & {"heads", "reset_after"}
 
     def weight_bytes(self, recurrent):
         """Of the recurrent matrices or the input ones, for each layer and direction."""
@@ -53,7 +57,8 @@ class Case:
         """Two for each multiply-add that the job needs. The first layer's input takes no gradient."""
         rows, width = GATES[self.kind] * self.hidden, self.projection or self.hidden
         inputs = [self.inputs] + [self.directions * width] * (self.layers - 1)
-        forward = sum(rows * (count + width) + self.projection * self.hidden for count in inputs)
+        recurrent = 0 if self.kind == "MinGRU" else width // self.options.get("heads", 1)
+        forward = sum(rows * (count + recurrent) + self.projection * self.hidden for count in inputs)
         total = 3 * forward - rows * self.inputs if self.mode == "train" else forward
         slots = self.lengths().sum() if self.ragged in ("packed", "lengths") else self.steps * self.batch
         return 2 * total * self.directions * int(slots)

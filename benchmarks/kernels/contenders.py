@@ -1,6 +1,7 @@
 """For each library, a function from (case, threads) to the call that is timed."""
 
 import io
+import os
 import tempfile
 import warnings
 from pathlib import Path
@@ -93,10 +94,27 @@ def gatework(case, threads):
 def torch(case, threads):
     from torch import ao, nn
 
+    if not case.is_in_torch:
+        return _loop_in_torch(case, threads)
     module = _module(nn, case)
     if case.precision == "int8":
         module = ao.quantization.quantize_dynamic(nn.Sequential(module), {type(module)})[0]
     return _torch_call(case, module, threads, takes_lengths=False)
+
+
+def _loop_in_torch(case, threads):
+    """For a cell that torch lacks: Gatework's reference, a loop of torch's operations."""
+    call = None
+
+    def looped():
+        nonlocal call
+        os.environ["GATEWORK_BACKEND"] = "reference"
+        call = call or gatework(case, threads)
+        call()
+        del os.environ["GATEWORK_BACKEND"]
+
+    looped()
+    return looped
 
 
 def jax(case, threads):
