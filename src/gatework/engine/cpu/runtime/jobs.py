@@ -115,6 +115,7 @@ class JobBuilder:
         records = _list("records", len(self.program.records))
         is_single = setup.layout == Layout.SINGLE_STEP  # its new hidden state is its output
         output = finals[0] if is_single else RuntimeArgument("output")
+        stored: list[Any] = [0, *finals[1:]] if is_single else finals
         outputs = [(output, between)[above % 2] for above in reversed(range(len(self.setups)))]
         inputs, jobs = [self.tensors[0], *outputs], []
         for index in range(self.job_count):
@@ -125,7 +126,9 @@ class JobBuilder:
                     direction,
                     outputs[layer],
                     x=self._sequence(inputs[layer], self.setups[layer].inputs),
-                    states=list(map(State, tensors.states, self._states(finals, index))),
+                    states=list(
+                        map(State, tensors.states, stored if is_single else self._states(finals, index))
+                    ),
                     extras=self._extras(tensors.extras, [0] * len(tensors.extras)),
                     records=[
                         self._sequence(record.plus_multiple(skipped, LENGTHS.positions), setup.hidden, False)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
 from operator import ge
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, UntypedStorage
@@ -15,7 +15,7 @@ from gatework.engine.torch_internals import tensor_guard
 
 Shape = tuple[int, ...]
 
-_MOST_GUARDS = 4  # they differ in `requires_grad`, in the type of a weight, or in the autograd mode
+_MOST_GUARDS = 6  # they differ in `requires_grad`, in absent states, or in the autograd mode
 
 
 def if_ready(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype) -> list[int] | None:
@@ -32,34 +32,51 @@ def if_ready(tensors: Tensors, shapes: Sequence[Shape], dtype: torch.dtype) -> l
             and tensor.is_contiguous()
             and not tensor.is_neg()
             and tensor.untyped_storage().nbytes() >= tensor.nbytes
+            and ((address := tensor.data_ptr()) or not tensor.nbytes)
         ):
-            found.append(tensor.data_ptr())
+            found.append(address)
         else:
             return None
     return found
+
+
+class _Guard(NamedTuple):
+    check: Callable[..., bool]  # of the tensors that are present
+    sizes: list[int]  # theirs, in bytes
+    absent: list[int]  # the indices of the others
 
 
 class Checker:
     """`if_ready` for one list of shapes. It remembers the kinds of tensor that passed, to check in C."""
 
     def __init__(self, shapes: Sequence[Shape], dtype: torch.dtype) -> None:
-        self._shapes, self._dtype = shapes, dtype
-        self._sizes: list[int] = []  # in bytes
-        self._calls = 0
-        self._guards: list[Callable[..., bool]] = []
+        self._shapes, self._dtype, self._calls = shapes, dtype, 0
+        self._guards: list[_Guard] = []
 
     def if_ready(self, tensors: Tensors) -> list[int] | None:
         if len(tensors) != len(self._shapes):
             return None
-        for guard in self._guards:
-            if guard(*tensors):
-                stored = map(UntypedStorage.nbytes, map(Tensor.untyped_storage, tensors))
-                return list(map(Tensor.data_ptr, tensors)) if all(map(ge, stored, self._sizes)) else None
+        for check, sizes, absent in self._guards:
+            present = tensors
+            if absent:
+                if tensors[absent[0]] is not None:
+                    continue
+                present = [tensor for tensor in tensors if tensor is not None]
+                if len(present) != len(sizes) or any(tensors[index] is not None for index in absent[1:]):
+                    continue
+            if check(*present) and all(
+                map(ge, map(UntypedStorage.nbytes, map(Tensor.untyped_storage, present)), sizes)
+            ):
+                addresses = list(map(Tensor.data_ptr, present))
+                for index in absent:
+                    addresses.insert(index, 0)
+                return addresses
         found = if_ready(tensors, self._shapes, self._dtype)
         self._calls += 1  # a guard repays its making only if the shapes recur
-        if found and 0 not in found and self._calls > 2 and len(self._guards) < _MOST_GUARDS:
-            self._sizes = [tensor.nbytes for tensor in tensors]
-            self._guards.append(tensor_guard(tensors))
+        if found and self._calls > 2 and len(self._guards) < _MOST_GUARDS:
+            present = [tensor for tensor in tensors if tensor is not None]
+            absent = [index for index, tensor in enumerate(tensors) if tensor is None]
+            self._guards.append(_Guard(tensor_guard(present), [tensor.nbytes for tensor in present], absent))
         return found
 
 
@@ -81,6 +98,8 @@ def _dense(tensor: Tensor | None, shape: Shape, dtype: torch.dtype) -> Tensor | 
             f"expected a {str(dtype).removeprefix('torch.')} CPU tensor of shape {tuple(shape)}, "
             f"got {tensor.dtype} on {tensor.device} of shape {tuple(tensor.shape)}"
         )
+    if type(tensor) in (Tensor, Parameter) and not tensor.data_ptr() and tensor.untyped_storage().nbytes():
+        return torch.zeros(shape, dtype=dtype, device="cpu")  # torch's ZeroTensor, which has no memory
     tensor = tensor.resolve_neg().contiguous()
     return tensor if type(tensor) in (Tensor, Parameter) else tensor.as_subclass(Tensor)
 
