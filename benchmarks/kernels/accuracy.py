@@ -1,7 +1,9 @@
-"""What bfloat16 and int8 cost in accuracy: on a long run, and on a trained voice detector."""
+"""What bfloat16 and int8 cost in accuracy: on a long run, in real layers, and in a voice detector."""
 
 import argparse
+import copy
 import logging
+import warnings
 
 import numpy as np
 import onnxruntime
@@ -11,7 +13,8 @@ from safetensors.torch import load_file
 from scipy.io import wavfile
 
 import gatework
-from benchmarks.kernels.contenders import as_onnx
+from benchmarks.kernels.contenders import as_onnx, module_for
+from benchmarks.kernels.models import NARROW_MODELS
 from benchmarks.kernels.table import heading, row
 
 PRECISIONS = ("fp32", "bf16", "int8")
@@ -36,6 +39,20 @@ def long_run():
     for name, output in outputs.items():
         error = output - exact
         row(name, *(f"{_rms(part):.1e}" for part in (error[:1000], error[-1000:])), f"{abs(error).max():.1e}")
+
+
+def layers():
+    """Root mean square error over that of the output, with torch's initial weights and normal input."""
+    heading("Error of the layers", "Model", "bfloat16", "int8", "`quantize_dynamic`")
+    torch.manual_seed(0)
+    for name, case in NARROW_MODELS.items():
+        model = torch.nn.Sequential(module_for(torch.nn, case))
+        x = torch.randn(case.steps, min(case.batch, 16), case.inputs)
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+            exact = copy.deepcopy(model).double()(x.double())[0].numpy()
+            narrow = [gatework.accelerate(copy.deepcopy(model), precision=each) for each in PRECISIONS[1:]]
+            narrow.append(torch.ao.quantization.quantize_dynamic(model, {type(model[0])}))
+            row(name, *(f"{_rms(each(x)[0].numpy() - exact) / _rms(exact):.2%}" for each in narrow))
 
 
 def voice_detector(weights_file, onnx_file, sound_file):
@@ -82,5 +99,6 @@ if __name__ == "__main__":
     )
     files = parser.parse_args().voice
     long_run()
+    layers()
     if files:
         voice_detector(*files)

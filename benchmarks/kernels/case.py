@@ -23,6 +23,7 @@ class Case:
     ragged: str = ""  # "packed", "lengths", "mask" or "reset"
     cell_modules: bool = False  # a Python loop over `LSTMCell` and its like
     precision: str = "fp32"  # or "bf16", "int8" or "fp64"
+    narrowed_by: str = ""  # "autocast", "medium" or "weights"; otherwise by the library's own option
     options: dict = field(default_factory=dict)  # Gatework's own keyword arguments, and "trace" or "custom"
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.kernels.case import GATES
 
 
-def _module(home, case, **options):
+def module_for(home, case, **options):
     if case.cell_modules:
         return getattr(home, f"{case.kind}Cell")(case.inputs, case.hidden, **options)
     options |= {"proj_size": case.projection} if case.projection else {}
@@ -26,8 +26,9 @@ def _torch_call(case, module, threads, takes_lengths, traced=False):
 
     torch.set_num_threads(threads)
     x, lengths = torch.randn(case.steps, case.batch, case.inputs), torch.from_numpy(case.lengths())
-    if case.precision == "fp64":
-        x, module = x.double(), module.double()
+    if case.precision == "fp64" or case.narrowed_by == "weights":
+        dtype = torch.float64 if case.precision == "fp64" else torch.bfloat16
+        x, module = x.to(dtype), module.to(dtype)
     flags = torch.rand(case.steps, case.batch) < 0.05
     given = {"lengths": {"lengths": lengths}, "mask": {"mask": ~flags}, "reset": {"reset": flags}}.get(
         case.ragged, {}
@@ -49,7 +50,8 @@ def _torch_call(case, module, threads, takes_lengths, traced=False):
         output = module.trace(x).output if traced else module(x, **given)[0]
         return output.data if case.ragged == "packed" else output
 
-    if case.precision == "bf16" and (case.mode == "train" or not takes_lengths):
+    torch.set_float32_matmul_precision("medium" if case.narrowed_by == "medium" else "highest")
+    if case.narrowed_by == "autocast":
         forward = torch.autocast("cpu")(forward)
     if case.mode != "train":
         return torch.no_grad()(forward)
@@ -80,8 +82,8 @@ def gatework(case, threads):
 
         module = gatework.Recurrent(lstm, case.inputs, case.hidden, **options)
     else:
-        module = _module(gatework, case, **options)
-    if case.mode == "infer" and case.precision in ("bf16", "int8"):
+        module = module_for(gatework, case, **options)
+    if case.mode == "infer" and case.precision in ("bf16", "int8") and not case.narrowed_by:
         module = gatework.accelerate(module, precision=case.precision)
     if case.mode in ("train", "infer"):
         return _torch_call(case, module, threads, takes_lengths=True, traced=traced)
@@ -96,7 +98,7 @@ def torch(case, threads):
 
     if not case.is_in_torch:
         return _loop_in_torch(case, threads)
-    module = _module(nn, case)
+    module = module_for(nn, case)
     if case.precision == "int8":
         module = ao.quantization.quantize_dynamic(nn.Sequential(module), {type(module)})[0]
     return _torch_call(case, module, threads, takes_lengths=False)
@@ -186,7 +188,7 @@ def as_onnx(layer, x, precision="fp32"):
 def _onnx_case(case):
     from torch import nn
 
-    return as_onnx(_module(nn, case), _input(case), case.precision)
+    return as_onnx(module_for(nn, case), _input(case), case.precision)
 
 
 def onnxruntime(case, threads):

@@ -23,6 +23,7 @@ MODELS = {
     "AWD-LSTM": Case("LSTM", 70, 16, 400, 1152, "infer"),
     "Neural Amp Modeler": Case("LSTM", 8192, 8, 1, 18, "infer", layers=3),
 }
+NARROW_MODELS = {name: case for name, case in MODELS.items() if case.hidden >= 128}
 
 
 def _layers(case):
@@ -43,7 +44,9 @@ def least_seconds(case):
         passes = 2 if case.mode == "train" else 1
         forward = replace(case, mode="infer").operations / peak(case.precision)
         in_steps = passes * forward * sum(recurrent) / everything
-        reading = passes * case.steps * sum(recurrent) / bandwidth(recurrent[0] * case.directions)
+        # The cores may share one matrix, or take a direction each.
+        speed = max(bandwidth(recurrent[0]), bandwidth(recurrent[0] * case.directions))
+        reading = passes * case.steps * sum(recurrent) / speed
     return arithmetic - in_steps + max(in_steps, reading), "cache" if reading > in_steps else "arithmetic"
 
 
@@ -96,10 +99,9 @@ def narrow():
     ]
     heading("Real models: bfloat16 and int8", "Model", *columns)
     with arena() as timer:
-        for name, case in MODELS.items():
-            if case.hidden >= 128:
-                bf16, int8 = replace(case, precision="bf16"), replace(case, precision="int8")
-                half, exact = _race(timer, bf16, at_each_thread_count(TORCH[1:], case))
-                quarter, quantized = _race(timer, int8, at_each_thread_count(TORCH[1:], int8))
-                ratios = [f"{ratio:.2f}x" for ratio in (exact / half, exact / quarter, quantized / quarter)]
-                row(name, duration(half), ratios[0], duration(quarter), *ratios[1:])
+        for name, case in NARROW_MODELS.items():
+            bf16, int8 = replace(case, precision="bf16"), replace(case, precision="int8")
+            half, exact = _race(timer, bf16, at_each_thread_count(TORCH[1:], case))
+            quarter, quantized = _race(timer, int8, at_each_thread_count(TORCH[1:], int8))
+            ratios = [f"{ratio:.2f}x" for ratio in (exact / half, exact / quarter, quantized / quarter)]
+            row(name, duration(half), ratios[0], duration(quarter), *ratios[1:])

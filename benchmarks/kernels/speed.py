@@ -44,7 +44,9 @@ def training():
 def cases():
     heading("Training: other cases", "LSTM with", *COLUMNS)
     resets, large = Case("LSTM", 128, 8, 64, 128, ragged="reset"), Case("LSTM", *SHAPES[-1])
-    narrow = replace(large, precision="bf16")
+    narrow, medium, half = (
+        replace(large, precision="bf16", narrowed_by=way) for way in ("autocast", "medium", "weights")
+    )
     with arena() as timer:
         for label, case, theirs in [
             (
@@ -56,6 +58,10 @@ def cases():
             ("resets, against a loop of cells", resets, replace(resets, cell_modules=True)),
             ("bfloat16, against float32", narrow, large),
             ("bfloat16, against torch's autocast", narrow, None),
+            ('matmul precision "medium" on both sides', medium, None),
+            ("bfloat16 weights on both sides", half, None),
+            ("float64", Case("LSTM", *SHAPES[1], precision="fp64"), None),
+            ("float64", Case("LSTM", *SHAPES[4], precision="fp64"), None),
         ]:
             _compare(timer, label, case, at_each_thread_count(TORCH, theirs or case))
 

@@ -86,9 +86,7 @@ def sweep(seed, count, avx2, shown):
     for ratio, ours, case, threads in results[:shown]:
         row(describe(case, threads), case.shape, duration(ours), duration(ours * ratio), f"{ratio:.2f}x")
     mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
-    print(
-        f"\nOn the {len(ratios)} cases of torch's own cells: geometric mean {mean:.2f}x, median {median:.2f}x."
-    )
+    print(f"\nThe {len(ratios)} cases of torch's cells: geometric mean {mean:.2f}x, median {median:.2f}x.")
     return [(case, ratio) for ratio, _, case, _ in results]
 
 
