@@ -130,13 +130,10 @@ def test_torchrun_and_a_process_with_other_data(tmp_path, folders):
         "-m",
         "torch.distributed.run",
         *place,
-        "-m",
-        "gatework",
-        "train",
-        "text",
-        "data.txt",
+        *("-m", "--", "gatework", "train", "tag", write_data("tag", folders[0] / "data.csv")),
+        *("--start", "100"),  # without the `--`, torchrun takes it for its own --start-method
     ]
     subprocess.run(
-        [*command, "--model", "model", *OPTIONS["text"]], cwd=folders[0], env=ENVIRONMENT, check=True
+        [*command, "--model", "model", *OPTIONS["tag"]], cwd=folders[0], env=ENVIRONMENT, check=True
     )
-    assert len(gatework.load(folders[0] / "model").generate(length=5)) == 5
+    assert gatework.load(folders[0] / "model").class_counts_.sum() == 1400

@@ -138,6 +138,8 @@ def test_from_goes_on_with_a_model_of_the_same_task(run):
     model = gatework.load("m.gw")
     assert model.alphabet_.characters.startswith(gatework.load(GOLDEN / "text.gw").alphabet_.characters)
     assert model.predict("один д") == "ва три"
+    Path("new.txt").write_text("один\n", "utf-8")
+    assert "training data" in run("predict", "m.gw", "new.txt", "--out", "book.txt", status=2)
     assert "cannot change" in run(*TRAIN, "--from", "m.gw", status=2)
     assert "not for text" in run(*TRAIN, "--from", GOLDEN / "tag.gw", status=2)
 

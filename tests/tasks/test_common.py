@@ -196,6 +196,7 @@ def test_the_default_dtype_does_not_matter(trained):
     torch.set_default_dtype(torch.float64)
     try:
         assert answers(trained.load(), trained.later) == trained.answers()
+        assert str(gatework.inspect(trained.model, trained.later))
         model = trained.case.new(max_time=1e-6).fit([trained.data])
         assert {weight.dtype for weight in model.network_.parameters()} == {torch.float32}
         assert torch.get_default_dtype() == torch.float64
@@ -222,6 +223,17 @@ def test_an_awkward_table_reads_as_a_clean_one(trained, tmp_path):
     rows = pd.read_csv(trained.later).to_csv(index=False, sep=";", decimal=",", lineterminator="\r\n")
     (path := tmp_path / "export.csv").write_text(f"Exported today\r\n\r\n{rows}\r\n", "utf-16", newline="")
     assert scores(trained.model, path) == scores(trained.model, trained.later)
+
+
+def test_a_named_encoding_serves_training_and_later_files(trained, tmp_path):
+    if not trained.data.is_file():
+        return
+    with pytest.raises(InputError, match="encoding"):
+        trained.case.new(encoding="no such").fit([trained.data])
+    (path := tmp_path / trained.later.name).write_text(trained.later.read_text("utf-8"), "utf-16-be")
+    assert scores(trained.load().set_params(encoding="utf-16-be"), path) == scores(
+        trained.model, trained.later
+    )
 
 
 def test_inspect(trained):

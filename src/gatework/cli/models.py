@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from gatework.base.errors import InputError
 from gatework.cli.options import DataFile, DataFiles, ModelFile, Out
 from gatework.cli.tasks import module_of, options_for
 
@@ -20,6 +21,8 @@ def predict(model: ModelFile, data: DataFile, out: Out = None, *, options: objec
     with opened(model) as loaded:
         module = module_of(loaded.task)
         check_outputs([(out, module.RESULT)], [])
+        if out is not None and loaded._has_trained_on(out):  # plain text does not show what it is
+            raise InputError(f"{out} has the name of the model's training data. Choose another path.")
         result = module.predict(loaded, data, **options_for(loaded.task, "PredictOptions", options))
     write_result(result, out)
 

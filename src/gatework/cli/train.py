@@ -98,7 +98,10 @@ def show_held_out(model: "Estimator[Any]") -> None:
     elif score.beats_baseline:
         say(str(score))
     else:
-        say(f"{score} The model is no better than that, so check the data and the columns.", "yellow")
+        say(
+            f"{score} The model is no better than that. Check the data and its columns, or train for longer.",
+            "yellow",
+        )
 
 
 def _served_by(command: str) -> list[str]:

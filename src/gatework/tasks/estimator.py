@@ -113,7 +113,7 @@ class Estimator(ABC, Generic[Network]):
         seed: The same data, options and seed give the same model.
         device: Where to train: a torch device, or "auto" for a CUDA GPU where there is one.
         max_time: Seconds for reading and training. The schedule is compressed to fit.
-        encoding: That of text files, such as "gbk". By default it is detected.
+        encoding: That of text files, such as "gbk". By default it is detected. It is not saved.
 
     Attributes:
         network_: The torch module.
@@ -259,6 +259,11 @@ class Estimator(ABC, Generic[Network]):
         if not hasattr(self, "history_"):
             raise InputError(f"This {type(self).__name__} is not trained yet. Call fit first.")
 
+    def _has_trained_on(self, path: FilePath) -> bool:
+        """Whether this is an existing file with the name of a training file."""
+        names = self._footprint.files if self._footprint else ()
+        return Path(path).name in names and os.path.isfile(os.path.expanduser(path))
+
     def _check_unseen(self, scored: Footprint) -> None:
         """For `evaluate`: say whether the model was trained on this data, as far as can be told."""
         self.progress.show([overlap_note(self._footprint, scored)])
@@ -268,11 +273,11 @@ class Estimator(ABC, Generic[Network]):
     ) -> Options:
         """A reader's `record` of options. For training, they are the constructor's.
 
-        For later data they are those that are `given`, and of the constructor's only those that are `kept`.
+        For later data they are those that are `given`, the encoding, and the others that are `kept`.
         """
         names = [field.name for field in fields(record)]  # type: ignore[arg-type]
         _check_names(given or {}, names)
-        own = {name: getattr(self, name, None) for name in (names if given is None else kept)}
+        own = {name: getattr(self, name, None) for name in (names if given is None else ["encoding", *kept])}
         return record(**{name: value for name, value in own.items() if value is not None} | dict(given or {}))
 
     def _lasting_options(self) -> dict[str, Any]:

@@ -78,7 +78,7 @@ class LanguageModel(Estimator[TextNetwork]):
             warm_start: Go on training this model, instead of starting from random weights.
         """
         session = self._begin(checkpoint, resume, warm_start)
-        text = self.read(*data, encoding=self.encoding)
+        text = self.read(*data)
         if len(text.strip()) < SHORTEST_TEXT:
             raise InputError(
                 f"The text has {count(len(text.strip()), 'character')}, and training needs {SHORTEST_TEXT}. "
@@ -113,7 +113,7 @@ class LanguageModel(Estimator[TextNetwork]):
             encoding: That of the files. By default it is detected.
         """
         notes: list[Note] = []
-        text = gather_text(*data, encoding=encoding, notes=notes)
+        text = gather_text(*data, encoding=encoding or self.encoding, notes=notes)
         self.progress.show(notes)
         return text
 
