@@ -8,7 +8,7 @@ import zlib
 
 import gatework
 from benchmarks.rows import print_table, read_arguments
-from gatework.data.text.pairs import Columns, read_pairs
+from gatework.data.text.pairs import read_pairs
 
 
 def multi30k(folder):
@@ -22,7 +22,7 @@ def multi30k(folder):
 
 def tatoeba(folder):
     """One English sentence in 30 is for the test, with all of its translations."""
-    pairs = read_pairs([folder / "cmn.txt"], Columns())
+    pairs = read_pairs([folder / "cmn.txt"])
     training, test = [], []
     for pair in zip(pairs.sources, pairs.targets, strict=True):
         (training if zlib.crc32(pair[0].casefold().encode()) % 30 else test).append(pair)

@@ -22,7 +22,7 @@ from gatework.base.output import atomic_write
 from gatework.data.labelled.examples import read_examples
 from gatework.data.labelled.recordings import read_recordings
 from gatework.data.series import read_series
-from gatework.data.table import read_table
+from gatework.data.table import open_table
 from gatework.tasks import model_file
 
 ROOT = Path(__file__).parents[1]
@@ -65,8 +65,8 @@ def test_every_limit_of_a_file_is_on_the_page():
 @pytest.mark.parametrize(
     ("unit", "content", "read"),
     [
-        ("rows", "y\n" + "1\n" * 30, read_table),
-        ("characters", "t,y\n1,2\n3," + "4" * 19 + "\n5,6\n", read_table),
+        ("rows", "y\n" + "1\n" * 30, open_table),
+        ("characters", "t,y\n1,2\n3," + "4" * 19 + "\n5,6\n", open_table),
         ("characters", "@classLabel true a\n@data\n" + "1," * 10 + "1:a\n", read_one),
         ("series", "id,t,y\n" + "".join(f"s{i // 3},{i % 3},{i}\n" for i in range(63)), read_series),
         ("examples", "label,text\n" + "a,very good\nb,very bad\n" * 11, read_one),
@@ -110,24 +110,24 @@ def test_what_unpacks_past_the_limit_is_never_held(tmp_path, monkeypatch, name, 
 )
 def test_a_far_cell_is_found_although_the_sheet_does_not_declare_it(tmp_path, rows):
     with pytest.raises(InputError, match="last cell"):
-        read_table(write_zip(tmp_path / "a.xlsx", workbook(rows)))
+        open_table(write_zip(tmp_path / "a.xlsx", workbook(rows)))
 
 
 def test_a_far_cell_that_holds_only_a_style_does_not_count(tmp_path):
     book = openpyxl.Workbook()
     book.active["A1"], book.active["A2"], book.active["XFD1048576"].number_format = "y", 1, "0.0"
     book.save(tmp_path / "a.xlsx")
-    assert read_table(tmp_path / "a.xlsx").frame.shape == (1, 1)
+    assert open_table(tmp_path / "a.xlsx").frame.shape == (1, 1)
 
 
 def test_repeats_in_a_workbook_count_in_full(tmp_path):
     shared = {"xl/sharedStrings.xml": f"<sst><si><t>{'a' * 10**6}</t></si></sst>"}
     with pytest.raises(InputError, match="once unpacked"):
-        read_table(write_zip(tmp_path / "a", workbook('<row><c t="s"><v>0</v></c></row>' * 2000, **shared)))
+        open_table(write_zip(tmp_path / "a", workbook('<row><c t="s"><v>0</v></c></row>' * 2000, **shared)))
     cell = '<table:table-cell table:number-columns-repeated="16000" office:value="1"/>'
     content = f'<table:table><table:table-row table:number-rows-repeated="6000">{cell}'
     with pytest.raises(InputError, match="last cell"):
-        read_table(write_zip(tmp_path / "a.ods", {"content.xml": content}))
+        open_table(write_zip(tmp_path / "a.ods", {"content.xml": content}))
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -138,9 +138,9 @@ def test_repeats_in_parquet_count_in_full(tmp_path, monkeypatch, nested):
         return tmp_path / "a"
 
     monkeypatch.setitem(LIMITS, "bytes", 10**5)
-    assert len(read_table(write(["a" * 1000] + ["b"] * 199)).frame) == 200
+    assert len(open_table(write(["a" * 1000] + ["b"] * 199)).frame) == 200
     with pytest.raises(InputError, match="once unpacked"):
-        read_table(write(["a" * 1000] * 200))
+        open_table(write(["a" * 1000] * 200))
 
 
 @posix
