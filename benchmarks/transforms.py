@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import statistics
 import time
 import warnings
 from functools import partial
@@ -63,21 +64,27 @@ def by_loop(case, layer, x):
     return lambda: [step() for step in steps]
 
 
-def milliseconds(function, budget):
-    function()
-    times, end = [], time.perf_counter() + budget
-    while len(times) < 3 or time.perf_counter() < end:
-        start = time.perf_counter()
-        function()
-        times.append(time.perf_counter() - start)
-    return 1e3 * sorted(times)[len(times) // 2]
+CASES = (plain_step, per_sample_gradients, gradient_penalty, hessian_vector_product, ensemble_of_eight)
+
+
+def milliseconds(functions, budget, rounds=3):
+    """Medians. The functions take turns, so that a noisy moment does not fall on one alone."""
+    times = [[] for _ in functions]
+    for _ in range(rounds):
+        for function, own in zip(functions, times, strict=True):
+            function()
+            end = time.perf_counter() + budget / rounds
+            while (start := time.perf_counter()) < end:
+                function()
+                own.append(time.perf_counter() - start)
+    return [1e3 * statistics.median(own) for own in times]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, nargs=4, default=[96, 32, 8, 64], metavar=("T", "B", "I", "H"))
     parser.add_argument("--cells", nargs="+", default=["LSTM", "GRU"])
-    parser.add_argument("--budget", type=float, default=0.2, help="seconds for each timing")
+    parser.add_argument("--budget", type=float, default=0.3, help="seconds for each timing")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     steps, batch, inputs, hidden = options.size
@@ -87,20 +94,11 @@ def main():
     for name in options.cells:
         theirs = getattr(torch.nn, name)(inputs, hidden)
         ours = gatework.accelerate(copy.deepcopy(theirs))
-        plain = milliseconds(plain_step(ours, x), options.budget)
-        for case in (
-            plain_step,
-            per_sample_gradients,
-            gradient_penalty,
-            hessian_vector_product,
-            ensemble_of_eight,
-        ):
-            own = plain if case is plain_step else milliseconds(case(ours, x), options.budget)
-            peer = milliseconds(by_loop(case, theirs, x), options.budget)
-            label = case.__name__.replace("_", " ")
-            print(
-                f"| {name} | {label} | {own:.2f} ms | {own / plain:.1f} | {peer:.1f} ms | {peer / own:.1f}x |"
-            )
+        own = milliseconds([case(ours, x) for case in CASES], options.budget)
+        peers = milliseconds([by_loop(case, theirs, x) for case in CASES], options.budget)
+        for case, taken, peer in zip(CASES, own, peers, strict=True):
+            figures = f"{taken:.1f} ms | {taken / own[0]:.1f} | {peer:.1f} ms | {peer / taken:.1f}x"
+            print(f"| {name} | {case.__name__.replace('_', ' ')} | {figures} |")
 
 
 if __name__ == "__main__":

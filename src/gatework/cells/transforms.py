@@ -104,11 +104,11 @@ def plain_cell(program: Program, zoneout: float) -> tuple[Derived, tuple[int, ..
 
 
 class Probe(NamedTuple):
-    """For each leaf of a kind, the further side input whose gradient is that leaf's; None if that is 0."""
+    """For each leaf of a kind, the further side input whose gradient is that leaf's; -1 if that is 0."""
 
     cell: Derived
     count: int  # of further side inputs, which must be zeros
-    of_kind: dict[str, tuple[int | None, ...]]
+    of_kind: dict[str, tuple[int, ...]]
 
 
 @cache
@@ -123,7 +123,7 @@ def probe_cell(program: Program) -> Probe:
             if gradient is not ZERO and gradient not in probes:
                 probes[gradient] = added[kind, index] = builder.new_extra()
         found = (probes.get(gradient) for gradient in program.gradients[kind])
-        of_kind[kind] = tuple(None if probe is None else probe.label[1] - first for probe in found)
+        of_kind[kind] = tuple(-1 if probe is None else probe.label[1] - first for probe in found)
     operands: dict[int, Symbol] = {}
 
     def probed(old: Symbol, same: Symbol) -> Symbol:

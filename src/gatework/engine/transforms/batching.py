@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import torch
@@ -90,41 +91,53 @@ def _per_sample(run: Run, call: Call, size: int) -> Outcome:
     incoming = [*call.incoming[:first], *[None] * (last - first), *steps]
     results, gradients = run(Call(job, call.masks, tensors.flat(), incoming))
 
-    def by_sample(tensor: Tensor) -> Tensor:
-        """(N, T * B, ·) from (T, N * B, ·)."""
-        return _unfold(tensor, size).flatten(1, 2)
-
-    @cache
-    def gradient_of(index: int | None) -> Tensor:
-        return by_sample(zeros if index is None else gradients[len(value.rows()) + index])
-
-    @cache
-    def of_vector(index: int | None) -> Tensor:
-        return gradient_of(index).sum(1)
-
-    def of_matrix(probes: Sequence[int | None], operand: Tensor, blocked: bool) -> Tensor:
-        if blocked and call.masks.keep is not None:
-            operand = operand * call.masks.keep
-        operand = by_sample(operand)
-        if not blocked or setup.heads == 1:
-            return torch.cat([torch.bmm(gradient_of(index).mT, operand) for index in probes], 1)
-        by_head = (each.unflatten(-1, (setup.heads, -1)) for each in (operand, *map(gradient_of, probes)))
-        operand = next(by_head)
-        return torch.cat(
-            [torch.einsum("npku,npkv->nkuv", each, operand).flatten(1, 2) for each in by_head], 1
-        )
-
-    of_kind, operands = probe.of_kind, [record[0] for record in results[first:last]]
-    of_hidden, of_blocks = of_kind["hidden_sum" if program.split else "input_sum"], iter(of_kind["parameter"])
-    matrices = [(of_kind["input_sum"], value.x, False)]
-    matrices += [(of_hidden, operands[-1], True) for _ in value.weight_hh]
-    matrices += [
-        ((of_kind["product"][n],), operands[n], each.blocked) for n, each in enumerate(program.products)
-    ]
-    found = [
-        of_matrix(*each) if need else None for each, need in zip(matrices, needed.weights(), strict=False)
-    ]
-    for parameter, need in zip(program.parameters, needed.parameters, strict=True):
-        probes = [next(of_blocks) for _ in range(parameter.blocks)]
-        found.append(torch.cat([of_vector(index) for index in probes], 1) if need else None)
+    probed = [*gradients[len(value.rows()) :][: probe.count], zeros]
+    operands = [value.x, *(record.squeeze(0) for record in results[first:last])]
+    found = _weight_gradients(call, [_by_sample(each, size) for each in probed], operands, size)
     return results[:first] + (results[last:] if setup.traced else []), gradients[: len(value.rows())] + found
+
+
+def _by_sample(tensor: Tensor, size: int) -> Tensor:
+    """(N, T * B, ·) from (T, N * B, ·)."""
+    return _unfold(tensor, size).flatten(1, 2)
+
+
+def _weight_gradients(call: Call, probed: list[Tensor], operands: list[Tensor], size: int) -> list[Any]:
+    """`probed` are the probes' gradients, and last zeros. `operands` are x and the probe cell's records."""
+    setup, program = call.job.setup, call.job.setup.program
+    needed, probes = Parts.of(setup, call.job.needed), probe_cell(program).of_kind
+    # For each matrix: the probes of its blocks of rows, its operand, and whether it is part of weight_hh.
+    matrices = [(probes["input_sum"], operands[0], False)]
+    if program.recurrent_gates:
+        matrices.append((probes["hidden_sum" if program.split else "input_sum"], operands[-1], True))
+    for probe, operand, product in zip(probes["product"], operands[1:], program.products, strict=False):
+        matrices.append(((probe,), operand, product.blocked))
+
+    # Matrices with the same probes, as an LSTM's two have, share one product, which is twice as fast.
+    groups: dict[tuple[tuple[int, ...], int], dict[int, Tensor]] = {}
+    for index, ((blocks, operand, recurrent), need) in enumerate(
+        zip(matrices, needed.weights(), strict=False)
+    ):
+        if need:
+            operand = operand * call.masks.keep if recurrent and call.masks.keep is not None else operand
+            groups.setdefault((blocks, setup.heads if recurrent else 1), {})[index] = _by_sample(
+                operand, size
+            )
+    found: list[Any] = [None] * len(matrices)
+    for (blocks, heads), members in groups.items():
+        rows = torch.cat([probed[block] for block in blocks], -1)
+        columns = torch.cat(list(members.values()), -1)
+        if heads == 1:
+            whole = torch.bmm(rows.mT, columns)
+        else:
+            rows, columns = rows.unflatten(-1, (len(blocks), heads, -1)), columns.unflatten(-1, (heads, -1))
+            whole = torch.einsum("npgku,npkv->ngkuv", rows, columns).flatten(1, 3)
+        widths = [operand.shape[-1] // heads for operand in members.values()]
+        for index, part in zip(members, whole.split(widths, -1), strict=True):
+            found[index] = part.contiguous()
+
+    total, of_blocks = cache(lambda probe: probed[probe].sum(1)), iter(probes["parameter"])
+    for parameter, need in zip(program.parameters, needed.parameters, strict=True):
+        blocks = tuple(islice(of_blocks, parameter.blocks))
+        found.append(torch.cat([total(block) for block in blocks], 1) if need else None)
+    return found

@@ -39,7 +39,7 @@ def along(run: Callable[[Call], Outcome], call: Call, tangents: Tensors, incomin
         parameters = parameters + _filled(tangent.parameters, parameters)
     tensors = value._replace(
         states=value.states + _filled(tangent.states, value.states),
-        extras=[*value.extras, *_filled(tangent.extras, value.extras), *gates],
+        extras=[*value.extras, *_filled(tangent.extras, value.extras, dense=False), *gates],
         matrices=[matrices[index] for index in cell.matrices],
         parameters=parameters,
     )
@@ -88,9 +88,9 @@ def _sum(*terms: Tensor | None) -> Any:
     return sum(given[1:], given[0]) if given else None
 
 
-def _filled(tangents: Tensors, values: Tensors) -> list[Tensor]:
+def _filled(tangents: Tensors, values: Tensors, dense: bool = True) -> list[Tensor]:
     return [
-        value.new_zeros(()).expand(value.shape) if tangent is None else tangent
+        value.new_zeros(value.shape if dense else ()).expand(value.shape) if tangent is None else tangent
         for tangent, value in zip(tangents, values, strict=True)
     ]
 
