@@ -41,6 +41,9 @@ class Transformed(Backend):
         return ""
 
     def run(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
+        is_ready = setup.directions == 1 and setup.layout == Layout.TIME_MAJOR and _is_plain(setup)
+        if is_ready and masks.lengths is None and all(each is not None for each in tensors):
+            return _results(self.inner, setup, masks, tensors)  # under a transform, even a view takes 10 µs
         return padded.run(partial(_sweep, self.inner), setup, masks, tensors)
 
     def describe(self, query: Query) -> str:
@@ -63,11 +66,20 @@ def differentiable_gradients(
     return through_reference(partial(run, setup, masks), tensors, gradients, needed)
 
 
+def _is_plain(setup: Setup) -> bool:
+    return setup.variant.zoneout == Zoneout.OFF and not setup.variant.projected
+
+
+def _results(backend: Backend, setup: Setup, masks: Masks, tensors: Tensors) -> list[Tensor]:
+    incoming = [None] * (1 + len(setup.program.states) + len(setup.program.records))
+    return recorded(Call(Job(backend, setup, (False,) * len(tensors)), masks, tensors, incoming))[0]
+
+
 def _sweep(
     backend: Backend, sweep: padded.Sweep, x: Tensor, states: list[Tensor], weights: list[Tensor]
 ) -> tuple[Tensor, ...]:
     setup = sweep.setup._replace(directions=1, layout=Layout.TIME_MAJOR)
-    if setup.variant.zoneout != Zoneout.OFF or setup.variant.projected:
+    if not _is_plain(setup):
         return _plain_sweep(backend, sweep._replace(setup=setup), x, states, weights)
 
     def in_order(tensor: Any) -> Any:
@@ -76,8 +88,7 @@ def _sweep(
     keep = None if sweep.keep is None else sweep.keep[None]
     masks = Masks(mask=in_order(sweep.present), reset=in_order(sweep.reset), keep=keep)
     tensors = [in_order(x), *(state[None] for state in states), *map(in_order, sweep.extras), *weights]
-    incoming = [None] * (1 + len(states) + len(setup.program.records))
-    output, *rest = recorded(Call(Job(backend, setup, (False,) * len(tensors)), masks, tensors, incoming))[0]
+    output, *rest = _results(backend, setup, masks, tensors)
     finals, records = rest[: len(states)], rest[len(states) :]
     return in_order(output), *(each.squeeze(0) for each in finals), *(in_order(each[0]) for each in records)
 

@@ -1,8 +1,10 @@
 """One `autograd.Function` for a call and its backward pass, whose rules are all calls of itself."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import torch
@@ -12,11 +14,30 @@ from gatework.engine import reference
 from gatework.engine.autograd import needs_gradients, through_reference
 from gatework.engine.backend import PLAIN_TYPES, REFERENCE, Mode, Query
 from gatework.engine.call import NO_MASKS, Masks, Tensors
-from gatework.engine.torch_internals import dispatch_modes, is_legacy_batched, is_transformed
+from gatework.engine.torch_internals import any_autocast, dispatch_modes, is_legacy_batched, is_transformed
 from gatework.engine.transforms import batching, tangents
 from gatework.engine.transforms.job import Call, Job, Outcome
 
-_FIRST_TENSOR = 4  # after the job and its three masks
+
+@dataclass(frozen=True)
+class _Header:
+    """`_Sweep` takes this and a call's tensors. Each None that is left out saves torch.func some time."""
+
+    job: Job
+    given: tuple[bool, ...]  # for each of `_flat(call)`
+
+    def call(self, arguments: Sequence[Any]) -> Call:
+        """From the arguments after this, or from anything of which there is one for each."""
+        found, count = iter(arguments), len(self.job.needed)
+        mask, reset, keep, *rest = (next(found) if given else None for given in self.given)
+        return Call(self.job, Masks(mask=mask, reset=reset, keep=keep), rest[:count], rest[count:])
+
+    def arguments(self, call: Call) -> Iterator[Any]:
+        return compress(_flat(call), self.given)
+
+
+def _flat(call: Call) -> list[Any]:
+    return [call.masks.mask, call.masks.reset, call.masks.keep, *call.tensors, *call.incoming]
 
 
 def run(call: Call) -> Outcome:
@@ -28,16 +49,8 @@ def run(call: Call) -> Outcome:
 
 def recorded(call: Call) -> Outcome:
     """`run`, always as a node of `_Sweep`."""
-    masks = call.masks
-    outputs = _Sweep.apply(call.job, masks.mask, masks.reset, masks.keep, *call.tensors, *call.incoming)
-    return _as_outcome(call, outputs)
-
-
-def _as_call(job: Job, arguments: Sequence[Any]) -> Call:
-    """From `_Sweep`'s arguments after the job, or from anything of which there is one for each."""
-    mask, reset, keep, *rest = arguments
-    count = len(job.needed)
-    return Call(job, Masks(mask=mask, reset=reset, keep=keep), rest[:count], rest[count:])
+    header = _Header(call.job, tuple(each is not None for each in _flat(call)))
+    return _as_outcome(call, _Sweep.apply(header, *header.arguments(call)))
 
 
 def _as_outputs(outcome: Outcome) -> tuple[Tensor, ...]:
@@ -96,49 +109,56 @@ def _by_reference(call: Call, values: Tensors) -> tuple[Tensor, ...]:
 
 
 def _without_autocast(call: Call) -> Any:
-    return torch.autocast(call.tensors[0].device.type, enabled=False)
+    return torch.autocast(call.tensors[0].device.type, enabled=False) if any_autocast() else nullcontext()
+
+
+def _backward(call: Call, needs: Call, gradients: Tensors) -> tuple[Tensors, Tensors]:
+    """From the gradients of `_Sweep`'s outputs, those of the call's tensors and of its `incoming`."""
+    count = len(call.tensors)
+    if any(each is not None and is_legacy_batched(each) for each in gradients):
+        values, needed = [*call.tensors, *call.incoming], [*needs.tensors, *needs.incoming]
+        found = through_reference(partial(_by_reference, call), values, gradients, needed)
+        return found[:count], found[count:]
+    of_results, of_gradients = _as_outcome(call, gradients)
+    call = call._replace(job=replace(call.job, needed=tuple(needs.tensors)))
+    if all(each is None for each in of_gradients):
+        return run(call._replace(incoming=of_results))[1], [None] * len(of_results)
+    # <v, gradients> is <incoming, the results' tangents along v>.
+    return tangents.along(run, call, of_gradients, of_results)[::-1]
 
 
 class _Sweep(torch.autograd.Function):
-    """Takes a `Call`, flattened. Returns its results, and then the gradients that are needed."""
+    """Returns a call's results, and then the gradients that are needed."""
 
     @staticmethod
     def forward(*arguments: Any) -> tuple[Tensor, ...]:
-        return _as_outputs(_evaluate(_as_call(arguments[0], arguments[1:])))
+        return _as_outputs(_evaluate(arguments[0].call(arguments[1:])))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        ctx.job = inputs[0]
+        ctx.header = inputs[0]
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*inputs[1:])
         ctx.save_for_forward(*inputs[1:])
 
     @staticmethod
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
-        call, needs = _as_call(ctx.job, ctx.saved_tensors), ctx.needs_input_grad[_FIRST_TENSOR:]
-        if any(each is not None and is_legacy_batched(each) for each in gradients):
-            values = [*call.tensors, *call.incoming]
-            found = through_reference(partial(_by_reference, call), values, gradients, needs)
-            return *[None] * _FIRST_TENSOR, *found
-        of_results, of_gradients = _as_outcome(call, gradients)
-        call = call._replace(job=replace(call.job, needed=needs[: len(call.tensors)]))
+        header, needs = ctx.header, ctx.needs_input_grad[1:]
+        call = header.call(ctx.saved_tensors)
         with _without_autocast(call):
-            if all(each is None for each in of_gradients):
-                of_incoming: Any = [None] * len(of_results)
-                found = run(call._replace(incoming=of_results))[1]
-            else:  # <v, gradients> is <incoming, the results' tangents along v>
-                of_incoming, found = tangents.along(run, call, of_gradients, of_results)
-        pairs = zip([*found, *of_incoming], needs, strict=True)
-        return *[None] * _FIRST_TENSOR, *(gradient if need else None for gradient, need in pairs)
+            found = Call(call.job, NO_MASKS, *_backward(call, header.call(needs), gradients))
+        return None, *(
+            each if need else None for each, need in zip(header.arguments(found), needs, strict=True)
+        )
 
     @staticmethod
     def jvp(ctx: Any, *given: Any) -> tuple[Tensor, ...]:
-        call, tangent = _as_call(ctx.job, ctx.saved_tensors), _as_call(ctx.job, given[1:])
+        call, tangent = ctx.header.call(ctx.saved_tensors), ctx.header.call(given[1:])
         with _without_autocast(call):  # the Hessian is symmetric, so this is `backward` with roles exchanged
             return _as_outputs(tangents.along(run, call, tangent.tensors, tangent.incoming))
 
     @staticmethod
-    def vmap(info: Any, dims: tuple[Any, ...], job: Job, *arguments: Any) -> tuple[tuple[Tensor, ...], int]:
-        call = _as_call(job, arguments)
+    def vmap(info: Any, dims: tuple[Any, ...], header: _Header, *arguments: Any) -> tuple[Any, int]:
+        call = header.call(arguments)
         with _without_autocast(call):
-            return _as_outputs(batching.mapped(run, call, _as_call(job, dims[1:]), info.batch_size)), 0
+            return _as_outputs(batching.mapped(run, call, header.call(dims[1:]), info.batch_size)), 0
