@@ -224,6 +224,35 @@ def test_a_backward_function_that_clips_takes_the_reference_loop():
         torch.autograd.grad(loss_of(layer(x)), layer.weight_ih_l0, create_graph=True)
 
 
+def test_gradcheck_in_every_mode():
+    layer, x = gatework.GRU(2, 2).double(), torch.randn(2, 1, 2, dtype=torch.float64, requires_grad=True)
+    modes = {"check_batched_grad": True, "fast_mode": True}
+    assert torch.autograd.gradcheck(layer, x, check_forward_ad=True, check_batched_forward_grad=True, **modes)
+    assert torch.autograd.gradgradcheck(layer, x, check_fwd_over_rev=True, **modes)
+
+
+def test_a_tangent_of_the_incoming_gradient():
+    def experiment(layer, x):
+        output = layer(x)[0]
+        pull_back = partial(torch.autograd.grad, output, layer.weight_hh_l0)
+        return dual(lambda incoming: pull_back(incoming)[0])(output.detach())
+
+    assert_fused_matches(experiment, gatework.GRU(2, 2), torch.randn(3, 2))
+
+
+def test_a_kept_forward_pass_serves_one_backward_pass_and_survives_changes_in_place():
+    def experiment(layer, x):
+        def twice(row):
+            call = partial(func.functional_call, layer, args=row)
+            output, pull_back = func.vjp(lambda weights: call(weights)[0].relu_(), weights)
+            return pull_back(output), pull_back(output.cos())
+
+        weights = {name: weight.detach() for name, weight in layer.named_parameters()}
+        return func.vmap(twice, 1)(x)
+
+    assert_fused_matches(experiment, randomized(gatework.LSTM(3, 4)), torch.randn(200, 3, 3))
+
+
 def test_explain_under_a_transform():
     layer, said = gatework.LSTM(3, 4), []
     func.vmap(lambda x: said.append(gatework.explain(layer, x)) or x)(torch.randn(2, 5, 3))

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.cpu.runtime import calls
-from gatework.engine.torch_internals import direct_apply, has_storage, version
+from gatework.engine.torch_internals import direct_apply, has_storage, is_transformed, version
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
 _COPIED_BYTES = 8192
@@ -37,7 +38,7 @@ class FusedLayer(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         call, changes, seen = ctx.forward_pass
         plan, saved, needed = call.plan, ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled() or any(map(is_batched, gradients)):
+        if torch.is_grad_enabled() or any(map(is_batched, gradients)) or _have_tangents(gradients):
             return None, None, *for_higher_order(plan.setup, call.masks, saved[:-2], gradients, needed)
         alive: list[Any] = []
         if changes is not None and version(changes) != seen:
@@ -53,6 +54,12 @@ def for_higher_order(
     from gatework.engine.transforms import differentiable_gradients
 
     return differentiable_gradients(BACKEND, setup, masks, tensors, gradients, needed)
+
+
+def _have_tangents(gradients: Tensors) -> bool:
+    return is_transformed() and any(
+        each is not None and forward_ad.unpack_dual(each).tangent is not None for each in gradients
+    )
 
 
 def is_batched(gradient: Tensor | None) -> bool:
@@ -90,7 +97,9 @@ def through_reference(
         views = [each.view_as(each) if need else each for each, need in zip(tensors, needed, strict=True)]
         results = function(views)
     used = [
-        pair for pair in zip(results, gradients, strict=True) if pair[1] is not None and pair[0].requires_grad
+        (result, gradient)
+        for result, gradient in zip(results, gradients, strict=True)
+        if gradient is not None and result is not None and result.requires_grad
     ]
     if not used:
         return [None] * len(needed)

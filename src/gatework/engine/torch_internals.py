@@ -112,19 +112,16 @@ def is_transformed() -> bool:
     return transforms_active() or not _has_dual_level or forward_ad._current_level >= 0
 
 
-def _transforms() -> list[str]:
+def transforms() -> list[str]:
+    """The active `torch.func` transforms, outermost first: "Grad", "Jvp", "Vmap" or "Functionalize"."""
     if _interpreters is None:
         return ["Functionalize"]  # the one that leaves everything to torch's own operations
     return [interpreter.key().name for interpreter in _interpreters() or ()]
 
 
-def is_functionalizing() -> bool:
-    return "Functionalize" in _transforms()
-
-
 def forward_mode_depth() -> int:
     """How many forward-mode derivatives are being taken."""
-    return _transforms().count("Jvp") or int(not _has_dual_level or forward_ad._current_level >= 0)
+    return transforms().count("Jvp") or int(not _has_dual_level or forward_ad._current_level >= 0)
 
 
 def version(tensor: Tensor) -> object:

@@ -14,7 +14,7 @@ from gatework.engine import padded, reference
 from gatework.engine.autograd import through_reference
 from gatework.engine.backend import Backend, Mode, Query
 from gatework.engine.call import Layout, Masks, Setup, Tensors
-from gatework.engine.torch_internals import forward_mode_depth, is_functionalizing, is_legacy_batched
+from gatework.engine.torch_internals import forward_mode_depth, is_legacy_batched, transforms
 from gatework.engine.transforms.function import recorded
 from gatework.engine.transforms.job import Call, Job, Parts
 
@@ -26,7 +26,7 @@ class Transformed(Backend):
         self.inner, self.name = inner, inner.name
 
     def obstacle(self, query: Query) -> str:
-        if torch.compiler.is_compiling() or is_functionalizing():
+        if torch.compiler.is_compiling() or "Functionalize" in transforms():
             return "compiled or functionalized torch.func transforms need torch's own operations"
         # As in a graph, the tensors have shapes but no memory.
         if obstacle := self.inner.obstacle(query._replace(mode=Mode.GRAPH)):
@@ -72,7 +72,10 @@ def _is_plain(setup: Setup) -> bool:
 
 def _results(backend: Backend, setup: Setup, masks: Masks, tensors: Tensors) -> list[Tensor]:
     incoming = [None] * (1 + len(setup.program.states) + len(setup.program.records))
-    return recorded(Call(Job(backend, setup, (False,) * len(tensors)), masks, tensors, incoming))[0]
+    # Inside a vmap, any backward pass will be that of the folded call, and not of this one.
+    expects_backward = torch.is_grad_enabled() and transforms()[-1:] in ([], ["Grad"])
+    planned = tuple(expects_backward and each.requires_grad for each in tensors)
+    return recorded(Call(Job(backend, setup, planned, later=True), masks, tensors, incoming))[0]
 
 
 def _sweep(

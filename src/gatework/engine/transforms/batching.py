@@ -17,9 +17,9 @@ Run = Callable[[Call], Outcome]
 
 def mapped(run: Run, call: Call, dims: Call, size: int) -> Outcome:
     """Everything in the outcome has the mapped dimension first. `dims` says where each tensor has it."""
-    job = call.job
+    job = call.job.branch((size, *dims.masks, *dims.tensors))
     if any(dim is not None for dim in Parts.of(job.setup, dims.tensors).weights()):
-        return _one_by_one(run, call, dims, size)
+        return _one_by_one(run, call._replace(job=job), dims, size)
 
     def folded(tensors: Tensors, their_dims: Sequence[Any]) -> list[Any]:
         return [_fold(*pair, size) for pair in zip(tensors, their_dims, strict=False)]
@@ -32,7 +32,7 @@ def mapped(run: Run, call: Call, dims: Call, size: int) -> Outcome:
     )
     rows = folded(parts.rows(), dims.tensors)
     whole = Call(job, masks, rows + parts.weights(), folded(call.incoming, dims.incoming))
-    if any(job.needed[len(rows) :]):
+    if any(job.planned[len(rows) :]):
         results, gradients = _per_sample(run, whole, size)
     else:
         results, gradients = run(whole)
@@ -59,8 +59,10 @@ def _one_by_one(run: Run, call: Call, dims: Call, size: int) -> Outcome:
         return zip(*([each] * size if dim is None else each.unbind(dim) for each, dim in pairs), strict=True)
 
     outcomes = [
-        run(Call(call.job, Masks(*masks), tensors, incoming))
-        for masks, tensors, incoming in zip(*map(members, call[1:], dims[1:]), strict=True)
+        run(Call(call.job.branch(member), Masks(*masks), tensors, incoming))
+        for member, masks, tensors, incoming in zip(
+            range(size), *map(members, call[1:], dims[1:]), strict=True
+        )
     ]
     results, gradients = (
         [None if values[0] is None else torch.stack(values) for values in zip(*group, strict=True)]
@@ -72,29 +74,29 @@ def _one_by_one(run: Run, call: Call, dims: Call, size: int) -> Outcome:
 def _per_sample(run: Run, call: Call, size: int) -> Outcome:
     """The weights' gradients for each of `size` groups of rows, from the gradients of a probe cell."""
     setup, program = call.job.setup, call.job.setup.program
-    value, needed, probe = (
-        Parts.of(setup, call.tensors),
-        Parts.of(setup, call.job.needed),
-        probe_cell(program),
-    )
+    value, probe = Parts.of(setup, call.tensors), probe_cell(program)
+    rows = len(value.rows())
     zeros = value.x.new_zeros(()).expand(*value.x.shape[:-1], setup.hidden)
     tensors = value._replace(
         extras=value.extras + [zeros] * probe.count,
         matrices=[value.matrices[index] for index in probe.cell.matrices],
     )
-    wanted = needed.rows() + [True] * probe.count + [False] * len(tensors.weights())
-    job = call.job.derive(probe.cell, wanted)
+    wanted = [*call.job.planned[:rows], *[True] * probe.count, *[False] * len(tensors.weights())]
+    job = call.job.branch("probe").derive(probe.cell, wanted)
     # The operands are records between the cell's own and those of its states.
     first = 1 + len(program.states) + (len(program.cell.records) if setup.traced else 0)
     last = first + len(program.products) + 1
     steps = call.incoming[first:] or [None] * (len(program.states) - 1)
     incoming = [*call.incoming[:first], *[None] * (last - first), *steps]
     results, gradients = run(Call(job, call.masks, tensors.flat(), incoming))
+    own = results[:first] + (results[last:] if setup.traced else [])
+    if call.job.later:
+        return own, list[Any]([None] * len(call.tensors))
 
-    probed = [*gradients[len(value.rows()) :][: probe.count], zeros]
+    probed = [*gradients[rows:][: probe.count], zeros]
     operands = [value.x, *(record.squeeze(0) for record in results[first:last])]
     found = _weight_gradients(call, [_by_sample(each, size) for each in probed], operands, size)
-    return results[:first] + (results[last:] if setup.traced else []), gradients[: len(value.rows())] + found
+    return own, gradients[:rows] + found
 
 
 def _by_sample(tensor: Tensor, size: int) -> Tensor:

@@ -28,7 +28,7 @@ class _Header:
 
     def call(self, arguments: Sequence[Any]) -> Call:
         """From the arguments after this, or from anything of which there is one for each."""
-        found, count = iter(arguments), len(self.job.needed)
+        found, count = iter(arguments), len(self.job.planned)
         mask, reset, keep, *rest = (next(found) if given else None for given in self.given)
         return Call(self.job, Masks(mask=mask, reset=reset, keep=keep), rest[:count], rest[count:])
 
@@ -42,7 +42,7 @@ def _flat(call: Call) -> list[Any]:
 
 def run(call: Call) -> Outcome:
     """The outcome, differentiable to any order and under any transform."""
-    if is_transformed() or (any(call.job.needed) and needs_gradients([*call.tensors, *call.incoming])):
+    if is_transformed() or (any(call.job.planned) and needs_gradients([*call.tensors, *call.incoming])):
         return recorded(call)
     return _evaluate(call)
 
@@ -73,21 +73,29 @@ def _layer(call: Call, tensors: Tensors) -> Sequence[Tensor]:
     return (backend.run_in_graph if mode == Mode.GRAPH else backend.run)(setup, masks, tensors)
 
 
+def _forward_pass(call: Call) -> tuple[list[Tensor], Sequence[Tensor]]:
+    leaves = [
+        each.detach().requires_grad_(need) for each, need in zip(call.tensors, call.job.planned, strict=True)
+    ]
+    with torch.enable_grad():
+        return leaves, _layer(call, leaves)
+
+
 def _evaluate(call: Call) -> Outcome:
     """On plain tensors. The gradients have no history."""
-    needed = call.job.needed
-    if not any(needed):
+    job, needed = call.job, call.job.needed
+    if not any(job.planned):
         return list(_layer(call, call.tensors)), [None] * len(needed)
     with torch.inference_mode(False):
-        leaves = [each.detach().requires_grad_(need) for each, need in zip(call.tensors, needed, strict=True)]
-        with torch.enable_grad():
-            results = _layer(call, leaves)
+        leaves, results = job.kept.pop(job.planned, None) or _forward_pass(call)
+        if job.later:
+            job.kept[job.planned] = leaves, results
         used = [
-            (result, gradient)
+            (result, gradient.detach())  # a tangent is the business of `_Sweep.jvp`
             for result, gradient in zip(results, call.incoming, strict=True)
             if gradient is not None and result.requires_grad
         ]
-        wanted = [each for each in leaves if each.requires_grad]
+        wanted = list(compress(leaves, needed))
         if used:
             outputs, incoming = zip(*used, strict=True)
             found = iter(torch.autograd.grad(outputs, wanted, incoming, materialize_grads=True))
@@ -108,6 +116,36 @@ def _by_reference(call: Call, values: Tensors) -> tuple[Tensor, ...]:
     return _as_outputs((list(layer(tensors)), filled))
 
 
+def _tangents_by_reference(call: Call, tangent: Call) -> Any:
+    """By two backward passes, which is all that the older batching supports."""
+    values, tangents = [*call.tensors, *call.incoming], [*tangent.tensors, *tangent.incoming]
+    moving = [index for index, each in enumerate(tangents) if each is not None]
+
+    def outputs(*moved: Tensor) -> tuple[Tensor, ...]:
+        changed = dict(zip(moving, moved, strict=True))
+        return _by_reference(call, [changed.get(index, value) for index, value in enumerate(values)])
+
+    with torch.enable_grad():
+        at = [_tracked(values[index]) for index in moving]
+        seeds = [torch.zeros_like(result, requires_grad=True) for result in outputs(*at)]
+
+    def pulled_back(seeds: list[Tensor]) -> list[Any]:
+        return through_reference(lambda moved: outputs(*moved), at, seeds, [True] * len(at))
+
+    found = through_reference(pulled_back, seeds, [tangents[index] for index in moving], [True] * len(seeds))
+    return tuple(
+        torch.zeros_like(seed) if each is None else each for each, seed in zip(found, seeds, strict=True)
+    )
+
+
+def _tracked(tensor: Tensor) -> Tensor:
+    return tensor if tensor.requires_grad else tensor.detach().requires_grad_()
+
+
+def _is_legacy(tensor: Tensor | None) -> bool:
+    return tensor is not None and is_legacy_batched(tensor)
+
+
 def _without_autocast(call: Call) -> Any:
     return torch.autocast(call.tensors[0].device.type, enabled=False) if any_autocast() else nullcontext()
 
@@ -115,12 +153,12 @@ def _without_autocast(call: Call) -> Any:
 def _backward(call: Call, needs: Call, gradients: Tensors) -> tuple[Tensors, Tensors]:
     """From the gradients of `_Sweep`'s outputs, those of the call's tensors and of its `incoming`."""
     count = len(call.tensors)
-    if any(each is not None and is_legacy_batched(each) for each in gradients):
+    if any(map(_is_legacy, gradients)):
         values, needed = [*call.tensors, *call.incoming], [*needs.tensors, *needs.incoming]
         found = through_reference(partial(_by_reference, call), values, gradients, needed)
         return found[:count], found[count:]
     of_results, of_gradients = _as_outcome(call, gradients)
-    call = call._replace(job=replace(call.job, needed=tuple(needs.tensors)))
+    call = call._replace(job=replace(call.job, planned=tuple(needs.tensors), later=False))
     if all(each is None for each in of_gradients):
         return run(call._replace(incoming=of_results))[1], [None] * len(of_results)
     # <v, gradients> is <incoming, the results' tangents along v>.
@@ -154,6 +192,8 @@ class _Sweep(torch.autograd.Function):
     @staticmethod
     def jvp(ctx: Any, *given: Any) -> tuple[Tensor, ...]:
         call, tangent = ctx.header.call(ctx.saved_tensors), ctx.header.call(given[1:])
+        if any(map(_is_legacy, given[1:])):
+            return _tangents_by_reference(call, tangent)
         with _without_autocast(call):  # the Hessian is symmetric, so this is `backward` with roles exchanged
             return _as_outputs(tangents.along(run, call, tangent.tensors, tangent.incoming))
 

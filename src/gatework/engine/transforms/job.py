@@ -1,7 +1,7 @@
 """What the rules for transforms work on: one direction of a plain cell, with or without its backward pass."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -48,12 +48,24 @@ class Job:
 
     backend: Backend
     setup: Setup
-    needed: tuple[bool, ...]  # for each tensor, whether its gradient is wanted
+    planned: tuple[bool, ...]  # for each tensor, whether its gradient is wanted, now or later
+    later: bool = False  # run forwards only, and keep that pass for the job that asks for the gradients
+    # Shared by jobs on the same tensors: their kept pass, and the same record for each `branch`.
+    kept: dict[Hashable, Any] = field(default_factory=dict)
 
-    def derive(self, cell: Derived, needed: Sequence[bool]) -> "Job":
+    @property
+    def needed(self) -> tuple[bool, ...]:
+        """For each tensor, whether this job returns its gradient."""
+        return (False,) * len(self.planned) if self.later else self.planned
+
+    def branch(self, key: Hashable) -> "Job":
+        """The job for tensors that are made from this one's, in the way that `key` names."""
+        return replace(self, kept=self.kept.setdefault(key, {}))
+
+    def derive(self, cell: Derived, planned: Sequence[bool], **changes: Any) -> "Job":
         """The job for a derived cell, which is traced, since its further results are records."""
         setup = self.setup._replace(cell=cell.key, variant=cell.variant, traced=True)
-        return replace(self, setup=setup, needed=tuple(needed))
+        return replace(self, setup=setup, planned=tuple(planned), **changes)
 
 
 class Call(NamedTuple):

@@ -49,7 +49,7 @@ def along(run: Callable[[Call], Outcome], call: Call, tangents: Tensors, incomin
         matrices=[needed_matrices[index] for index in cell.matrices],
         parameters=needed.parameters + [False] * (len(parameters) - len(value.parameters)),
     )
-    job = call.job.derive(cell, wanted.flat())
+    job = call.job.derive(cell, wanted.flat(), later=False, kept={})
     results, gradients = run(Call(job, call.masks, tensors.flat(), _joined(setup, incoming, call.incoming)))
 
     # From the gradients of the tangent cell's tensors back to those of the call's.
