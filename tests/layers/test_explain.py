@@ -103,6 +103,7 @@ layer, x = gatework.GRU(3, 5, 2), torch.randn(4, 2, 3, requires_grad=True)
 theirs = torch.nn.GRU(3, 5, 2)
 theirs.load_state_dict(layer.state_dict())
 torch.testing.assert_close(*(torch.autograd.grad(each(x)[0].sum(), x) for each in (layer, theirs)))
+torch.testing.assert_close(list(gatework.truncated(layer, x, 2))[1][1], theirs(x)[0][2:])
 print(gatework.explain(layer, x))
 """
     said = subprocess.check_output([sys.executable, "-c", program], text=True)

@@ -3,6 +3,8 @@
 import copy
 import io
 import pickle
+import subprocess
+import sys
 import types
 import warnings
 
@@ -168,6 +170,17 @@ def test_a_program_exported_without_gradients_has_them():
         return torch.autograd.grad(layer(x)[0].square().sum(), x, create_graph=True)
 
     assert_close(*(results_and_gradients(each, [X], penalty) for each in (exported, layer)))
+
+
+def test_importing_gatework_is_enough_to_load_an_exported_program(tmp_path):
+    layer = gatework.GRU(3, 5)
+    torch.export.save(torch.export.export(layer, (torch.ones(4, 2, 3),)), tmp_path / "layer.pt2")
+    program = (
+        "import sys, gatework; assert 'torch' not in sys.modules; import torch;"
+        "print(torch.export.load(sys.argv[1]).module()(torch.ones(4, 2, 3))[0].sum().item())"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program, tmp_path / "layer.pt2"])
+    assert float(printed) == pytest.approx(layer(torch.ones(4, 2, 3))[0].sum().item())
 
 
 @pytest.mark.filterwarnings("ignore")

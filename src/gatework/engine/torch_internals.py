@@ -61,6 +61,7 @@ is_legacy_batched: Callable[[Tensor], bool] = _find(
     "_C._functorch.is_legacy_batchedtensor", lambda tensor: not has_storage(tensor)
 )
 _interpreters = _find("_C._functorch.get_interpreter_stack", None)
+_tree_map_only = _find("utils._pytree.tree_map_only", None)
 _has_dual_level = _find("autograd.forward_ad._current_level", None) is not None
 _has_version = _find("Tensor._version", None) is not None
 _lazy_clone, _is_cow = _find("_lazy_clone", None), _find("_C._is_cow_tensor", None)
@@ -122,6 +123,17 @@ def transforms() -> list[str]:
 def forward_mode_depth() -> int:
     """How many forward-mode derivatives are being taken."""
     return transforms().count("Jvp") or int(not _has_dual_level or forward_ad._current_level >= 0)
+
+
+def map_tensors(function: Callable[[Tensor], Tensor], tree: Any) -> Any:
+    """`tree` with `function` applied to each of its tensors."""
+    if _tree_map_only is not None:
+        return _tree_map_only(Tensor, function, tree)
+    if isinstance(tree, dict):
+        return {key: map_tensors(function, value) for key, value in tree.items()}
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", type(tree))(map_tensors(function, each) for each in tree)
+    return function(tree) if isinstance(tree, Tensor) else tree
 
 
 def version(tensor: Tensor) -> object:

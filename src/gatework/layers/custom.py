@@ -139,20 +139,32 @@ class _BuiltIn(Recurrent):
 
 
 class MinGRU(_BuiltIn):
-    """minGRU (Feng et al., 2024), with the arguments and the call of `GRU`.
+    """minGRU (Feng et al., 2024), with the call of `GRU`.
 
     `h = (1 - z) * h + z * n`, where the gate `z` and the candidate `n` come from the input alone, so there
     is no `weight_hh`. `weight_ih` is (2 * H, I), with the rows for `z` first.
+
+    Args:
+        input_size: I, the features of each step.
+        hidden_size: H, the units of each state.
+        num_layers, bias, batch_first, dropout, bidirectional, device, dtype: as for `GRU`.
+        **keywords: those of `LSTM`, except `peephole`, `forget_bias` and `heads`.
     """
 
     cell = cells.min_gru
 
 
 class SLSTM(_BuiltIn):
-    """xLSTM's sLSTM (Beck et al., 2024), with the arguments and the call of `GRU`, and usually `heads`.
+    """xLSTM's sLSTM (Beck et al., 2024), with the call of `LSTM`.
 
     Its state is (hidden, cell, normalizer, stabilizer), each (layers * directions, B, H). Its gates are in
     the LSTM's order.
+
+    Args:
+        input_size: I, the features of each step.
+        hidden_size: H, the units of each state.
+        num_layers, bias, batch_first, dropout, bidirectional, device, dtype: as for `GRU`.
+        **keywords: those of `LSTM`, usually with `heads`.
     """
 
     cell = cells.slstm

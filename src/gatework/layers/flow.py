@@ -43,10 +43,18 @@ _NOTHING = _Scaled((), -math.inf)
 
 
 def gradient_flow(layer: nn.Module, x: Tensor, *, log: bool = False, extras: Extras = None) -> Tensor:
-    """(T,) float64: for each step t, the norm of d sum(last output) / d x[t], as in eval mode.
+    """For each step t, the norm of d sum(last output) / d x[t], as in eval mode.
 
-    `layer` is Gatework's or torch's, and `x` and `extras` are what it takes. The work is done in float64 and
-    rescaled at every step. Norms below 1e-308 still round to 0, so `log=True` gives base-10 logarithms.
+    The work is done in float64 and rescaled at every step, so a vanishing gradient is not lost.
+
+    Args:
+        layer: a recurrent layer, Gatework's or torch's.
+        x: its input: (T, B, I), (B, T, I) with `batch_first`, or (T, I).
+        log: give base-10 logarithms. Otherwise norms below 1e-308 round to 0.
+        extras: the side inputs that its cell reads, by name.
+
+    Returns:
+        (T,) float64.
     """
     fused = as_sequence_layer(layer)
     given, x = x, fused._time_major(x)

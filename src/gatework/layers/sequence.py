@@ -47,7 +47,7 @@ class SequenceLayer(Fused):
         reset: Any = None,
         extras: Extras = None,
     ) -> tuple[Any, State]:
-        """Returns the output and the final state, as torch's layers do.
+        """Run the layers over a sequence, as torch's do. `mask` and `reset` follow `batch_first`.
 
         Args:
             input: (T, B, I), or (B, T, I) with `batch_first`; (T, I); or a PackedSequence.
@@ -57,10 +57,13 @@ class SequenceLayer(Fused):
             reset: (T, B). Where it is true every layer's state is zeroed before that step.
             extras: the side inputs that the cell reads with `step.extra`, by name. Each broadcasts to
                 (T, B, H), or to (B, T, H) with `batch_first`, and is given to every layer.
+
+        Returns:
+            The output, laid out like the input with directions * H features; and the final state, like `hx`.
         """
         key = None
         is_simple = lengths is None and mask is None and reset is None and extras is None
-        if is_simple and not (self.dropout and self.training):
+        if is_simple and type(input) is Tensor and not (self.dropout and self.training):
             key, results = self._again(input, hx, bool(self.batch_first))
             if results is not None:
                 return results
@@ -83,7 +86,14 @@ class SequenceLayer(Fused):
         reset: Any = None,
         extras: Extras = None,
     ) -> Trace:
-        """Like calling the layer, but also keeps every gate and state at every step."""
+        """Like calling the layer, but also keeps every gate and state at every step.
+
+        Args:
+            input, hx, lengths, mask, reset, extras: as for `forward`.
+
+        Returns:
+            The output and final state, and each gate and state by name, as (layers * directions, T, B, H).
+        """
         self._refresh_weights()
         return self._trace(input, self._request(input, hx, lengths, mask, reset, traced=True, extras=extras))
 
@@ -114,7 +124,9 @@ class SequenceLayer(Fused):
         if packed:
             if ragged:
                 raise ValueError("lengths, mask and reset go with a padded tensor, not with a PackedSequence")
-            layout, batch, masks = Layout.PACKED, int(input.batch_sizes[0]), Masks(input.batch_sizes.clone())
+            # A backward pass may read the sizes after the caller has changed theirs in place.
+            sizes = input.batch_sizes.clone() if torch.is_grad_enabled() else input.batch_sizes
+            layout, batch, masks = Layout.PACKED, int(sizes[0]), Masks(sizes)
         else:
             batch_axis = 0 if self.batch_first else 1
             x = x if batched else x.unsqueeze(batch_axis)

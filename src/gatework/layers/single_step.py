@@ -119,19 +119,47 @@ class _Gated(StepLayer):
 
 
 class LSTMCell(_Gated, nn.LSTMCell):
-    """`torch.nn.LSTMCell` on fused kernels, with the keyword arguments of `LSTM`."""
+    """`torch.nn.LSTMCell` on fused kernels: `h, c = cell(x, (h, c))`, with x of (B, I) and states of (B, H).
+
+    Args:
+        input_size: I, the features of the input.
+        hidden_size: H, the units of each state.
+        bias: whether there are biases, `bias_ih` and `bias_hh`.
+        device: where the parameters are made.
+        dtype: the parameters' dtype.
+        **keywords: those that `LSTM` takes, except `recurrent_dropout`.
+    """
 
     _cell = cells.lstm
 
 
 class GRUCell(_Gated, nn.GRUCell):
-    """`torch.nn.GRUCell` on fused kernels, with the keyword arguments of `LSTM`."""
+    """`torch.nn.GRUCell` on fused kernels: `h = cell(x, h)`, with x of (B, I) and states of (B, H).
+
+    Args:
+        input_size: I, the features of the input.
+        hidden_size: H, the units of each state.
+        bias: whether there are biases, `bias_ih` and `bias_hh`.
+        device: where the parameters are made.
+        dtype: the parameters' dtype.
+        **keywords: those that `GRU` takes, except `recurrent_dropout`.
+    """
 
     _cell = cells.gru
 
 
 class RNNCell(StepLayer, nn.RNNCell):
-    """`torch.nn.RNNCell` on fused kernels, with the keyword arguments of `LSTM`."""
+    """`torch.nn.RNNCell` on fused kernels: `h = cell(x, h)`, with x of (B, I) and states of (B, H).
+
+    Args:
+        input_size: I, the features of the input.
+        hidden_size: H, the units of each state.
+        bias: whether there are biases, `bias_ih` and `bias_hh`.
+        nonlinearity: "tanh" or "relu".
+        device: where the parameters are made.
+        dtype: the parameters' dtype.
+        **keywords: those that `RNN` takes, except `recurrent_dropout`.
+    """
 
     def __init__(
         self,

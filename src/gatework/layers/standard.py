@@ -72,15 +72,35 @@ def _packing(operator: Any, x: Tensor, lengths: Tensor, states: Sequence[Tensor]
 
 
 class LSTM(StandardLayer):
-    """`torch.nn.LSTM` on fused kernels. It takes the same arguments and the same `state_dict`.
+    """`torch.nn.LSTM` on fused kernels, with the same arguments, results and `state_dict`.
 
-    Keyword arguments of its own:
-        init: "default" (Xavier, orthogonal, forget bias 1), "torch", or "chrono" with `max_lag`.
-        forget_bias: the sum of the two forget bias slices.
-        layer_norm, peephole: variants of the cell.
-        recurrent_dropout, zoneout: probabilities.
-        heads: the recurrent weights are block-diagonal, and `weight_hh` is (4 * H, H / heads).
-        recompute: keep only checkpoints for the backward pass. Gradients stay exact.
+    `output, (h, c) = layer(x, hx)` takes x of (T, B, I), for T steps and B rows. It returns an output of
+    (T, B, directions * H), and final states of (layers * directions, B, H).
+
+    Args:
+        input_size: I, the features of each step.
+        hidden_size: H, the units of each state.
+        num_layers: layers in the stack. Each reads the output of the one below.
+        bias: whether there are biases, `bias_ih` and `bias_hh`.
+        batch_first: input and output are (B, T, ·) and not (T, B, ·). States keep their shape.
+        dropout: the probability of dropout on the output of each layer but the last, in training.
+        bidirectional: each layer also runs from the last step to the first, which doubles its output's width.
+        proj_size: if not 0, the hidden state and the output are projected from H to this width.
+        device: where the parameters are made.
+        dtype: the parameters' dtype.
+
+    Keyword Args:
+        init (str): "default" is Xavier for the input, orthogonal for the recurrence, and a forget bias of 1.
+            "torch" makes torch's draws for a seed. "chrono" spreads the forget biases up to `max_lag`.
+        forget_bias (float | None): the sum of the forget gate's two biases. None leaves it to `init`.
+        max_lag (int | None): for `init="chrono"`, the most steps that the layer should remember.
+        layer_norm (bool): normalise each gate's product, and the cell state, over the H units.
+        peephole (bool): the input, forget and output gates also read the cell state.
+        recurrent_dropout (float): the probability of dropout on the hidden state that enters the recurrent
+            product, with one mask for all steps of a row.
+        zoneout (float): the probability that a unit keeps its old state at a step.
+        heads (int): blocks on the diagonal of the recurrent weights; `weight_hh` is (4 * H, H / heads).
+        recompute (bool): keep only checkpoints for the backward pass. Gradients stay exact.
     """
 
     # For subclasses that were written against torch's.
@@ -114,10 +134,24 @@ def _refuse_projection(keywords: Any) -> None:
 
 
 class GRU(StandardLayer):
-    """`torch.nn.GRU` on fused kernels, with the keyword arguments of `LSTM`.
+    """`torch.nn.GRU` on fused kernels, with the same arguments, results and `state_dict`.
 
-    With `reset_after=False` the reset gate acts on the hidden state before the recurrent product, as in
-    the first GRU and ONNX's default. torch's acts on the product.
+    `output, h = layer(x, hx)` takes x of (T, B, I), for T steps and B rows. It returns an output of
+    (T, B, directions * H), and a final state of (layers * directions, B, H).
+
+    Args:
+        input_size: I, the features of each step.
+        hidden_size: H, the units of each state.
+        num_layers: layers in the stack. Each reads the output of the one below.
+        bias: whether there are biases, `bias_ih` and `bias_hh`.
+        batch_first: input and output are (B, T, ·) and not (T, B, ·). States keep their shape.
+        dropout: the probability of dropout on the output of each layer but the last, in training.
+        bidirectional: each layer also runs from the last step to the first, which doubles its output's width.
+        device: where the parameters are made.
+        dtype: the parameters' dtype.
+        reset_after: the reset gate acts on the recurrent product, as torch's does. If false it acts on the
+            hidden state before the product, as in the first GRU and ONNX's default.
+        **keywords: those of `LSTM`, except `peephole` and `forget_bias`.
     """
 
     reset_after = True
@@ -155,7 +189,24 @@ class GRU(StandardLayer):
 
 
 class RNN(StandardLayer):
-    """`torch.nn.RNN` on fused kernels, with the keyword arguments of `LSTM`."""
+    """`torch.nn.RNN` on fused kernels, with the same arguments, results and `state_dict`.
+
+    `output, h = layer(x, hx)` takes x of (T, B, I), for T steps and B rows. It returns an output of
+    (T, B, directions * H), and a final state of (layers * directions, B, H).
+
+    Args:
+        input_size: I, the features of each step.
+        hidden_size: H, the units of each state.
+        num_layers: layers in the stack. Each reads the output of the one below.
+        nonlinearity: "tanh" or "relu".
+        bias: whether there are biases, `bias_ih` and `bias_hh`.
+        batch_first: input and output are (B, T, ·) and not (T, B, ·). States keep their shape.
+        dropout: the probability of dropout on the output of each layer but the last, in training.
+        bidirectional: each layer also runs from the last step to the first, which doubles its output's width.
+        device: where the parameters are made.
+        dtype: the parameters' dtype.
+        **keywords: those of `LSTM`, except `peephole`, `forget_bias` and `init="chrono"`.
+    """
 
     def __init__(
         self,

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map_only
+
+from gatework.engine.torch_internals import map_tensors
 
 
 def truncated(
@@ -20,12 +21,23 @@ def truncated(
     reset: Tensor | None = None,
     extras: Mapping[str, Any] | None = None,
 ) -> Iterator[tuple[slice, Any]]:
-    """Yield `(slice, output)` for each piece of `steps` steps. The caller runs backward on each.
+    """Run a long sequence in pieces, carrying the state on without its history.
 
-    `model(piece, state)` returns `(output, state)`, as a layer does. The state is carried on without
-    its history, so memory does not depend on the length of `x`. The slice indexes the time axis,
-    which `batch_first` gives; by default it follows the recurrent layers in `model`. `lengths`, `mask`,
-    `reset` and `extras` are those of the whole sequence, and the model gets each piece's part.
+    The caller runs backward on each piece, so memory does not depend on the length of `x`.
+
+    Args:
+        model: a layer, or any callable for which `model(piece, state)` returns `(output, state)`.
+        x: the whole input, (T, B, ...) or (B, T, ...).
+        steps: the length of a piece.
+        hx: the initial state, as the model takes it.
+        batch_first: whether time is the second axis. By default it follows the model's recurrent layers.
+        lengths: (B,), the real steps of each row in the whole sequence.
+        mask: (T, B) or (B, T), as for a layer. The model gets each piece's part, as it does of `lengths`.
+        reset: likewise.
+        extras: side inputs by name. Those that have a time axis are cut into pieces too.
+
+    Yields:
+        For each piece, its slice of the time axis and the model's output.
     """
     if isinstance(steps, bool) or not isinstance(steps, int) or steps < 1:
         raise ValueError(f"steps must be a positive integer, got {steps!r}")
@@ -77,7 +89,7 @@ def _pieces(
         if extras is not None:
             options["extras"] = {name: _part(each, x, axis, start, size) for name, each in extras.items()}
         output, state = model(x.narrow(axis, start, size), state, **options)
-        state = tree_map_only(Tensor, Tensor.detach, state)
+        state = map_tensors(Tensor.detach, state)
         yield slice(start, start + size), output
 
 

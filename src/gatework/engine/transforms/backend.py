@@ -16,7 +16,7 @@ from gatework.engine.backend import Backend, Mode, Query
 from gatework.engine.call import Layout, Masks, Setup, Tensors
 from gatework.engine.torch_internals import forward_mode_depth, is_legacy_batched, transforms
 from gatework.engine.transforms.function import recorded
-from gatework.engine.transforms.job import Call, Job, Parts
+from gatework.engine.transforms.sweep_call import Parts, SweepCall, SweepSpec
 
 
 class Transformed(Backend):
@@ -75,7 +75,7 @@ def _results(backend: Backend, setup: Setup, masks: Masks, tensors: Tensors) -> 
     # Inside a vmap, any backward pass will be that of the folded call, and not of this one.
     expects_backward = torch.is_grad_enabled() and transforms()[-1:] in ([], ["Grad"])
     planned = tuple(expects_backward and each.requires_grad for each in tensors)
-    return recorded(Call(Job(backend, setup, planned, later=True), masks, tensors, incoming))[0]
+    return recorded(SweepCall(SweepSpec(backend, setup, planned, later=True), masks, tensors, incoming))[0]
 
 
 def _sweep(

@@ -9,30 +9,34 @@ import torch
 from torch import Tensor
 
 from gatework.cells.transforms import probe_cell
+from gatework.engine.autograd import needs_gradients
+from gatework.engine.backend import PLAIN_TYPES
 from gatework.engine.call import Masks, Tensors
-from gatework.engine.transforms.job import Call, Outcome, Parts
+from gatework.engine.cpu.runtime import memory
+from gatework.engine.torch_internals import dispatch_modes, is_transformed
+from gatework.engine.transforms.sweep_call import Outcome, Parts, SweepCall
 
-Run = Callable[[Call], Outcome]
+Run = Callable[[SweepCall], Outcome]
 
 
-def mapped(run: Run, call: Call, dims: Call, size: int) -> Outcome:
+def mapped(run: Run, call: SweepCall, dims: SweepCall, size: int) -> Outcome:
     """Everything in the outcome has the mapped dimension first. `dims` says where each tensor has it."""
-    job = call.job.branch((size, *dims.masks, *dims.tensors))
-    if any(dim is not None for dim in Parts.of(job.setup, dims.tensors).weights()):
-        return _one_by_one(run, call._replace(job=job), dims, size)
+    spec = call.spec.branch((size, *dims.masks, *dims.tensors))
+    if any(dim is not None for dim in Parts.of(spec.setup, dims.tensors).weights()):
+        return _one_by_one(run, call._replace(spec=spec), dims, size)
 
     def folded(tensors: Tensors, their_dims: Sequence[Any]) -> list[Any]:
         return [_fold(*pair, size) for pair in zip(tensors, their_dims, strict=False)]
 
-    parts = Parts.of(job.setup, call.tensors)
+    parts = Parts.of(spec.setup, call.tensors)
     masks = Masks(
         mask=_fold(call.masks.mask, dims.masks.mask, size, -1),
         reset=_fold(call.masks.reset, dims.masks.reset, size, -1),
         keep=_fold(call.masks.keep, dims.masks.keep, size),
     )
     rows = folded(parts.rows(), dims.tensors)
-    whole = Call(job, masks, rows + parts.weights(), folded(call.incoming, dims.incoming))
-    if any(job.planned[len(rows) :]):
+    whole = SweepCall(spec, masks, rows + parts.weights(), folded(call.incoming, dims.incoming))
+    if any(spec.planned[len(rows) :]):
         results, gradients = _per_sample(run, whole, size)
     else:
         results, gradients = run(whole)
@@ -53,13 +57,13 @@ def _unfold(tensor: Any, size: int) -> Any:
     return None if tensor is None else tensor.unflatten(-2, (size, -1)).movedim(-3, 0)
 
 
-def _one_by_one(run: Run, call: Call, dims: Call, size: int) -> Outcome:
+def _one_by_one(run: Run, call: SweepCall, dims: SweepCall, size: int) -> Outcome:
     def members(tensors: Tensors, their_dims: Sequence[Any]) -> Any:
         pairs = zip(tensors, their_dims, strict=True)
         return zip(*([each] * size if dim is None else each.unbind(dim) for each, dim in pairs), strict=True)
 
     outcomes = [
-        run(Call(call.job.branch(member), Masks(*masks), tensors, incoming))
+        run(SweepCall(call.spec.branch(member), Masks(*masks), tensors, incoming))
         for member, masks, tensors, incoming in zip(
             range(size), *map(members, call[1:], dims[1:]), strict=True
         )
@@ -71,9 +75,9 @@ def _one_by_one(run: Run, call: Call, dims: Call, size: int) -> Outcome:
     return results, gradients  # type: ignore[return-value]
 
 
-def _per_sample(run: Run, call: Call, size: int) -> Outcome:
+def _per_sample(run: Run, call: SweepCall, size: int) -> Outcome:
     """The weights' gradients for each of `size` groups of rows, from the gradients of a probe cell."""
-    setup, program = call.job.setup, call.job.setup.program
+    setup, program = call.spec.setup, call.spec.setup.program
     value, probe = Parts.of(setup, call.tensors), probe_cell(program)
     rows = len(value.rows())
     zeros = value.x.new_zeros(()).expand(*value.x.shape[:-1], setup.hidden)
@@ -81,16 +85,16 @@ def _per_sample(run: Run, call: Call, size: int) -> Outcome:
         extras=value.extras + [zeros] * probe.count,
         matrices=[value.matrices[index] for index in probe.cell.matrices],
     )
-    wanted = [*call.job.planned[:rows], *[True] * probe.count, *[False] * len(tensors.weights())]
-    job = call.job.branch("probe").derive(probe.cell, wanted)
+    wanted = [*call.spec.planned[:rows], *[True] * probe.count, *[False] * len(tensors.weights())]
+    spec = call.spec.branch("probe").derive(probe.cell, wanted)
     # The operands are records between the cell's own and those of its states.
     first = 1 + len(program.states) + (len(program.cell.records) if setup.traced else 0)
     last = first + len(program.products) + 1
     steps = call.incoming[first:] or [None] * (len(program.states) - 1)
     incoming = [*call.incoming[:first], *[None] * (last - first), *steps]
-    results, gradients = run(Call(job, call.masks, tensors.flat(), incoming))
+    results, gradients = run(SweepCall(spec, call.masks, tensors.flat(), incoming))
     own = results[:first] + (results[last:] if setup.traced else [])
-    if call.job.later:
+    if call.spec.later:
         return own, list[Any]([None] * len(call.tensors))
 
     probed = [*gradients[rows:][: probe.count], zeros]
@@ -104,10 +108,24 @@ def _by_sample(tensor: Tensor, size: int) -> Tensor:
     return _unfold(tensor, size).flatten(1, 2)
 
 
-def _weight_gradients(call: Call, probed: list[Tensor], operands: list[Tensor], size: int) -> list[Any]:
+def _joined(tensors: list[Tensor]) -> Tensor:
+    shape = (*tensors[0].shape[:-1], sum(tensor.shape[-1] for tensor in tensors))
+    return torch.cat(tensors, -1, out=_reused(shape, tensors))
+
+
+def _reused(shape: tuple[int, ...], sources: list[Tensor]) -> Tensor | None:
+    """Memory for a temporary, where `out=` is allowed. Page faults in fresh memory would add 60%."""
+    like = sources[0]
+    is_plain = like.is_cpu and PLAIN_TYPES.issuperset(map(type, sources)) and not dispatch_modes()
+    if not is_plain or like.itemsize < 4 or is_transformed() or needs_gradients(sources):
+        return None
+    return memory.allocator(shape, like.dtype)()
+
+
+def _weight_gradients(call: SweepCall, probed: list[Tensor], operands: list[Tensor], size: int) -> list[Any]:
     """`probed` are the probes' gradients, and last zeros. `operands` are x and the probe cell's records."""
-    setup, program = call.job.setup, call.job.setup.program
-    needed, probes = Parts.of(setup, call.job.needed), probe_cell(program).of_kind
+    setup, program = call.spec.setup, call.spec.setup.program
+    needed, probes = Parts.of(setup, call.spec.needed), probe_cell(program).of_kind
     # For each matrix: the probes of its blocks of rows, its operand, and whether it is part of weight_hh.
     matrices = [(probes["input_sum"], operands[0], False)]
     if program.recurrent_gates:
@@ -127,10 +145,10 @@ def _weight_gradients(call: Call, probed: list[Tensor], operands: list[Tensor], 
             )
     found: list[Any] = [None] * len(matrices)
     for (blocks, heads), members in groups.items():
-        rows = torch.cat([probed[block] for block in blocks], -1)
-        columns = torch.cat(list(members.values()), -1)
+        rows, columns = _joined([probed[block] for block in blocks]), _joined(list(members.values()))
         if heads == 1:
-            whole = torch.bmm(rows.mT, columns)
+            shape = (size, rows.shape[-1], columns.shape[-1])
+            whole = torch.bmm(rows.mT, columns, out=_reused(shape, [rows, columns]))
         else:
             rows, columns = rows.unflatten(-1, (len(blocks), heads, -1)), columns.unflatten(-1, (heads, -1))
             whole = torch.einsum("npgku,npkv->ngkuv", rows, columns).flatten(1, 3)

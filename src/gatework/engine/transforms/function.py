@@ -16,56 +16,56 @@ from gatework.engine.backend import PLAIN_TYPES, REFERENCE, Mode, Query
 from gatework.engine.call import NO_MASKS, Masks, Tensors
 from gatework.engine.torch_internals import any_autocast, dispatch_modes, is_legacy_batched, is_transformed
 from gatework.engine.transforms import batching, tangents
-from gatework.engine.transforms.job import Call, Job, Outcome
+from gatework.engine.transforms.sweep_call import Outcome, SweepCall, SweepSpec
 
 
 @dataclass(frozen=True)
 class _Header:
-    """`_Sweep` takes this and a call's tensors. Each None that is left out saves torch.func some time."""
+    """`_SweepFunction` takes this and a call's tensors. Each None that is left out saves torch.func some time."""
 
-    job: Job
+    spec: SweepSpec
     given: tuple[bool, ...]  # for each of `_flat(call)`
 
-    def call(self, arguments: Sequence[Any]) -> Call:
+    def call(self, arguments: Sequence[Any]) -> SweepCall:
         """From the arguments after this, or from anything of which there is one for each."""
-        found, count = iter(arguments), len(self.job.planned)
+        found, count = iter(arguments), len(self.spec.planned)
         mask, reset, keep, *rest = (next(found) if given else None for given in self.given)
-        return Call(self.job, Masks(mask=mask, reset=reset, keep=keep), rest[:count], rest[count:])
+        return SweepCall(self.spec, Masks(mask=mask, reset=reset, keep=keep), rest[:count], rest[count:])
 
-    def arguments(self, call: Call) -> Iterator[Any]:
+    def arguments(self, call: SweepCall) -> Iterator[Any]:
         return compress(_flat(call), self.given)
 
 
-def _flat(call: Call) -> list[Any]:
+def _flat(call: SweepCall) -> list[Any]:
     return [call.masks.mask, call.masks.reset, call.masks.keep, *call.tensors, *call.incoming]
 
 
-def run(call: Call) -> Outcome:
+def run(call: SweepCall) -> Outcome:
     """The outcome, differentiable to any order and under any transform."""
-    if is_transformed() or (any(call.job.planned) and needs_gradients([*call.tensors, *call.incoming])):
+    if is_transformed() or (any(call.spec.planned) and needs_gradients([*call.tensors, *call.incoming])):
         return recorded(call)
     return _evaluate(call)
 
 
-def recorded(call: Call) -> Outcome:
-    """`run`, always as a node of `_Sweep`."""
-    header = _Header(call.job, tuple(each is not None for each in _flat(call)))
-    return _as_outcome(call, _Sweep.apply(header, *header.arguments(call)))
+def recorded(call: SweepCall) -> Outcome:
+    """`run`, always as a node of `_SweepFunction`."""
+    header = _Header(call.spec, tuple(each is not None for each in _flat(call)))
+    return _as_outcome(call, _SweepFunction.apply(header, *header.arguments(call)))
 
 
 def _as_outputs(outcome: Outcome) -> tuple[Tensor, ...]:
     return *outcome[0], *(gradient for gradient in outcome[1] if gradient is not None)
 
 
-def _as_outcome(call: Call, outputs: Sequence[Any]) -> Outcome:
+def _as_outcome(call: SweepCall, outputs: Sequence[Any]) -> Outcome:
     gradients = iter(outputs[len(call.incoming) :])
     return list(outputs[: len(call.incoming)]), [
-        next(gradients) if need else None for need in call.job.needed
+        next(gradients) if need else None for need in call.spec.needed
     ]
 
 
-def _layer(call: Call, tensors: Tensors) -> Sequence[Tensor]:
-    backend, setup = call.job.backend, call.job.setup
+def _layer(call: SweepCall, tensors: Tensors) -> Sequence[Tensor]:
+    backend, setup = call.spec.backend, call.spec.setup
     masks = NO_MASKS if all(each is None for each in call.masks) else call.masks
     mode = Mode.GRAPH if dispatch_modes() or not PLAIN_TYPES.issuperset(map(type, tensors)) else Mode.EAGER
     if backend.obstacle(Query(setup, masks, tensors[0], tensors[1:], 1, False, mode)):
@@ -73,25 +73,25 @@ def _layer(call: Call, tensors: Tensors) -> Sequence[Tensor]:
     return (backend.run_in_graph if mode == Mode.GRAPH else backend.run)(setup, masks, tensors)
 
 
-def _forward_pass(call: Call) -> tuple[list[Tensor], Sequence[Tensor]]:
+def _forward_pass(call: SweepCall) -> tuple[list[Tensor], Sequence[Tensor]]:
     leaves = [
-        each.detach().requires_grad_(need) for each, need in zip(call.tensors, call.job.planned, strict=True)
+        each.detach().requires_grad_(need) for each, need in zip(call.tensors, call.spec.planned, strict=True)
     ]
     with torch.enable_grad():
         return leaves, _layer(call, leaves)
 
 
-def _evaluate(call: Call) -> Outcome:
+def _evaluate(call: SweepCall) -> Outcome:
     """On plain tensors. The gradients have no history."""
-    job, needed = call.job, call.job.needed
-    if not any(job.planned):
+    spec, needed = call.spec, call.spec.needed
+    if not any(spec.planned):
         return list(_layer(call, call.tensors)), [None] * len(needed)
     with torch.inference_mode(False):
-        leaves, results = job.kept.pop(job.planned, None) or _forward_pass(call)
-        if job.later:
-            job.kept[job.planned] = leaves, results
+        leaves, results = spec.kept.pop(spec.planned, None) or _forward_pass(call)
+        if spec.later:
+            spec.kept[spec.planned] = leaves, results
         used = [
-            (result, gradient.detach())  # a tangent is the business of `_Sweep.jvp`
+            (result, gradient.detach())  # a tangent is the business of `_SweepFunction.jvp`
             for result, gradient in zip(results, call.incoming, strict=True)
             if gradient is not None and result.requires_grad
         ]
@@ -104,9 +104,9 @@ def _evaluate(call: Call) -> Outcome:
     return [result.detach() for result in results], [next(found) if need else None for need in needed]
 
 
-def _by_reference(call: Call, values: Tensors) -> tuple[Tensor, ...]:
-    """`_Sweep`'s outputs from its tensors and incoming gradients, in torch's own operations."""
-    needed, layer = call.job.needed, partial(reference.run, call.job.setup, call.masks)
+def _by_reference(call: SweepCall, values: Tensors) -> tuple[Tensor, ...]:
+    """`_SweepFunction`'s outputs from its tensors and incoming gradients, in torch's own operations."""
+    needed, layer = call.spec.needed, partial(reference.run, call.spec.setup, call.masks)
     tensors, incoming = values[: len(needed)], values[len(needed) :]
     gradients = through_reference(layer, tensors, incoming, needed) if any(needed) else [None] * len(needed)
     filled = [
@@ -116,7 +116,7 @@ def _by_reference(call: Call, values: Tensors) -> tuple[Tensor, ...]:
     return _as_outputs((list(layer(tensors)), filled))
 
 
-def _tangents_by_reference(call: Call, tangent: Call) -> Any:
+def _tangents_by_reference(call: SweepCall, tangent: SweepCall) -> Any:
     """By two backward passes, which is all that the older batching supports."""
     values, tangents = [*call.tensors, *call.incoming], [*tangent.tensors, *tangent.incoming]
     moving = [index for index, each in enumerate(tangents) if each is not None]
@@ -146,26 +146,26 @@ def _is_legacy(tensor: Tensor | None) -> bool:
     return tensor is not None and is_legacy_batched(tensor)
 
 
-def _without_autocast(call: Call) -> Any:
+def _without_autocast(call: SweepCall) -> Any:
     return torch.autocast(call.tensors[0].device.type, enabled=False) if any_autocast() else nullcontext()
 
 
-def _backward(call: Call, needs: Call, gradients: Tensors) -> tuple[Tensors, Tensors]:
-    """From the gradients of `_Sweep`'s outputs, those of the call's tensors and of its `incoming`."""
+def _backward(call: SweepCall, needs: SweepCall, gradients: Tensors) -> tuple[Tensors, Tensors]:
+    """From the gradients of `_SweepFunction`'s outputs, those of the call's tensors and of its `incoming`."""
     count = len(call.tensors)
     if any(map(_is_legacy, gradients)):
         values, needed = [*call.tensors, *call.incoming], [*needs.tensors, *needs.incoming]
         found = through_reference(partial(_by_reference, call), values, gradients, needed)
         return found[:count], found[count:]
     of_results, of_gradients = _as_outcome(call, gradients)
-    call = call._replace(job=replace(call.job, planned=tuple(needs.tensors), later=False))
+    call = call._replace(spec=replace(call.spec, planned=tuple(needs.tensors), later=False))
     if all(each is None for each in of_gradients):
         return run(call._replace(incoming=of_results))[1], [None] * len(of_results)
     # <v, gradients> is <incoming, the results' tangents along v>.
     return tangents.along(run, call, of_gradients, of_results)[::-1]
 
 
-class _Sweep(torch.autograd.Function):
+class _SweepFunction(torch.autograd.Function):
     """Returns a call's results, and then the gradients that are needed."""
 
     @staticmethod
@@ -184,7 +184,7 @@ class _Sweep(torch.autograd.Function):
         header, needs = ctx.header, ctx.needs_input_grad[1:]
         call = header.call(ctx.saved_tensors)
         with _without_autocast(call):
-            found = Call(call.job, NO_MASKS, *_backward(call, header.call(needs), gradients))
+            found = SweepCall(call.spec, NO_MASKS, *_backward(call, header.call(needs), gradients))
         return None, *(
             each if need else None for each, need in zip(header.arguments(found), needs, strict=True)
         )

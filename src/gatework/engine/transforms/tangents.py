@@ -9,16 +9,18 @@ from torch.nn.functional import linear
 
 from gatework.cells.transforms import tangent_cell
 from gatework.engine.call import Setup, Tensors
-from gatework.engine.transforms.job import Call, Outcome, Parts
+from gatework.engine.transforms.sweep_call import Outcome, Parts, SweepCall
 
 
-def along(run: Callable[[Call], Outcome], call: Call, tangents: Tensors, incoming: Tensors) -> Outcome:
+def along(
+    run: Callable[[SweepCall], Outcome], call: SweepCall, tangents: Tensors, incoming: Tensors
+) -> Outcome:
     """The results' tangents, and the gradients of `<call.incoming, those tangents> + <incoming, results>`.
 
     `tangents` has one for each tensor, or None for zeros.
     """
-    setup, hidden = call.job.setup, call.job.setup.hidden
-    value, tangent, needed = (Parts.of(setup, each) for each in (call.tensors, tangents, call.job.needed))
+    setup, hidden = call.spec.setup, call.spec.setup.hidden
+    value, tangent, needed = (Parts.of(setup, each) for each in (call.tensors, tangents, call.spec.needed))
     of_weights = any(each is not None for each in tangent.weights()[1:])
     cell = tangent_cell(setup.program, of_weights)
 
@@ -49,11 +51,13 @@ def along(run: Callable[[Call], Outcome], call: Call, tangents: Tensors, incomin
         matrices=[needed_matrices[index] for index in cell.matrices],
         parameters=needed.parameters + [False] * (len(parameters) - len(value.parameters)),
     )
-    job = call.job.derive(cell, wanted.flat(), later=False, kept={})
-    results, gradients = run(Call(job, call.masks, tensors.flat(), _joined(setup, incoming, call.incoming)))
+    spec = call.spec.derive(cell, wanted.flat(), later=False, kept={})
+    results, gradients = run(
+        SweepCall(spec, call.masks, tensors.flat(), _joined(setup, incoming, call.incoming))
+    )
 
     # From the gradients of the tangent cell's tensors back to those of the call's.
-    found = Parts.of(job.setup, gradients)
+    found = Parts.of(spec.setup, gradients)
     x, weight_ih = found.x, found.weight_ih
     if any(through_sums):
         of_sums = torch.cat(found.extras[-len(gates) :], -1)

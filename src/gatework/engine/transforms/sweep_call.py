@@ -43,33 +43,33 @@ class Parts(NamedTuple):
 
 
 @dataclass(frozen=True)  # torch.func would take a tuple apart
-class Job:
+class SweepSpec:
     """The setup is time-major and one-way, without zoneout or a projection."""
 
     backend: Backend
     setup: Setup
     planned: tuple[bool, ...]  # for each tensor, whether its gradient is wanted, now or later
-    later: bool = False  # run forwards only, and keep that pass for the job that asks for the gradients
-    # Shared by jobs on the same tensors: their kept pass, and the same record for each `branch`.
+    later: bool = False  # run forwards only, and keep that pass for the spec that asks for the gradients
+    # Shared by specs on the same tensors: their kept pass, and the same record for each `branch`.
     kept: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
     def needed(self) -> tuple[bool, ...]:
-        """For each tensor, whether this job returns its gradient."""
+        """For each tensor, whether this spec returns its gradient."""
         return (False,) * len(self.planned) if self.later else self.planned
 
-    def branch(self, key: Hashable) -> "Job":
-        """The job for tensors that are made from this one's, in the way that `key` names."""
+    def branch(self, key: Hashable) -> "SweepSpec":
+        """The spec for tensors that are made from this one's, in the way that `key` names."""
         return replace(self, kept=self.kept.setdefault(key, {}))
 
-    def derive(self, cell: Derived, planned: Sequence[bool], **changes: Any) -> "Job":
-        """The job for a derived cell, which is traced, since its further results are records."""
+    def derive(self, cell: Derived, planned: Sequence[bool], **changes: Any) -> "SweepSpec":
+        """The spec for a derived cell, which is traced, since its further results are records."""
         setup = self.setup._replace(cell=cell.key, variant=cell.variant, traced=True)
         return replace(self, setup=setup, planned=tuple(planned), **changes)
 
 
-class Call(NamedTuple):
-    job: Job
+class SweepCall(NamedTuple):
+    spec: SweepSpec
     masks: Masks  # only `mask`, `reset` and `keep`
     tensors: Tensors
     incoming: Tensors  # for each result its gradient, or None for zeros
