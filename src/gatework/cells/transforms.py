@@ -107,7 +107,7 @@ class Probe(NamedTuple):
     """For each leaf of a kind, the further side input whose gradient is that leaf's; -1 if that is 0."""
 
     cell: Derived
-    count: int  # of further side inputs, which must be zeros
+    extras: int  # how many further side inputs it has; they must be zeros
     of_kind: dict[str, tuple[int, ...]]
 
 

@@ -82,10 +82,10 @@ def _per_sample(run: Run, call: SweepCall, size: int) -> Outcome:
     rows = len(value.rows())
     zeros = value.x.new_zeros(()).expand(*value.x.shape[:-1], setup.hidden)
     tensors = value._replace(
-        extras=value.extras + [zeros] * probe.count,
+        extras=value.extras + [zeros] * probe.extras,
         matrices=[value.matrices[index] for index in probe.cell.matrices],
     )
-    wanted = [*call.spec.planned[:rows], *[True] * probe.count, *[False] * len(tensors.weights())]
+    wanted = [*call.spec.planned[:rows], *[True] * probe.extras, *[False] * len(tensors.weights())]
     spec = call.spec.branch("probe").derive(probe.cell, wanted)
     # The operands are records between the cell's own and those of its states.
     first = 1 + len(program.states) + (len(program.cell.records) if setup.traced else 0)
@@ -97,7 +97,7 @@ def _per_sample(run: Run, call: SweepCall, size: int) -> Outcome:
     if call.spec.later:
         return own, list[Any]([None] * len(call.tensors))
 
-    probed = [*gradients[rows:][: probe.count], zeros]
+    probed = [*gradients[rows:][: probe.extras], zeros]
     operands = [value.x, *(record.squeeze(0) for record in results[first:last])]
     found = _weight_gradients(call, [_by_sample(each, size) for each in probed], operands, size)
     return own, gradients[:rows] + found

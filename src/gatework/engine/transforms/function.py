@@ -21,7 +21,7 @@ from gatework.engine.transforms.sweep_call import Outcome, SweepCall, SweepSpec
 
 @dataclass(frozen=True)
 class _Header:
-    """`_SweepFunction` takes this and a call's tensors. Each None that is left out saves torch.func some time."""
+    """Comes before a call's tensors, of which each None is left out to save torch.func some time."""
 
     spec: SweepSpec
     given: tuple[bool, ...]  # for each of `_flat(call)`
