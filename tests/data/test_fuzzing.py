@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import tarfile
 import zipfile
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gatework.base.errors import InputError
-from gatework.data.labelled.examples import read_examples
+from gatework.data.labelled.examples import ExampleSchema, read_examples
 from gatework.data.labelled.recordings import read_recordings
 from gatework.data.series import read_series
 from gatework.data.text.pairs import PairOptions, read_pairs, read_sentences
@@ -36,6 +37,15 @@ def written(write):
 def zipped(file):
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(zipfile.ZipInfo("a.csv"), SERIES[0], zipfile.ZIP_DEFLATED)
+
+
+def tarred(*files):
+    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w", format=tarfile.USTAR_FORMAT) as archive:
+        for number, content in enumerate(files):
+            member = tarfile.TarInfo(f"{'ab'[number % 2]}/{number}.csv")
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return packed.getvalue()[: 1024 * len(files) + 1024]
 
 
 SERIES = [
@@ -71,10 +81,16 @@ ARRAYS = [
     written(lambda file: np.save(file, np.ones((3, 4, 2), "f2"))),
     written(lambda file: np.savez(file, X=np.ones((3, 4), "i1"), y=["a", "b", "a"])),
 ]
+TEXTS = ExampleSchema("text", "label", ("review",))
+FOLDERS = [tarred(each, each) for each in (SERIES[1], SERIES[8], LABELLED[3], LABELLED[5])]
 READERS = {
     "series": (".csv", SERIES + PACKED, read_series),
     "examples": (".txt", LABELLED, lambda path: read_examples([path])),
     "recordings": (".csv", LABELLED[2:] + SERIES[:1], read_recordings),
+    "new texts": (".csv", LABELLED[3:] + PAIRS, lambda path: read_examples([path], None, TEXTS, [0, 1])),
+    "folders of examples": (".tar", FOLDERS, lambda path: read_examples([path])),
+    "folders of recordings": (".tar", FOLDERS, read_recordings),
+    "folders of series": (".tar", FOLDERS, read_series),
     "pairs": (".csv", PAIRS, lambda path: read_pairs([path], PairOptions())),
     "sentences": (".tsv", PAIRS, lambda path: read_sentences(path, PairOptions())),
     "text": (".txt", PAIRS + PACKED, read_text),

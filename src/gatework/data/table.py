@@ -24,6 +24,7 @@ from gatework.data.values.names import fold
 __all__ = ["Dialect", "Source", "Table", "TableOptions", "open_table"]
 
 Source = str | os.PathLike[str] | pd.DataFrame
+_RowCounts = list[tuple[File, int]]
 _SUBTOTALS = [case(word) + end for word in SUMS for case in (str, str.title, str.upper) for end in ("", ":")]
 
 
@@ -57,10 +58,11 @@ def open_table(
         raise InputError(f"Cannot read a {type(source).__name__}. Give a path or a pandas DataFrame.")
     opened = open_source(source, options.encoding)
     if isinstance(opened, File):
-        (table,) = _read_files([opened], options, header, separator, as_text)
-        return _require_rows(_trim(replace(table, files=None)), opened.name)
+        ((table, _),) = _read_files([opened], options, header, separator, as_text)
+        return _require_rows(_trim(table), opened.name)
     folder = select_tables(opened)
-    parts = [_trim(part) for part in _read_files(folder.files, options, header, separator, as_text)]
+    runs = _read_files(folder.files, options, header, separator, as_text)
+    parts = [_trim(_with_files(part, rows)) for part, rows in runs]
     filled = [part for part in parts if len(part.frame)]
     table = _require_rows(join_tables(filled, folder.name) if filled else parts[0], folder.name)
     assert table.files is not None
@@ -79,17 +81,17 @@ read_table = open_table
 
 def _read_files(
     files: Sequence[File], options: TableOptions, header: bool | None, separator: str | None, as_text: bool
-) -> Iterator[Table]:
-    """A table for each file, or for each run of text files that are alike."""
+) -> Iterator[tuple[Table, _RowCounts]]:
+    """A table for each file, or for each run of text files that are alike, and each file's rows in it."""
     run: list[tuple[File, delimited.Scan]] = []
     encodings: list[Decoded] = []
 
-    def parse_run(notes: tuple[Note, ...] = ()) -> Table:
+    def parse_run(notes: tuple[Note, ...] = ()) -> tuple[Table, _RowCounts]:
         table = delimited.parse([scan for _, scan in run], options.decimal, as_text)
-        table = _with_files(table, [(file, len(scan.lines)) for file, scan in run])
+        rows = [(file, len(scan.lines)) for file, scan in run]
         dialect = replace(table.dialect, encoding=encodings[0].encoding)
         run.clear()
-        return replace(table, dialect=dialect, remarks=(*notes, *table.remarks))
+        return replace(table, dialect=dialect, remarks=(*notes, *table.remarks)), rows
 
     last_text = next((file for file in reversed(files) if find_format(file).read is None), None)
     for file in files:
@@ -97,7 +99,7 @@ def _read_files(
             if run:
                 yield parse_run()
             table = read(file, options, header)
-            yield _with_files(table, [(file, len(table.frame))])
+            yield table, [(file, len(table.frame))]
             continue
         decoded = file.decoded(options.encoding)
         encodings.append(decoded)
@@ -109,7 +111,7 @@ def _read_files(
             yield parse_run(merge_encoding_notes(encodings))
 
 
-def _with_files(table: Table, rows: list[tuple[File, int]]) -> Table:
+def _with_files(table: Table, rows: _RowCounts) -> Table:
     names = np.array([str(file.path) for file, _ in rows], object).repeat([size for _, size in rows])
     return replace(table, files=pd.Series(names, table.frame.index, object))
 

@@ -95,6 +95,7 @@ def read_recordings(
         by_class = labelled and options.label is None and (like is None or like.label == FOLDER)
         table = with_origin_columns(table, source, with_classes=by_class)
     name = source.path.name if isinstance(source, File) else BLANK
+    del source  # an open file holds its bytes and its text
     return [each.part(start, stop) for each in _from_table(table, name, options, like, labelled)]
 
 
