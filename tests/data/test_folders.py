@@ -79,6 +79,13 @@ def test_a_folder_for_each_class_and_a_file_for_each_text(pack):
     assert later.identifiers["file"].tolist() == ["a.txt", "b.txt"]
 
 
+def test_short_texts_with_numbers_are_not_tables_but_exports_named_txt_are(tmp_path):
+    path = write(tmp_path / "a", {"good/1.txt": "Lovely,\nreally 10", "bad/1.txt": "Awful,\nreally 1"})
+    assert read_examples([path]).items == ["Awful,\nreally 1", "Lovely,\nreally 10"]
+    path = write(tmp_path / "b", {f"{n}.txt": f"text,label\nit was a film,{n}\n" for n in range(2)})
+    assert read_examples([path]).labels.tolist() == ["0", "1"]
+
+
 def test_each_of_several_folders_is_a_class(tmp_path):
     write(tmp_path, REVIEWS)
     assert read_examples([tmp_path / "pos", tmp_path / "neg"]).labels.tolist() == ["pos", "pos", "neg", "neg"]

@@ -76,9 +76,6 @@ def open_table(
     return with_file_dates(table) if file_dates else table
 
 
-read_table = open_table
-
-
 def _read_files(
     files: Sequence[File], options: TableOptions, header: bool | None, separator: str | None, as_text: bool
 ) -> Iterator[tuple[Table, _RowCounts]]:

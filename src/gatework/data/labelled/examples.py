@@ -157,7 +157,7 @@ def _from_folder(
         folder = folder.select(lambda file: file.suffix == ".npy", "arrays")
         items = [as_signal(read_arrays(file)[0], file.name) for file in folder.files]
         schema, notes = ExampleSchema("signal", FOLDER, series=(FILE,)), folder.notes
-    elif not options.text and holds_texts(folder, options.encoding):
+    elif not (options.text or (like and like.kind == "signal")) and holds_texts(folder, options.encoding):
         folder, texts, notes = read_texts(folder, options.encoding)
         items, schema = [text.strip() for text in texts], ExampleSchema("text", FOLDER)
     else:

@@ -11,9 +11,10 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.notes import Note
 from gatework.base.wording import count, quote
+from gatework.data.formats.header import cell_kind
 from gatework.data.formats.registry import TABLE_SUFFIXES
 from gatework.data.formats.separator import top_lines
-from gatework.data.labelled.columns import guess_label, named_label, open_labelled_table
+from gatework.data.labelled.columns import LABEL_NAMES, guess_label, named_label, open_labelled_table
 from gatework.data.labelled.labels import (
     BLANK,
     FILE,
@@ -28,7 +29,6 @@ from gatework.data.table import Table
 from gatework.data.text.running_text import is_text
 from gatework.data.time.dates import looks_like_date
 from gatework.data.values.names import fold
-from gatework.data.values.numbers import looks_like_number
 
 _LISTING = re.compile(r"label|class|meta|index|manifest|annotation|reference|target|^train$", re.IGNORECASE)
 _SAMPLE = 9  # files that show what a folder holds
@@ -143,6 +143,11 @@ def _is_table(file: File, encoding: str | None) -> bool:
     if file.suffix in TABLE_SUFFIXES:
         return True
     lines = [line for line in top_lines(file.decoded(encoding).text, 2**14).split("\n") if line.strip()]
-    cells = " ".join(lines[len(lines) // 2 :]).translate(str.maketrans(",;|", "   ")).split()[:200]
-    tabbed = len(lines) > 2 and all("\t" in line.strip() for line in lines)
-    return tabbed or (len(cells) > 1 and 2 * sum(map(looks_like_number, cells)) >= len(cells))
+    if len(lines) > 2 and all("\t" in line.strip() for line in lines):
+        return True
+    names = [fold(name).strip('"') for name in re.split("[,;|\t]", lines[0])] if len(lines) > 1 else []
+    if len(names) > 1 and {*names} & {*LABEL_NAMES}:
+        return True
+    cells = re.split(r"[,;|\s]+", " ".join(lines[len(lines) // 2 :]).strip())[:200]
+    values = sum(cell_kind(fold(cell)) in ("number", "date") for cell in cells)
+    return values > 2 and 2 * values >= len(cells)

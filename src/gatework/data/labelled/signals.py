@@ -172,7 +172,7 @@ def read_steps(
     numbers, names = series_names(keys, series)
     rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
     if options.time is None:
-        time = find_time_columns(frame.iloc[max(rows, key=len)], taken)
+        time = find_time_columns(frame if len(rows) == 1 else frame.iloc[max(rows, key=len)], taken)
     else:
         time = _named(options.time, frame, "time")
     notes, dated = [], None
