@@ -125,7 +125,7 @@ def parse(scans: Sequence[Scan], decimal: str | None = None, as_text: bool = Fal
     texts = dict.fromkeys(_text_columns(sample, doubtful), str)
     frame = _read(scans, body, str if as_text else texts)
     floats = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "f"]
-    if again := [i for i in floats if doubtful or _is_inexact(frame[i].to_numpy())]:
+    if again := floats if doubtful else _inexact_columns(frame, floats):
         frame = _read(scans, body, texts | dict.fromkeys(again, str))
     if first.header.names is not None:
         surplus = frame.iloc[:, len(first.header.names) :].notna().any(axis=1).to_numpy()
@@ -282,9 +282,11 @@ def _text_columns(sample: list[list[str]], doubtful: bool) -> set[int]:
     return found
 
 
-def _is_inexact(values: np.ndarray) -> bool:
-    """Whether these may be long ids, of which an empty cell has made floats."""
-    return bool(len(values)) and _LARGEST_EXACT <= np.fmax.reduce(np.abs(values)) < 1e40
+def _inexact_columns(frame: pd.DataFrame, floats: list[int]) -> list[int]:
+    """Those among `floats` that may hold long ids, of which an empty cell has made floats."""
+    values = frame[floats].to_numpy(np.float64)
+    largest = np.fmax(np.fmax.reduce(values, initial=0), -np.fmin.reduce(values, initial=0))
+    return [i for i, size in zip(floats, largest.tolist(), strict=True) if _LARGEST_EXACT <= size < 1e40]
 
 
 def _read(
