@@ -32,7 +32,9 @@ def join_tables(parts: Sequence[Table], name: str) -> Table:
     names = [_match_columns(part, widest, name) for part in parts]
     files = pd.concat([part.files for part in parts if part.files is not None], ignore_index=True)
     lines = np.concatenate([part.frame.index for part in parts]).tolist()
-    index = pd.Index([f"{line} ({file})" for line, file in zip(lines, files.tolist(), strict=True)], "object")
+    index = pd.Index(
+        [f"{line} ({file})" for line, file in zip(lines, files.tolist(), strict=True)], dtype="object"
+    )
 
     def written(column: str) -> pd.Series:
         pieces = [
