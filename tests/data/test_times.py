@@ -177,6 +177,13 @@ def test_footers_are_left_out_and_noted(read, footer):
     assert "Left out" in " ".join(map(str, data.notes))
 
 
+def test_numbers_of_four_digits_are_not_dates(read):
+    values = [f"{1500 + 300 * np.cos(step):.2f}" for step in range(60)]
+    assert (
+        read(pd.DataFrame({"y": [*values[:4], "NA", *values[4:]], "x": np.sin(range(61))})).schema.time == ()
+    )
+
+
 def test_without_a_time_column_row_order_is_time(read):
     data = read("y\n5\n\n7\nTotal\n")
     assert_array_equal(data.series[0].values[:, 0], [5, np.nan, 7])

@@ -36,13 +36,14 @@ def test_the_page_draws_the_models_own_figures(tmp_path):
     model, frame = weekly_model(), weekly(600)
     page, expected = Page(model, frame, tmp_path), model.predict(frame)
     ahead, backtest, errors, learning = page.charts
-    for name, column in (("Forecast", "forecast"), ("Lower", "lower"), ("80% band", "upper")):
+    for name, column in (("Forecast", "forecast"), ("Lower", "lower"), ("80% interval", "upper")):
         np.testing.assert_allclose(ahead[name]["y"], expected[column])
         np.testing.assert_allclose(backtest[name]["y"], model.backtest_table_[column])
     np.testing.assert_allclose(ahead["History"]["y"], frame["y"])
     assert list(errors) == ["Gatework LSTM", "Linear", "Last value", "Seasonal naive (7)"]
     np.testing.assert_allclose(learning["Validation"]["y"], model.history_.validation)
     assert all(line in page.text for line in [*model.backtest_.findings, *model.notes_])
+    assert all(words in page.text for words in ("What each part adds", "Pretrained LSTM"))
     assert not any({"src", "href"} & set(attributes) for _, attributes in page.tags)
 
 
@@ -65,6 +66,13 @@ def test_a_loaded_model_and_a_long_history(tmp_path):
     page = Page(gatework.load(tmp_path / "model"), weekly(5000), tmp_path)
     assert len(page.charts) == 3
     assert len(page.charts[0]["History"]["y"]) == forecast.MOST_POINTS
+
+
+@pytest.mark.parametrize(("rows", "charts"), [(5, 1), (60, 3)])
+def test_a_short_series_has_no_learning_curve(tmp_path, rows, charts):
+    page = Page(fit(weekly(rows)), weekly(rows), tmp_path)
+    assert len(page.charts) == charts
+    assert ("too few rows for a backtest" in page.text) == (rows == 5)
 
 
 def test_the_page_never_replaces_the_data(tmp_path):

@@ -29,7 +29,7 @@ from tests.tasks.tag.samples import switches
 MODEL, CHECKPOINT = Path("model.gw"), Path("model.gw.checkpoint")
 TEXTS, LABELS = reviews(60)
 TASKS = {
-    "forecast": ("--horizon 3", weekly(120).to_csv(index=False)),
+    "forecast": ("--horizon 3", weekly(320).to_csv(index=False)),
     "classify": (
         "--epochs 4 --members 2",
         pd.DataFrame({"text": TEXTS, "label": LABELS}).to_csv(index=False),

@@ -173,8 +173,6 @@ def test_each_cell_trains_and_says_when_time_ran_out(trained, cell, tmp_path):
 
 
 def test_a_warm_start_goes_on_from_the_saved_weights(trained):
-    if trained.case.task == "forecast":
-        pytest.skip("a forecaster cannot go on training")
     model = trained.load()
     with pytest.raises(InputError, match="cell= cannot change"):
         copy.copy(model).set_params(cell="rnn").fit([trained.later], warm_start=True)

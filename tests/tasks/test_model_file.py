@@ -86,7 +86,7 @@ def test_absurd_sizes_are_refused(saved, tmp_path, leaf, size):
 @given(data=st.data(), value=st.sampled_from([None, -1, 0, 3, 10**12, 0.5, "x", [], {}]))
 def test_a_changed_setting_is_refused_or_harmless(tmp_path, data, value):
     file = ModelFile.read(GOLDEN / "forecast.gw")
-    used = {key: file.settings[key] for key in ("blueprint", "schema", "options")}
+    used = {key: file.settings[key] for key in ("design", "schema", "options")}
     with_setting(file, data.draw(st.sampled_from(leaves(used))), value).write(tmp_path / "changed")
     try:
         forecast = gatework.load(tmp_path / "changed").predict(GOLDEN / "forecast-input.csv")
@@ -97,7 +97,7 @@ def test_a_changed_setting_is_refused_or_harmless(tmp_path, data, value):
 
 def test_weights_that_are_not_finite_are_refused(saved, tmp_path):
     file = ModelFile.read(saved)
-    file.tensors["model/linear.weight"][0, 0, 0] = torch.nan
+    file.tensors["model/fitted.linear.weight"][0, 0, 0] = torch.nan
     file.write(tmp_path / "nan")
     with pytest.raises(InputError, match="not finite"):
         gatework.load(tmp_path / "nan")

@@ -13,11 +13,10 @@ from gatework.base.notes import Note
 class Progress:
     """For Python callers: notes go to the `gatework` logger. The command line overrides these methods."""
 
-    def show(self, notes: Iterable[Note | str]) -> None:
+    def show(self, notes: Iterable[Note]) -> None:
         """Pass each distinct note to `note` or to `warn`, by its level."""
         for note in dict.fromkeys(notes):
-            is_warning = note.level == "warning" if isinstance(note, Note) else "Check the value" in note
-            (self.warn if is_warning else self.note)(str(note))
+            (self.warn if note.level == "warning" else self.note)(note.text)
 
     def note(self, text: str) -> None:
         """What was understood or done."""

@@ -25,14 +25,22 @@ MOST_TARGETS = 12  # in the table of scores
 class ReadOptions(TableOptions):
     dayfirst: Annotated[bool | None, Option("--dayfirst/--monthfirst", help="How to read 01/02/2020.")] = None
     layout: Annotated[str | None, option("long|rows|columns", "rows, columns: one series in each.")] = None
+    aggregate: Annotated[
+        str | None, option("sum|mean|count|last", "Combine the rows of a step. sum, count: no row means 0.")
+    ] = None
 
 
 @dataclass(frozen=True)
-class PredictOptions(ReadOptions):
+class EvaluateOptions(ReadOptions):
     level: Level = None
+    point: Annotated[str | None, option("median|mean", "Default: median. mean: for demand that adds up.")] = (
+        None
+    )
 
 
-EvaluateOptions = PredictOptions
+@dataclass(frozen=True)
+class PredictOptions(EvaluateOptions):
+    horizon: Annotated[int | None, option("N", "How many steps to forecast. Default: as in training.")] = None
 
 
 @dataclass(frozen=True)
@@ -47,12 +55,19 @@ class _Forecasting:
     past: Annotated[
         list[str] | None, option("COLUMN", "A past covariate; `none`. Default: the other columns.")
     ] = None
-    frequency: Annotated[str | None, option("STEP", "Average to 15min, h, D, B, W, M...")] = None
+    frequency: Annotated[str | None, option("STEP", "The step: 15min, h, D, B, W, M, Q, Y...")] = None
+    holidays: Annotated[str | None, option("COUNTRY", "Such as US, CN or DE-BY; or an exchange: NYSE.")] = (
+        None
+    )
+    period: Annotated[list[str] | None, option("N", "Steps in a season; repeatable. Default: found.")] = None
     lookback: Annotated[int | None, option("N", "Steps of history. Default: chosen.")] = None
+    pretrained: Annotated[
+        bool | None, Option("--pretrained/--no-pretrained", help="Use the pretrained LSTM. Default: yes.")
+    ] = None
 
 
 @dataclass(frozen=True)
-class TrainOptions(PredictOptions, _Forecasting):
+class TrainOptions(EvaluateOptions, _Forecasting):
     """In the help, the fields of the last base come first."""
 
 
@@ -72,7 +87,7 @@ def forecast(
 
     forecaster, fitting = build("forecast", data, options, training)
     with training_into(model, forecaster, data, [(out, TABLE), (report, PAGE)]) as checkpoint:
-        dataset = sources.read(data, forecaster.reading, None, forecaster.progress)
+        dataset = forecaster.read_for_training(data, fitting["warm_start"])
         sources.check_future(dataset, forecaster.horizon)
         forecaster.fit(dataset, checkpoint=checkpoint, **fitting)
     show_training(forecaster)
@@ -87,8 +102,9 @@ def forecast(
 COMMANDS = [forecast]
 
 
-def predict(model: "Forecaster", data: Path, level: float | None = None, **reading: Any) -> "pd.DataFrame":
-    return _rounded(model.predict(model.read(data, **reading), level=level))
+def predict(model: "Forecaster", data: Path, **options: Any) -> "pd.DataFrame":
+    asked = {name: options.pop(name, None) for name in ("horizon", "level", "point")}
+    return _rounded(model.predict(model.read(data, **options), **asked))
 
 
 def show_training(model: "Forecaster") -> None:
@@ -107,7 +123,10 @@ def _show(backtest: "Backtest", console: "Console") -> None:
     from gatework.cli.terminal import say, show_table
 
     header, rows = backtest.table()
-    say("\nMean absolute error on rows that training never saw:", console=console)
+    if not backtest.forecasts:
+        say(backtest.verdict, "bold yellow", console)
+        return
+    say(f"\n{backtest.measure} on rows that training never saw:", console=console)
     more = [[f"and {len(rows) - MOST_TARGETS} more"]] if len(rows) > MOST_TARGETS else []
     show_table(header, rows[:MOST_TARGETS] + more, console)
     say(backtest.verdict, "bold green" if backtest.against_naive.better else "bold yellow", console)

@@ -129,7 +129,7 @@ def compare(
     for cell, found in trials.items():
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             for seed in range(seeds):
-                twin = replace(model).set_params(cell=cell, seed=seed)
+                twin = replace(model).set_params(cell=cell, seed=seed, **model.cell_alone)
                 found.append(pool.submit(_trial, twin, data, fitting).result())
                 done = sum(map(len, trials.values())) / (seeds * len(trials))
                 progress.advance("Comparing", done, f"{cell.upper()}, seed {seed}")

@@ -14,7 +14,7 @@ from gatework.reports.page import write_page
 from gatework.tasks.estimator import paths_among
 from gatework.tasks.forecast.data.sources import Data
 from gatework.tasks.forecast.forecaster import Forecaster
-from gatework.tasks.forecast.model.bands import as_share
+from gatework.tasks.forecast.model.intervals import as_share
 from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.training.loop import History
 
@@ -34,7 +34,7 @@ def write_forecast_report(
     refuse_overwriting([path], input_files(paths_among(data)))
     dataset = model.read(data)
     forecast, backtest, targets = model.predict(dataset), model.backtest_, dataset.schema.targets
-    label = f"{as_share(model.level):.0%} band"
+    label = f"{as_share(model.level):.0%} interval"
     views: list[dict[str, object]] = []
     for series, (column, target) in itertools.product(dataset.series[:MOST_VIEWS], enumerate(targets)):
         if len(views) < MOST_VIEWS and len(ahead := _rows(forecast, series, target)):
@@ -57,11 +57,11 @@ def write_forecast_report(
         views=views,
         all_views=len(forecast) // model.horizon,
         backtest=backtest,
-        error_chart=_error_chart(backtest),
+        error_chart=_error_chart(backtest) if backtest.forecasts else None,
         history=model.history_,
         ending=ENDINGS.get(model.history_.ended_by, "ended"),
-        trust=float(model.model_.trust),
-        learning_chart=_learning_chart(model.history_),
+        shrinkage=float(model.model_.fitted.shrinkage) if model.model_.fitted else 0.0,
+        learning_chart=_learning_chart(model.history_) if model.history_.steps else None,
         notes=model.notes_,
     )
 

@@ -130,6 +130,9 @@ class Estimator(ABC, Generic[Network]):
 
     task: ClassVar[str]  # its name in the registry
     structural: ClassVar[tuple[str, ...]] = ("cell",)  # the options that a warm start cannot change
+    cell_alone: ClassVar[
+        dict[str, Any]
+    ] = {}  # options that leave out parts which hide the cell, for `compare`
     progress = Progress()
 
     def __init_subclass__(cls) -> None:

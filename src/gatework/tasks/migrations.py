@@ -3,7 +3,9 @@
 A migration edits a file's settings and tensors in place. `tests/golden` keeps files of each released format.
 """
 
+import re
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +16,28 @@ Tensors = dict[str, Tensor]
 
 def _forecaster_1(settings: Settings, tensors: Tensors) -> None:
     del tensors["seen"]  # hashes, from which training values could be recovered
-    settings["spans"] = None
+    # Only the notes say which times it was trained on. The name "" stands for every series.
+    times = re.findall(
+        r"Read .*, from (\d{4}-[-+:. \d]+) to (\d{4}-[-+:. \d]+) \(time", "\n".join(settings["notes"])
+    )
+    moments = [datetime.fromisoformat(text) for span in times for text in span]
+    seconds = [moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() for moment in moments]
+    settings["spans"] = {"": [min(seconds), max(seconds)]} if seconds else None
+    # Its one model becomes the only member of an ensemble, with no adjustments or bounds.
+    fitted = settings.pop("blueprint")
+    view = fitted["recipe"]["view"]
+    view["asinh_scales"] = view.pop("knees")
+    targets = len(view["asinh_scales"])
+    mix = {"pretrained": [0], "interval_scale": [1], "mean_scale": [1], "naive": [None]}
+    settings["design"] = {
+        "framing": fitted["framing"],
+        "mix": {name: value * targets for name, value in mix.items()},
+        "bounds": [{}] * targets,
+        "fitted": fitted,
+    }
+    for name in list(tensors):
+        renamed = name.replace("model/", "model/fitted.").replace("read_drafts", "read_naive")
+        tensors[renamed.replace(".trust", ".shrinkage")] = tensors.pop(name)
 
 
 def _classifier_1(settings: Settings, tensors: Tensors) -> None:

@@ -14,8 +14,10 @@ import torch
 import gatework
 from gatework.data.schema import Column
 from gatework.tasks.forecast.data.windows import View
-from gatework.tasks.forecast.model.combined import Model
+from gatework.tasks.forecast.model.ensemble import Ensemble, Mix
+from gatework.tasks.forecast.model.fitted import FittedModel
 from gatework.tasks.forecast.model.linear import Recipe
+from gatework.tasks.forecast.model.naive import Naive
 from tests.support.tasks import GOLDEN
 from tests.tasks.forecast.samples import fit, noise, table
 
@@ -68,7 +70,7 @@ def forecaster(everything, cell="lstm"):
     """With logarithms, seasons, the calendar, both kinds of covariate and a floor, or with few of them."""
     torch.manual_seed(0)
     made = copy.deepcopy(_fitted())
-    old = made.model_.blueprint
+    old = made.model_.fitted.blueprint
     if everything:
         view = View(23, (7,), (2.0, 0.0), (0, 1), (50.0,), (0.2,), ((-0.3,), (0.1,)), recent=9)
         recipe, framing = Recipe(view, anchor=2, separate=True, past_lags=3), old.framing
@@ -79,12 +81,20 @@ def forecaster(everything, cell="lstm"):
         )
     shape = replace(old.shape, cell=cell, patch=3)
     model = shaken(
-        Model(replace(old, framing=framing, recipe=recipe, shape=shape, floored=(False, everything)))
+        FittedModel(replace(old, framing=framing, recipe=recipe, shape=shape, floored=(False, everything)))
     )
     model.linear.weight.normal_(0, 0.005)
     model.linear.error.uniform_(0.5, 1)
-    model.trust, model.widths = torch.tensor(0.3), made.model_.widths
+    model.shrinkage, model.widths = torch.tensor(0.3), made.model_.fitted.widths
     past = (Column("visits", "past"),) * everything
     targets, future = made.schema_.columns[:2], made.schema_.columns[-1:]
-    made.model_, made.schema_ = model, replace(made.schema_, columns=targets + past + future)
+    mix = (
+        Mix((0.4, 0.7), (1.1, 0.9), (1.0, 1.2), (None, Naive(7, drift=True)))
+        if everything
+        else Mix.of([0, 0])
+    )
+    design = replace(made.model_.design, framing=framing, fitted=model.blueprint, mix=mix)
+    adjuster = made.model_.adjuster if everything else None
+    made.model_ = Ensemble(design, adjuster, model, made.model_.pretrained)
+    made.schema_ = replace(made.schema_, columns=targets + past + future)
     return made

@@ -1,6 +1,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -8,6 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 from gatework.tasks.export.graph import stacked
 from tests.tasks.export.samples import HORIZON, Exported, forecaster, shop
+from tests.tasks.forecast.samples import fit, noise
 
 PATHS = ["forecast", "lower", "upper"]
 
@@ -52,7 +54,22 @@ def test_the_forecast_and_band_of_series_of_any_length_with_gaps(everything, siz
 def test_only_what_the_model_reads_is_asked_for():
     assert [*exported(True).report.inputs] == ["values", "times", "past", "future"]
     assert [*exported(False).report.inputs] == ["values", "future"]
-    assert [exported(True).about[name] for name in ("level", "lookback", "frequency")] == [90, 23, "daily"]
+    assert [exported(False).about[name] for name in ("level", "lookback", "frequency")] == [90, 8, "daily"]
+
+
+def test_a_pretrained_forecaster_with_each_series_own_peak_and_an_outlier():
+    times = pd.date_range("2020-01-01", periods=38, freq="MS")
+    values = (100 + noise(3 * 38).reshape(3, 38)) * np.where(times.month == 1, [[3], [2], [2.5]], 1)
+    values[0, 30] = 5000
+    frame = pd.DataFrame({"shop": np.repeat([*"abc"], 38), "date": np.tile(times, 3), "y": values.ravel()})
+    known = frame[frame["date"] < times[-3]]
+    file = Exported(fit(known[known["shop"] != "c"], 3, point="mean"))
+    assert file.about["series"] == ["a", "b"]
+    seconds = np.tile(times.to_numpy("datetime64[s]").astype(float), (3, 1))
+    found = file(values=values[:, :-3, None], times=seconds, series=np.array([0, 1, -1]))
+    for path in PATHS:
+        np.testing.assert_allclose(found[path].ravel(), file.model.predict(known)[path], rtol=1e-4)
+    np.testing.assert_allclose(found["forecast"][:2, 1, 0], [300, 200], rtol=0.05)
 
 
 @pytest.mark.parametrize("level", [0, 1e9, 1e-30])

@@ -1,12 +1,16 @@
 """The files that people really have."""
 
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gatework
 from gatework import Forecaster, InputError
+from gatework.tasks.forecast.pretrained import PretrainedNetwork
 from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
 
 BAND = ["lower", "forecast", "upper"]
@@ -153,22 +157,70 @@ def test_any_history_gives_an_ordered_finite_forecast(values, last):
     assert_sound(weekly_model().predict(table(values + last)))
 
 
-@settings(max_examples=8)
+@settings(max_examples=12)
 @given(
     rows=st.integers(4, 60),
     horizon=st.integers(1, 12),
     gaps=st.sampled_from([0, 0.3, 0.7]),
     seed=st.integers(0, 9),
+    pretrained=st.booleans(),
 )
-def test_any_small_table_is_forecast_or_refused(rows, horizon, gaps, seed):
+def test_any_small_table_is_forecast_or_refused(rows, horizon, gaps, seed, pretrained):
     values = noise(rows, seed)
     values[1:-1][np.random.default_rng(seed).random(rows - 2) < gaps] = np.nan
     try:
-        forecast = fit(table(values), horizon, max_time=0.1).predict(table(values))
+        forecast = fit(table(values), horizon, max_time=0.1, pretrained=pretrained).predict(table(values))
     except InputError:
-        assert gaps or rows < 2 * horizon + 10
+        assert gaps or (rows < 2 * horizon + 10 and not pretrained)
     else:
         assert_sound(forecast)
+
+
+@pytest.mark.parametrize("values", [[3, 5, 4, 6], np.array([-2.0, 0, np.nan, 1, 1]), [0, 0, 0, 0]])
+def test_four_values_get_a_forecast_and_no_backtest(values):
+    model = fit(values, horizon=20)
+    assert_sound(model.predict(values))
+    assert "too few rows for a backtest" in str(model.backtest_)
+    assert model.held_out_ is None
+
+
+def test_another_horizon_than_that_of_training():
+    frame, model = weekly(600), weekly_model()
+    usual, short, long = (model.predict(frame, horizon=steps) for steps in (None, 3, 40))
+    np.testing.assert_allclose(short[BAND], usual[BAND][:3], rtol=1e-6)
+    np.testing.assert_allclose(long[BAND][:7], usual[BAND], rtol=1e-6)
+    assert long["time"].tolist() == weekly(640)["date"][600:].tolist()
+    np.testing.assert_allclose(long["forecast"], 20 + 5 * np.sin(2 * np.pi * np.arange(600, 640) / 7), atol=1)
+    assert (long["upper"] - long["lower"]).between(1.8, 4.5).all()
+
+
+def test_the_interval_of_a_random_walk_widens_past_the_trained_horizon():
+    values = noise(700).cumsum()
+    forecast = fit(values, horizon=6, pretrained=False, max_time=0.05).predict(values, horizon=54)
+    widths = forecast["upper"] - forecast["lower"]
+    assert widths[53] / widths[5] == pytest.approx(3, rel=0.4)
+
+
+def test_series_of_two_frequencies_keep_their_own_dates():
+    frame = pd.concat([table(70 + noise(20), "W").assign(id="weekly"), weekly(60).assign(id="daily")])
+    times = fit(frame, horizon=2).predict(frame).groupby("series", sort=False)["time"]
+    assert times.diff().dropna().dt.days.tolist() == [7, 1]
+
+
+def test_a_saved_model_keeps_its_pretrained_weights(tmp_path, monkeypatch):
+    model = fit(weekly(40))
+    model.save(tmp_path / "model.gw")
+    monkeypatch.setattr("gatework.tasks.forecast.fitting.shipped_network", PretrainedNetwork)
+    assert not fit(weekly(40)).predict(weekly(40)).equals(model.predict(weekly(40)))
+    assert gatework.load(tmp_path / "model.gw").predict(weekly(40)).equals(model.predict(weekly(40)))
+
+
+def test_going_on_with_a_few_new_rows_forgets_nothing():
+    model, frame = copy.deepcopy(weekly_model()), weekly(612)
+    before = model.predict(frame)
+    model.fit(frame[600:], warm_start=True)
+    np.testing.assert_allclose(model.predict(frame)["forecast"], before["forecast"], atol=0.5)
+    assert model.evaluate(weekly(640)).forecasts == 28 - 6
 
 
 @pytest.mark.parametrize(
@@ -177,7 +229,12 @@ def test_any_small_table_is_forecast_or_refused(rows, horizon, gaps, seed):
         ({"horizon": 0}, "--horizon"),
         ({"horizon": 2.5}, "whole number"),
         ({"horizon": 10**9}, "2,000"),
-        ({"horizon": 40}, "Found 60 rows.* needs 90. Use --horizon 25"),
+        ({"point": "mode"}, "--point"),
+        ({"point": "mean", "pretrained": False}, "needs the pretrained"),
+        ({"period": 0}, "--period"),
+        ({"aggregate": "max"}, "--aggregate"),
+        ({"holidays": "Narnia"}, "--holidays"),
+        ({"horizon": 40, "pretrained": False}, "Found 60 rows.* needs 90. Use --horizon 25"),
         ({"lookback": 55}, "--lookback"),
         ({"level": 100}, "--level"),
         ({"cell": "transformer"}, "'gru'"),

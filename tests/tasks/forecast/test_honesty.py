@@ -24,7 +24,7 @@ def test_held_out_rows_change_nothing_before_them():
     first, second = (fit(data, target="y") for data in (frame, changed))
     assert first.backtest_table_["time"][0] == frame["date"][cut]
     assert first.backtest_table_[BAND][:5].equals(second.backtest_table_[BAND][:5])
-    assert first.model_.blueprint == second.model_.blueprint
+    assert first.model_.design.fitted == second.model_.design.fitted
     assert first.history_ == second.history_
 
 
@@ -47,7 +47,7 @@ def test_a_random_walk_gets_no_claim_of_skill(seed):
 
 
 def test_a_backtest_shorter_than_the_horizon_says_so():
-    assert "check only 14 of the 30 steps" in str(fit(weekly(70), horizon=30, max_time=0.1).backtest_)
+    assert "check only 21 of the 30 steps" in str(fit(weekly(70), horizon=30).backtest_)
 
 
 def test_known_noise_is_covered_as_the_level_says():
@@ -77,7 +77,7 @@ def test_the_network_learns_what_no_linear_model_can():
 def test_the_final_model_learns_from_the_newest_rows():
     """Only in the rows that the backtest holds out does the series keep turning round."""
     values = np.concatenate([noise(350), 5 * (-1.0) ** np.arange(50)])
-    model = fit(table(values), horizon=2, lookback=8)
+    model = fit(table(values), horizon=2, lookback=8, pretrained=False)
     assert model.predict(table(values))["forecast"].tolist() == pytest.approx([5, -5], abs=2.5)
 
 
@@ -105,8 +105,8 @@ def test_training_rows_are_recognised_by_series_and_time():
     assert model.evaluate(frame[100:400]) is model.backtest_
     assert model.evaluate(frame[200:].round({"y": 1})).forecasts == 100 - 6
     another_year = frame[:600].assign(date=frame["date"] + pd.Timedelta(weeks=500))
-    assert model.evaluate(another_year).forecasts == 600 - model.lookback_ - 6
-    assert model.evaluate(weekly(600, seed=1)).forecasts == 600 - model.lookback_ - 6
+    assert model.evaluate(another_year).forecasts == 600 - model.model_.fitted_lookback - 6
+    assert model.evaluate(weekly(600, seed=1)).forecasts == 600 - model.model_.fitted_lookback - 6
     with pytest.raises(InputError, match="not trained on"):
         model.roll(frame[:600])
 
@@ -127,6 +127,29 @@ def test_verdicts(gain, steady, words):
 
 
 def test_a_run_without_time_does_not_blame_the_network():
-    findings = str(fit(weekly(100), max_time=1e-6).backtest_)
+    findings = str(fit(weekly(400), max_time=1e-6).backtest_)
     assert "Time ran out" in findings
     assert "adds nothing" not in findings
+
+
+def test_a_naive_forecast_that_does_much_better_is_delivered():
+    """Noise that repeats exactly, with a longer period than the fitted model may read."""
+    values = np.tile(noise(30), 20)
+    model = fit(values, period=30, lookback=4, pretrained=False, max_time=0.05)
+    assert "Repeating the last 30 steps did much better, so that forecast is delivered" in str(
+        model.backtest_
+    )
+    assert model.predict(values)["forecast"].tolist() == pytest.approx(values[:5])
+
+
+def test_a_few_unlucky_rows_do_not_displace_the_pretrained_network():
+    models = [fit(100 + noise(12 + seed, seed).cumsum(), horizon=3) for seed in range(20)]
+    assert sum(bool(model.backtest_.delivered) for model in models) <= 1
+
+
+def test_rows_without_times_are_recognised_only_where_that_is_sure():
+    values = 20 + noise(100)
+    model = fit(values[:60], horizon=1)
+    assert model.evaluate(values.astype(np.float32)).forecasts == 40
+    assert model.evaluate(values[10:50]).forecasts == 32
+    assert "cannot be told" in model.progress.warnings[-1]

@@ -47,7 +47,7 @@ def test_a_window_reads_nothing_from_its_origin_on(origin, lookback, knee):
         panel = Panel.of(read_series(data, SeriesOptions(target="y", past="other")), Framing(4, (7,)))
         batch = Windows(panel, view).gather(panel.origins(np.array([origin]), np.array([origin])))
         past = batch.past(torch.tensor([-2, -1]), torch.tensor([0, 0]))
-        seen.append([batch.history, batch.drafts, batch.roughness, batch.scaling.centre, past])
+        seen.append([batch.history, batch.naive_forecasts, batch.mean_change, batch.scaling.centre, past])
         outcomes = batch.scaling.restored(torch.tensor([[-1.0, 0.0, 0.5, 2.0]]))
         assert np.isfinite(outcomes).all()
     torch.testing.assert_close(*seen, atol=0, rtol=0)
@@ -81,7 +81,7 @@ def test_chance_is_exceeded_about_one_time_in_twenty():
 @pytest.mark.parametrize("cell", ["gru", "rnn"])
 def test_other_cells_train(cell):
     model = fit(weekly(200), cell=cell)
-    assert type(model.model_.network.recurrent).__name__ == cell.upper()
+    assert type(model.network_.recurrent).__name__ == cell.upper()
     assert model.backtest_.against_naive.gain > 0
 
 

@@ -21,7 +21,8 @@ def find_closures(target: np.ndarray, covariates: np.ndarray) -> dict[int, float
         present = values[~np.isnan(values)]
         for value in (present.min(), present.max()) if len(present) else ():
             zeros = is_zero[values == value]
-            if zeros.mean() >= 0.95 and is_zero.mean() ** zeros.sum() < _MOST_CHANCE:
+            is_marker = len(zeros) >= 3 or np.isin(present, (present.min(), present.max())).all()
+            if is_marker and zeros.mean() >= 0.95 and is_zero.mean() ** zeros.sum() < _MOST_CHANCE:
                 found[column] = float(value)
     return found
 

@@ -111,7 +111,8 @@ class _Reader:
         self.order: Order = None
         if (by_hour := wide.stack_hours(self.frame, options, like)) is not None:
             # The other columns describe whole days, and so would give away their later hours.
-            self.frame, options = by_hour, replace(options, target=wide.VALUE, past=options.past or "none")
+            self.frame, time = by_hour
+            options = replace(options, target=wide.VALUE, time=time, past=options.past or "none")
             self.notes.append(Note("Each row holds a day, with a column for each time of day."))
         self.layout = options.layout or (like.layout if like else None)
         if self.layout is None and wide.has_series_in_rows(self.frame, options):

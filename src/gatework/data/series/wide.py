@@ -42,8 +42,10 @@ def stack_months(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def stack_hours(frame: pd.DataFrame, options: SeriesOptions, like: Schema | None) -> pd.DataFrame | None:
-    """A long table from one with a row for each day and a column for each time of day; None for any other."""
+def stack_hours(
+    frame: pd.DataFrame, options: SeriesOptions, like: Schema | None
+) -> tuple[pd.DataFrame, list[str]] | None:
+    """A long table and its time columns, if each row is a day and each column a time of day."""
     clock = _times_of_day(frame.columns.tolist())
     if (
         not clock
@@ -52,7 +54,12 @@ def stack_hours(frame: pd.DataFrame, options: SeriesOptions, like: Schema | None
     ):
         return None
     others = frame.drop(columns=list(clock))
-    if {VALUE, TIME_OF_DAY} & {*others.columns} or not find_time_columns(others):
+    if {VALUE, TIME_OF_DAY} & {*others.columns} or says(options.time, "none"):
+        return None
+    days = find_columns(options.time, others.columns, f"Check {option('time')}.") or find_time_columns(
+        frame, clock
+    )
+    if not days:
         return None
     if next(iter(clock)) == "1" and not (options.frequency or options.target or like):
         raise InputError(
@@ -64,7 +71,7 @@ def stack_hours(frame: pd.DataFrame, options: SeriesOptions, like: Schema | None
         TIME_OF_DAY: pd.to_timedelta(np.tile(list(clock.values()), len(frame)), "us"),
         VALUE: frame[list(clock)].to_numpy().ravel(),
     }
-    return others.iloc[row].assign(**stacked)
+    return others.iloc[row].assign(**stacked), [*days, TIME_OF_DAY]
 
 
 def _times_of_day(names: list[str]) -> dict[str, float]:

@@ -25,7 +25,8 @@ _WEEKDAY = re.compile(r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]*")
 _FILLER = re.compile(rf"{_WEEKDAY.pattern}|(?<=\d)(?:st|nd|rd|th|m)(?![a-z])|\b(?:of|at)\b")
 _MONTH = "|".join(MONTHS)
 _LOOKS = re.compile(
-    rf"""\d{{4}}\s*[-/.年]\s*\d\d?(?!\d)                     # 2024-01-31
+    rf"""\d{{4}}\s*(?:[-/年]|\.(?=\s*\d\d?\s*\.))\s*\d\d?(?!\d)  # 2024-01-31
+    | (?:1[89]|20)\d\d\.(?:0[1-9]|1[0-2])$                   # 2024.01, but not the number 1202.5
     | \d\d?(?:[-/]|\.\s?)\d\d?(?:[-/]|\.\s?)\d\d          # 31.01.24
     | \d\d?[-/]\d{{4}}$ | \d{{8}}[t\s]\d                    # 01/2024, 20240131T12
     | (?:\d\d?(?:st|nd|rd|th)?[-/.\s]*)?(?:{_MONTH})[-/.,\s]*(?:\d\d|\d\D)  # 31 Jan 2024, Jan-24

@@ -31,7 +31,7 @@ _PARTS = {
 _PART_NAMED = {name: part for part, names in _PARTS.items() for name in names.split()}
 _WITHIN_YEAR = (("month", "day"), ("month",), ("week",), ("quarter",), ("day",), ())
 _CLOCK_PARTS = {"hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
-_DATE_WORDS = {"date", "datetime", "timestamp", "ds", "datum", "fecha", "日期"}
+_DATE_WORDS = {"date", "datetime", "timestamp", "ds", "ymd", "yyyymmdd", "datum", "fecha", "日期"}
 _TIME_WORDS = _DATE_WORDS | {"time", "t", "ts", "step", "timestep", "period", "epoch", "zeit", "时间"}
 _REMEDY = f"name the time column with {option('time')}, or use row order with {option('time', 'none')}"
 

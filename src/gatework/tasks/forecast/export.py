@@ -1,6 +1,7 @@
-"""A forecaster: raw series in; the forecast and its band out, in the data's units.
+"""A forecaster: raw series in; the forecast and its interval out, in the data's units.
 
 The batch's series are laid end to end like a `Panel`'s, and the forecaster's own code takes it from there.
+Shapes: B series, T steps, C targets, H steps ahead; a forecast for each of C times B, target by target.
 """
 
 import math
@@ -12,17 +13,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from gatework.data.series.reading import Dataset, Series
-from gatework.data.time.dates import to_ticks
-from gatework.data.time.frequency import SECOND
+from gatework.data.time.frequency import DAY, SECOND
 from gatework.tasks.export.graph import Graph, Port, Run, largest_gap, stacked
 from gatework.tasks.export.steps import at, carried, finite, nearest_known, positions
+from gatework.tasks.forecast.adjustments.adjuster import Adjuster, take_out
+from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, apply_bounds
+from gatework.tasks.forecast.adjustments.events import exposure
+from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_outliers
 from gatework.tasks.forecast.data.panel import Framing, Panel
 from gatework.tasks.forecast.data.sources import LEAST_VALUES
-from gatework.tasks.forecast.data.windows import Batch, Columns, Places, compress
+from gatework.tasks.forecast.data.windows import Batch, Columns, Places, View, compress
 from gatework.tasks.forecast.forecaster import Forecaster
-from gatework.tasks.forecast.model import bands
+from gatework.tasks.forecast.model import intervals
+from gatework.tasks.forecast.model.ensemble import Members, choose_point, combine
+from gatework.tasks.forecast.model.fitted import FittedModel
+from gatework.tasks.forecast.pretrained import context_length
 
 _PATHS = ("forecast", "lower", "upper")
+_FIRST_DAY, _DAYS = -25_567, 250 * 365  # from 1900; beyond these there are no events
 
 
 def graph(model: Forecaster) -> Graph:
@@ -35,19 +43,33 @@ class ForecastGraph(Graph):
     def __init__(self, forecaster: Forecaster) -> None:
         super().__init__()
         self.model, self.schema = model, schema = forecaster.model_, forecaster.schema_
-        self.view, self.framing = view, framing = model.blueprint.recipe.view, model.blueprint.framing
-        self.share = bands.as_share(forecaster.level)
-        self.width = bands.half_width(model.widths, self.share)
+        self.framing = framing = model.design.framing
+        self.share, self.point = intervals.as_share(forecaster.level), forecaster._point(None)
+        self.view = view = (
+            model.fitted.blueprint.recipe.view if model.fitted else View(32, (), (0.0,) * len(schema.targets))
+        )
+        if model.fitted:
+            self.width = intervals.half_width(model.fitted.widths, self.share)
+        if model.events:  # few kinds of day differ in their events, so each day is looked up by its kind
+            counts = exposure(model.events, _FIRST_DAY + np.arange(_DAYS), schema.frequency)
+            counts[[0, -1]] = 0
+            kinds, kind_of_day = np.unique(counts, axis=0, return_inverse=True)
+            self.exposures, self.kind_of_day = (
+                torch.from_numpy(kinds).double(),
+                torch.from_numpy(kind_of_day.ravel()).int(),
+            )
+        self.series = model.adjuster.settings.series if model.adjuster else ()
         self.cycles = torch.tensor(schema.frequency.cycles, dtype=torch.float64) / SECOND
         self.example_steps = 7 * max(framing.periods, default=1) + 3
         whole = ("batch", f"steps + {framing.horizon}")
         ports = {
-            "values": (True, ("batch", "steps", len(schema.targets))),
-            "times": (view.cycles, whole),
-            "past": (view.past_scales, ("batch", "steps", len(schema.past))),
-            "future": (view.future_scales, (*whole, len(schema.future))),
+            "values": (True, Port(np.float64, ("batch", "steps", len(schema.targets)))),
+            "times": (view.cycles or model.events, Port(np.float64, whole)),
+            "past": (view.past_scales, Port(np.float64, ("batch", "steps", len(schema.past)))),
+            "future": (schema.future, Port(np.float64, (*whole, len(schema.future)))),
+            "series": (self.series, Port(np.int64, ("batch",))),
         }
-        self.inputs = {name: Port(np.float64, shape) for name, (used, shape) in ports.items() if used}
+        self.inputs = {name: port for name, (used, port) in ports.items() if used}
         self.outputs = dict.fromkeys(
             _PATHS, Port(np.float64, ("batch", framing.horizon, len(schema.targets)))
         )
@@ -55,11 +77,14 @@ class ForecastGraph(Graph):
             "targets": schema.targets,
             "past": schema.past if view.past_scales else (),
             "future": schema.future,
+            "series": self.series,
             "missing": schema.missing,
             "frequency": str(schema.frequency),
+            "local_time": framing.local_time,
             "horizon": framing.horizon,
-            "lookback": view.lookback,
+            "lookback": model.lookback,
             "level": round(100 * self.share, 6),
+            "point": self.point,
         }
 
     def forward(
@@ -68,98 +93,208 @@ class ForecastGraph(Graph):
         times: Tensor | None = None,
         past: Tensor | None = None,
         future: Tensor | None = None,
+        series: Tensor | None = None,
     ) -> tuple[Tensor, ...]:
-        model, (series, steps, targets) = self.model, values.shape
-        values, horizon = finite(values), self.framing.horizon
-        known = ~values.isnan()
-        enough = known.sum(1, keepdim=True) >= LEAST_VALUES
+        model, (batch, _, targets) = self.model, values.shape
+        design, horizon, values = model.design, self.framing.horizon, finite(values)
+        enough = (~values.isnan()).sum(1, keepdim=True) >= LEAST_VALUES
         if future is not None:
             enough = enough & ~finite(future[:, -1:]).isnan().any(2, keepdim=True)
-        # One window for each target of each series, target by target.
-        offset = (steps + horizon) * torch.arange(series)[:, None]
-        padding = 0 if times is None else times.isnan().sum(1, keepdim=True)
-        places = Places(
-            torch.arange(targets)[:, None].expand(-1, series).flatten(),
-            (offset + padding).repeat(targets, 1),
-            (offset + known.int().argmax(1)).T.reshape(-1, 1),
-            (offset + steps + torch.arange(horizon)).repeat(targets, 1),
-        )
-        batch, recipe = Batch(self._columns(values, times, past, future), places), model.linear.recipe
-        linear = recipe.features(batch).unflatten(0, (targets, series)) @ model.linear.weight
-        middle, spread, floor = model.band(batch, batch.drafts[:, recipe.anchor] + linear.flatten(0, 1))
-        reach = spread * self.width[batch.target, None]
-        paths = (batch.scaling.unscaled(p).maximum(floor) for p in (middle, middle - reach, middle + reach))
+            future = self._end_to_end(_both_ways(finite(future)))
+        target = torch.arange(targets)[:, None].expand(-1, batch).flatten()
+        base, filled = values, _filled(values, self.framing)
+        last_values, effects = _last(filled, BOUNDS_LOOKBACK), None
+        first = self._offsets(values) + (~values.isnan()).int().argmax(
+            1
+        )  # (B, C): the rows of the first values
+        if model.adjuster and model.adjuster.has_effects:
+            effects = self._effects(model.adjuster, values, times, future, series)
+            base = take_out(values, *(each[:, :-horizon] for each in effects))
+            filled = self._refilled(base, filled)
+        if model.adjuster and (rule := model.adjuster.settings.outliers):
+            base = self._without_outliers(rule, base, filled, first)
+            filled = self._refilled(base, filled)
+
+        pretrained = fitted = None
+        if any(design.mix.pretrained) or self.point == "mean":
+            is_last = positions(base) == base.shape[1] - 1
+            recent = ~base.isnan() & (positions(base) >= base.shape[1] - context_length(design.periods))
+            history = torch.where(is_last & ~recent.any(1, keepdim=True), filled, base)
+            pretrained = model.ask_pretrained(_by_target(history), horizon, self.share)
+        if model.fitted:
+            fitted = self._fitted(model.fitted, filled, first, target, times, past, future)
+        naive = {each: each(_last(filled, each.lookback), horizon) for each in design.mix.naive if each}
+        paths = combine(Members(pretrained, fitted, naive), design.mix, target)
+        if effects:
+            paths = paths * _by_target(effects[0][:, -horizon:]) + _by_target(effects[1][:, -horizon:])
+        chosen = choose_point(apply_bounds(design.bounds, target, last_values, paths), self.point)
         return tuple(
-            torch.where(enough, path.unflatten(0, (targets, series)).permute(1, 2, 0), torch.nan)
-            for path in paths
+            torch.where(enough, path.unflatten(0, (targets, batch)).permute(1, 2, 0), torch.nan)
+            for path in chosen
         )
 
-    def _columns(
-        self, values: Tensor, times: Tensor | None, past: Tensor | None, future: Tensor | None
-    ) -> Columns:
-        horizon = self.framing.horizon
-        rows = values.shape[0] * (values.shape[1] + horizon)
+    def _offsets(self, values: Tensor) -> Tensor:
+        """(B, 1): the row at which each series begins."""
+        return (values.shape[1] + self.framing.horizon) * torch.arange(values.shape[0])[:, None]
 
-        def end_to_end(x: Tensor, missing: int = 0) -> Tensor:
+    def _end_to_end(self, x: Tensor, missing: int = 0) -> Tensor:
+        """(rows, columns) from (B, steps, columns), with so many steps of NaN after each series."""
+        return functional.pad(x, (0, 0, 0, missing), value=torch.nan).flatten(0, 1)
+
+    def _by_series(self, x: Tensor, like: Tensor) -> Tensor:
+        """(B, T + H, C) from (C, rows). It fails if an input had the wrong length."""
+        return x.T.reshape(like.shape[0], like.shape[1] + self.framing.horizon, like.shape[2])
+
+    def _effects(
+        self,
+        adjuster: Adjuster,
+        values: Tensor,
+        times: Tensor | None,
+        future: Tensor | None,
+        series: Tensor | None,
+    ) -> tuple[Tensor, Tensor]:
+        """The factor and the shift, each (B, T + H, C)."""
+        events = torch.zeros_like(self._end_to_end(values, self.framing.horizon)).T
+        if times is not None and self.model.events:
+            days = ((times.nan_to_num() / (DAY / SECOND)).floor().long() - _FIRST_DAY).clamp(0, _DAYS - 1)
+            own = adjuster.event_effects[:1]
+            if series is not None:
+                own = adjuster.event_effects[(series + 1) * (series >= 0) * (series < len(self.series))]
+            events = (self.exposures[self.kind_of_day[days].long()] @ own.transpose(1, 2)).flatten(0, 1).T
+        factor, shift = adjuster.effects(events.T if future is None else future, events)
+        return self._by_series(factor, values), self._by_series(shift, values)
+
+    def _refilled(self, base: Tensor, before: Tensor) -> Tensor:
+        """As `Panel.with_targets` fills."""
+        filled = _both_ways(_filled(base, self.framing))
+        return torch.where(before.isnan() | filled.isnan(), before, filled)
+
+    def _without_outliers(self, rule: OutlierRule, base: Tensor, filled: Tensor, first: Tensor) -> Tensor:
+        horizon, rows = self.framing.horizon, torch.arange(base.shape[1] + self.framing.horizon)
+        firsts = first[:, None].expand(-1, rows.shape[0], -1).flatten(0, 1).T
+        actual = self._end_to_end(base, horizon).T
+        residuals = Residuals(actual, self._end_to_end(filled, horizon).T, firsts, rule.periods)
+        is_last = (rows == base.shape[1] - 1).expand(base.shape[0], -1).flatten()
+        cleaned = torch.where(find_outliers(residuals, rule, is_last), residuals.expected, actual)
+        return self._by_series(cleaned, base)[:, :-horizon]
+
+    def _fitted(
+        self,
+        model: FittedModel,
+        filled: Tensor,
+        first: Tensor,
+        target: Tensor,
+        times: Tensor | None,
+        past: Tensor | None,
+        future: Tensor | None,
+    ) -> Tensor:
+        """As `Members.fitted`."""
+        (series, steps, targets), horizon, offsets = filled.shape, self.framing.horizon, self._offsets(filled)
+        rows = series * (steps + horizon)
+
+        def checked(x: Tensor | None) -> Tensor:
             """It fails if an input has the wrong length."""
-            return functional.pad(x, (0, 0, 0, missing)).reshape(rows, x.shape[2])
+            return torch.zeros(rows, 0) if x is None else x.reshape(rows, x.shape[1])
 
-        filled, unused = end_to_end(_filled(values, self.framing), horizon).T, torch.zeros(rows, 0)
-        past = unused if past is None else end_to_end(carried(finite(past)), horizon)
-        future = unused if future is None else end_to_end(_both_ways(finite(future)))
-        calendar = unused
-        if times is not None:
+        calendar = None
+        if times is not None and self.view.cycles:
             turns = times[..., None] / self.cycles
-            angles = end_to_end(2 * math.pi * (turns - turns.floor()).float())
+            angles = self._end_to_end(2 * math.pi * (turns - turns.floor()).float())
             calendar = torch.cat([angles.sin(), angles.cos()], 1)
-        return Columns(self.view, filled, past, future, calendar)
+        past = None if past is None else self._end_to_end(carried(finite(past)), horizon)
+        columns = Columns(
+            self.view, self._end_to_end(filled, horizon).T, *map(checked, (past, future, calendar))
+        )
+        padding = 0 if times is None else times.isnan().sum(1, keepdim=True)
+        ahead = offsets + steps + torch.arange(horizon)
+        places = Places(
+            target, (offsets + padding).repeat(targets, 1), first.T.reshape(-1, 1), ahead.repeat(targets, 1)
+        )
+        batch, recipe = Batch(columns, places), model.linear.recipe
+        linear = recipe.features(batch).unflatten(0, (targets, series)) @ model.linear.weight
+        linear = batch.naive_forecasts[:, recipe.anchor] + linear.flatten(0, 1)
+        median, scale, floor = model(batch, linear)
+        return model.paths(batch, median, scale * self.width[target, None], linear, floor)
 
     def difference(self, run: Run, random: np.random.Generator) -> float:
-        """On series with gaps: longer than the look-back, as long, and shorter."""
+        """On series with gaps and an outlier: longer than the look-back, as long, and shorter."""
         lookback, horizon = self.view.lookback, self.framing.horizon
-        sizes = [max(size, LEAST_VALUES) for size in (2 * lookback + 5, lookback, lookback // 2)]
-        made, gaps = [self._made_up(size, random) for size in sizes], []
+        sizes = [max(size, LEAST_VALUES) for size in (2 * lookback + 45, lookback, lookback // 2)]
+        names = [*self.series[-2:], "", "", ""]
+        made, gaps = [self._made_up(name, size, random) for name, size in zip(names, sizes, strict=False)], []
         targets, known = len(self.schema.targets), len(self.schema.targets) + len(self.schema.past)
         for some in (made, made[:1]):
             panel = Panel.of(Dataset(some, self.schema, ()), self.framing)
-            expected = self.model(panel, panel.origins(panel.lengths, panel.lengths), self.share)
+            origins = panel.origins(panel.lengths, panel.lengths)
+            expected = self.model(self.model.adjust(panel, hindsight=True), origins, self.share, self.point)
             columns = {
                 "values": [one.values[:, :targets] for one in some],
                 "past": [one.values[:, targets:known] for one in some],
                 "future": [np.concatenate([one.values[:, known:], one.ahead]) for one in some],
+                "times": np.split(panel.ticks / SECOND, panel.starts[1:]),
             }
-            if "times" in self.inputs:
-                columns["times"] = [to_ticks(s.times.append(s.future_times(horizon))) / SECOND for s in some]
-            found = run(**{name: stacked(columns[name], np.nan, left=True) for name in self.inputs})
+            inputs = {
+                name: stacked(columns[name], np.nan, left=True) for name in self.inputs if name in columns
+            }
+            if self.series and self.model.adjuster:
+                inputs["series"] = self.model.adjuster.series_rows(panel.names) - 1
+            found = run(**inputs)
             # Judged on the scale that the model works on, where a logarithm does not magnify rounding.
-            knees = torch.tensor(self.view.knees, dtype=torch.float64)
-            unit = np.nanstd(compress(torch.from_numpy(stacked(columns["values"], np.nan)), knees), 1)[
-                :, None
-            ]
+            scales = torch.tensor(self.view.asinh_scales, dtype=torch.float64)
+            unit = np.nanstd(compress(torch.from_numpy(inputs["values"]), scales), 1)[:, None]
             for name in _PATHS:
                 own = getattr(expected, name).reshape(len(some), targets, horizon).transpose(0, 2, 1)
-                pair = (compress(torch.from_numpy(each), knees).numpy() / unit for each in (found[name], own))
+                pair = (
+                    compress(torch.from_numpy(each), scales).numpy() / unit for each in (found[name], own)
+                )
                 gaps.append(largest_gap(*pair))
         return max(gaps)
 
-    def _made_up(self, steps: int, random: np.random.Generator) -> Series:
+    def _made_up(self, name: str, steps: int, random: np.random.Generator) -> Series:
         schema, view, total = self.schema, self.view, steps + self.framing.horizon
         targets, known = len(schema.targets), len(schema.targets) + len(schema.past)
         noise = random.standard_normal((total, len(schema.columns)))
         values = 0.3 * noise + 0.03 * noise.cumsum(0)
-        values += np.sin(2 * np.pi * np.arange(total) / min(view.seasons, default=16))[:, None]
-        values[:, targets:] *= (view.past_scales or (1.0,) * len(schema.past)) + view.future_scales
-        knees, own = np.array(view.knees), values[:, :targets]
+        values += np.sin(2 * np.pi * np.arange(total) / min(self.framing.periods, default=16))[:, None]
+        values[steps - 3, :targets] += 8 * (steps > 40)
+        values[:, targets:known] *= view.past_scales or 1.0
+        values[:, known:] *= view.future_scales or 1.0
+        if self.model.adjuster and schema.future:
+            values[:, known:] = random.uniform(*self.model.adjuster.settings.limits, values[:, known:].shape)
+            for _, column, value in self.model.adjuster.settings.closures:
+                values[total - 1 :: -9, known + column] = value
+        scales, own = np.array(view.asinh_scales), values[:, :targets]
         if view.effects:  # the target's own movement is as large as the covariates' part in it
             part = np.abs(view.effects) @ view.future_scales
-            own *= np.where((knees > 0) | (part == 0), 1, part)
+            own *= np.where((scales > 0) | (part == 0), 1, part)
             own += values[:, known:] @ np.transpose(view.effects)
-        values[:, :targets] = np.where(knees > 0, knees * np.sinh(5 + own.clip(-20, 20)), own - own.min(0))
+        values[:, :targets] = np.where(scales > 0, scales * np.sinh(5 + own.clip(-20, 20)), own - own.min(0))
         inner = values[LEAST_VALUES : steps - 1]
         inner[random.random(inner.shape) < 0.05] = inner[len(inner) // 2 :][:5] = np.nan
         day = pd.Timestamp("2024-02-01", tz=schema.frequency.timezone) + pd.Timedelta(days=steps % 300)
         times = schema.frequency.after(0 if schema.frequency.unit == "step" else day, steps)
-        return Series("", times, values[:steps], values[steps:, known:], schema.frequency)
+        series = Series(name, times, values[:steps], values[steps:, known:], schema.frequency)
+        if self.model.adjuster:  # so that what is left without the effects has the size of the values
+            effects = self.model.adjuster.without_effects(
+                Panel.of(Dataset([series], schema, ()), self.framing)
+            ).effects
+            if effects:
+                size = np.maximum(np.abs(effects[1]).max(1), 1)
+                series.values[:, :targets] = (
+                    series.values[:, :targets] * size * effects[0].T[:steps]
+                ) + effects[1].T[:steps]
+        return series
+
+
+def _by_target(x: Tensor) -> Tensor:
+    """(C * B, steps) from (B, steps, C)."""
+    return x.permute(2, 0, 1).flatten(0, 1)
+
+
+def _last(x: Tensor, size: int) -> Tensor:
+    """The last steps of (B, T, C), as `Panel.windows` gives them."""
+    steps = x.shape[1] + torch.arange(-size, 0)
+    return _by_target(at(x, steps[:, None].expand(x.shape[0], -1, x.shape[2])))
 
 
 def _filled(values: Tensor, framing: Framing) -> Tensor:

@@ -1,135 +1,221 @@
-"""From a data set to a trained model: choose, train, calibrate, backtest, and then learn the newest rows."""
+"""From a data set to a forecaster: adjust, train, weigh the members, backtest, learn the newest rows."""
 
 from dataclasses import dataclass, replace
 
-import msgspec
 import numpy as np
 import pandas as pd
 import torch
 
 from gatework.base.errors import InputError
-from gatework.base.wording import listing
+from gatework.data.series.clock import follows_local_time
 from gatework.data.series.reading import Dataset
-from gatework.layers import explain
 from gatework.tasks.cells import Cell
-from gatework.tasks.forecast.data import tables
+from gatework.tasks.forecast.adjustments.adjuster import Adjusted, fit_adjuster
+from gatework.tasks.forecast.adjustments.bounds import find_bounds
+from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.data.seasons import find_periods
-from gatework.tasks.forecast.data.splits import Splits, scoring_origins
-from gatework.tasks.forecast.model import bands
-from gatework.tasks.forecast.model.combined import Blueprint, Model
-from gatework.tasks.forecast.model.learning import BATCH, Learner, plan
-from gatework.tasks.forecast.model.linear import Recipe, Trial
-from gatework.tasks.forecast.model.search import STAGE, Search, solve
+from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
+from gatework.tasks.forecast.model import weighing
+from gatework.tasks.forecast.model.ensemble import Design, Ensemble, Mix, Point, shipped_network
+from gatework.tasks.forecast.model.search import Search
+from gatework.tasks.forecast.model.weighing import Evidence
+from gatework.tasks.forecast.pretrained import ARCHITECTURE
 from gatework.tasks.forecast.scoring import backtest
 from gatework.tasks.forecast.scoring.scores import Backtest
+from gatework.tasks.forecast.training import Training
 from gatework.tasks.training import ranks
-from gatework.tasks.training.loop import History, Run, seeded
+from gatework.tasks.training.loop import History, Run
+
+FEW_VALUES = 300  # from which a fitted model learns too little to be worth its time
+
+
+@dataclass(frozen=True)
+class Request:
+    """The forecaster's options, checked."""
+
+    horizon: int
+    share: float  # of the outcomes that the interval should hold
+    point: Point = "median"
+    lookback: int | None = None
+    periods: tuple[int, ...] | None = None
+    cell: Cell = "lstm"
+    pretrained: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class Fitted:
-    model: Model
+    model: Ensemble
     backtest: Backtest
     history: History
-    table: pd.DataFrame  # backtest forecasts, one horizon after another
+    table: pd.DataFrame | None  # backtest forecasts, one horizon after another
 
 
 def fit(
-    data: Dataset,
-    horizon: int,
-    lookback: int | None,
-    share: float,
-    cell: Cell,
-    device: torch.device,
-    run: Run,
+    data: Dataset, request: Request, device: torch.device, run: Run, earlier: Ensemble | None = None
 ) -> Fitted:
-    splits = Splits.of(data, horizon)
-    framing = Framing(horizon, find_periods(data, splits.training))
-    panel = Panel.of(data, framing)
-    checking = _held_out(panel, splits.training, splits.validation, backtest.MOST_VALUES // 4)
-    testing = _held_out(panel, splits.validation, splits.backtest, backtest.MOST_VALUES)
-    searching = _within(run, 0.25)
-    trial = _choose(Search(panel, framing, splits, lookback), searching)
-    hurried = ranks.broadcast(searching.clock.used >= 1)
+    """Fit a model where there is enough to learn from, and otherwise use what is already trained.
 
-    known = panel.actual[:, panel.before(splits.training)]
-    shape, stage = plan(int((~np.isnan(known)).sum()), trial.recipe.view, horizon, cell)
-    with seeded(run.seed):
-        model = Model(Blueprint(framing, trial.recipe, shape, _floored(known)))
-    model.network.to(device)
-    model.linear = solve(panel, trial, splits.training, hurried)
-    run.progress.note(describe(model.blueprint, data))
-    run.progress.note(f"The {cell.upper()} runs on {_path(model)}.")
-    history = Learner(model, panel, splits.training).train(stage, splits, _within(run, 0.6))
-
-    # The band and the backtest's model may use the validation rows, but no later ones.
-    errors = model(panel, checking, share, splits.validation).errors
-    model.widths = bands.calibrate(errors, checking.target, panel.targets)
-    model.linear = solve(panel, trial, splits.validation, hurried)
-    made = model(panel, testing, share)
-    scores = backtest.score(model, data, panel, testing, made, share)
-    scores = replace(scores, out_of_time=history.ran_out_of_time)
-    tiles = panel.usable(panel.origins(splits.validation, panel.lengths - 1, horizon), panel.lengths)
-    tiles = tiles if len(tiles) else testing[:1]
-    table = tables.backtest_table(data, panel, tiles, model(panel, tiles, share))
-
-    # The scores are fixed, so the final model takes in every row.
-    targets = np.concatenate([checking.target, testing.target])
-    model.widths = bands.calibrate(np.concatenate([errors, made.errors]), targets, panel.targets)
-    model.blueprint = replace(model.blueprint, floored=_floored(panel.actual))
-    model.linear = solve(panel, trial, panel.lengths, hurried)
-    Learner(model, panel, panel.lengths).catch_up(stage, history, _within(run, 0.95))
-    return Fitted(model.eval(), scores, history, table)
+    Args:
+        data: Series of one frequency.
+        request: The options.
+        device: Where the network trains.
+        run: The seed, clock and checkpoint.
+        earlier: A model to go on from. It is left as it is.
+    """
+    fitting = _Fitting(data, request, earlier)
+    values = sum(int((~np.isnan(each.values[:, : len(data.schema.targets)])).sum()) for each in data.series)
+    insists = request.lookback is not None or not request.pretrained
+    if (
+        insists
+        or values > FEW_VALUES
+        or data.schema.past
+        or request.cell != "lstm"
+        or (earlier and earlier.fitted)
+    ):
+        try:
+            prepared = fitting.prepare()
+        except InputError as error:  # the rows are too few, or too scattered, for this horizon
+            if insists and not earlier:
+                raise
+            run.progress.note(f"No model is fitted to these rows. {error}")
+        else:
+            return fitting.with_training(*prepared, weighing.prior_weight(values), device, run)
+    return fitting.without_training()
 
 
-def describe(blueprint: Blueprint, data: Dataset) -> str:
-    """What the model reads, in one line."""
-    view, schema = blueprint.recipe.view, data.schema
-    parts = {
-        f"looks back {view.lookback} steps": True,
-        f"sees seasons of {' and '.join(map(str, view.seasons))} steps": view.seasons,
-        "uses the calendar": view.cycles,
-        "works on logarithms": any(view.knees),
-        f"uses the past of {listing(schema.past, 4)}": view.past_scales,
-        f"uses the future of {listing(schema.future, 4)}": schema.future,
-    }
-    unused = " It does without the past covariates." * bool(schema.past and not view.past_scales)
-    return f"The model {'; '.join(part for part, applies in parts.items() if applies)}.{unused}"
+def pretrained_only(data: Dataset, request: Request, model: Ensemble) -> Ensemble:
+    """For series of another frequency than `model`'s: its pretrained network, with their own adjustments."""
+    fitting = _Fitting(data, request, None)
+    fitting.pretrained = model.pretrained or fitting.pretrained
+    return fitting.without_training().model
 
 
-def _within(run: Run, share: float) -> Run:
-    """The run, with this share of the time that is left."""
-    return replace(run, clock=run.clock.share(share))
+class _Fitting:
+    def __init__(self, data: Dataset, request: Request, earlier: Ensemble | None) -> None:
+        self.local_time = earlier.design.framing.local_time if earlier else follows_local_time(data.series)
+        self.data = sources.on_clock(data, self.local_time)
+        self.request, self.earlier = request, earlier
+        self.earlier_fitted = earlier.fitted if earlier else None
+        self.pretrained = None
+        if request.pretrained:
+            self.pretrained = (earlier and earlier.pretrained) or shipped_network()
 
+    def prepare(self) -> tuple[Ensemble, Adjusted, Splits, Origins, Origins, Search]:
+        """All that comes before training. It raises InputError if the rows do not suffice."""
+        splits = Splits.of(self.data, self.request.horizon)
+        panel = self._panel(splits.training)
+        checking = held_out_origins(panel, splits.training, splits.validation, backtest.MOST_FORECASTS // 2)
+        testing = held_out_origins(panel, splits.validation, splits.backtest, backtest.MOST_FORECASTS)
+        model = self._model(panel, splits.validation)
+        adjusted = model.adjust(panel)
+        lookback = self.earlier_fitted.lookback if self.earlier_fitted else self.request.lookback
+        return model, adjusted, splits, checking, testing, Search(adjusted.base, splits, lookback)
 
-def _held_out(panel: Panel, begins: np.ndarray, stops: np.ndarray, values: int) -> Origins:
-    origins = scoring_origins(panel, begins, stops, values)
-    if not len(origins):
-        raise InputError(
-            "The newest rows, which are held out to check the model, are almost all gaps. "
-            "Give a stretch of the data that has values up to its end."
+    def with_training(
+        self,
+        model: Ensemble,
+        adjusted: Adjusted,
+        splits: Splits,
+        checking: Origins,
+        testing: Origins,
+        search: Search,
+        prior: float,
+        device: torch.device,
+        run: Run,
+    ) -> Fitted:
+        request, panel, base = self.request, adjusted.original, adjusted.base
+        training = Training(base, splits, checking, search, request.cell, device, run, self.earlier_fitted)
+        model.fitted = training.model.eval()
+        if self.earlier and self.earlier.pretrained and self.earlier_fitted:
+            prior = min(prior, float(np.mean(self.earlier.design.mix.pretrained)))
+        validation = Evidence.of(model, adjusted, checking, splits.validation, request.share)
+        model.design = replace(model.design, mix=weighing.weigh(validation, prior, request.share))
+        training.learn_rows(base, splits.validation)
+        tested = Evidence.of(model, adjusted, testing, splits.backtest, request.share)
+        scores = backtest.score(model, tested, self.data.schema, request.share, request.point, request.cell)
+        scores = replace(scores, out_of_time=training.history.ended_by == "time")
+        tiles = tiling_origins(panel, splits.validation) or testing[:1]
+        table = tables.backtest_table(
+            panel, self.data.schema, tiles, model(adjusted, tiles, request.share, request.point)
         )
-    return origins
 
+        # The scores are fixed, so the final model takes in every row.
+        final = self._model(panel, panel.lengths)
+        training.finish(final.adjust(panel).base)
+        final.fitted = training.model.eval()
+        final.design = replace(final.design, fitted=final.fitted.blueprint)
+        both = validation + tested
+        scores = self._settle(final, model, weighing.weigh(both, prior, request.share), tested, both, scores)
+        return Fitted(final, scores, training.history, table)
 
-def _choose(search: Search, run: Run) -> Trial:
-    """The checkpoint keeps the choice, because a time limit could cut a second search at another place."""
-    kept, _ = run.checkpoint.get(STAGE)
-    if kept is not None:
-        return search.trial(msgspec.convert(kept, Recipe))
-    trial = ranks.broadcast(search.best(run))
-    run.checkpoint.put(STAGE, msgspec.to_builtins(trial.recipe))
-    return trial
+    def without_training(self) -> Fitted:
+        """Nothing is trained on these rows, so any of them can be a backtest's."""
+        request, schema = self.request, self.data.schema
+        lengths = np.array([len(series.values) for series in self.data.series])
+        panel = self._panel(lengths)
+        begins, testing = brief_origins(panel, backtest.MOST_FORECASTS)
+        final = self._model(panel, lengths)
+        if not len(testing):
+            return Fitted(
+                final, Backtest.untested(request.cell, request.horizon, request.share), History(), None
+            )
+        model = self._model(panel, begins)
+        adjusted = model.adjust(panel)
+        tested = Evidence.of(model, adjusted, testing, lengths, request.share)
+        scores = backtest.score(model, tested, schema, request.share, request.point, request.cell)
+        is_tile = (testing.row - begins[testing.series]) % request.horizon == 0
+        made = model.deliver(adjusted, testing, tested.combined(model.design.mix), request.point)
+        table = tables.backtest_table(
+            panel, schema, testing[is_tile], made._make(each[is_tile] for each in made)
+        )
+        mix = weighing.weigh(tested, float(np.mean(model.design.mix.pretrained)), request.share)
+        return Fitted(final, self._settle(final, model, mix, tested, tested, scores), History(), table)
 
+    def _settle(
+        self, final: Ensemble, tried: Ensemble, mix: Mix, tested: Evidence, every: Evidence, scores: Backtest
+    ) -> Backtest:
+        """Give the final model its mix, and the scores a record of any naive forecast that takes over."""
+        # A backtest that ran before the events could be seen says little about a model that knows them.
+        if final.events and not tried.events:
+            return self._deliver(final, mix, scores)
+        with_naive = weighing.with_naive(tested, mix, final.design.framing.periods)
+        if any(with_naive.naive):
+            mix = weighing.calibrate(every, with_naive, self.request.share)
+        return self._deliver(final, mix, scores)
 
-def _floored(values: np.ndarray) -> tuple[bool, ...]:
-    """For (targets, rows): which never go below zero, though they reach it more than once."""
-    return tuple((((values == 0).sum(1) > 1) & ~(values < 0).any(1)).tolist())
+    def _deliver(self, final: Ensemble, mix: Mix, scores: Backtest) -> Backtest:
+        final.design = replace(final.design, mix=ranks.broadcast(mix))
+        named = zip(self.data.schema.targets, final.design.mix.naive, strict=True)
+        return replace(scores, delivered={target: str(naive) for target, naive in named if naive})
 
+    def _panel(self, stops: np.ndarray) -> Panel:
+        if self.earlier and self.earlier_fitted:
+            return Panel.of(self.data, self.earlier.design.framing)
+        periods = find_periods(self.data, stops, self.request.periods)
+        return Panel.of(self.data, Framing(self.request.horizon, periods, local_time=self.local_time))
 
-def _path(model: Model) -> str:
-    network = model.network
-    size = (network.back + network.ahead, BATCH, network.recurrent.input_size)
-    with torch.enable_grad():
-        return explain(network.recurrent, torch.empty(size, device=network.targets.device))
+    def _model(self, panel: Panel, stops: np.ndarray) -> Ensemble:
+        """With the adjustments and bounds of the rows before `stops`, and the members that exist already."""
+        schema, earlier, fitted = self.data.schema, self.earlier, self.earlier_fitted
+        bounds = []
+        for name, values in zip(schema.targets, panel.actual, strict=True):
+            rows = panel.before(stops) & ~np.isnan(values)
+            bounds.append(find_bounds(values[rows], panel.owner[rows], name, name in schema.percentages))
+        if earlier and earlier.adjuster and earlier.adjuster.settings.span >= stops.max():
+            adjuster = earlier.adjuster  # a shorter history would forget what the longer one showed
+        else:
+            own_effects = fitted and fitted.blueprint.recipe.view.effects
+            adjuster = fit_adjuster(panel, stops, schema, [each.total for each in bounds], not own_effects)
+        weights = earlier.design.mix.pretrained if earlier and fitted and self.pretrained else None
+        periods = self.request.periods
+        design = Design(
+            panel.framing,
+            Mix.of(list(weights or [float(self.pretrained is not None)] * panel.targets)),
+            tuple(bounds),
+            adjuster.settings,
+            fitted.blueprint if fitted else None,
+            ARCHITECTURE if self.pretrained else None,
+            (schema.frequency.periods or panel.framing.periods) if periods is None else periods,
+        )
+        return Ensemble(design, adjuster, fitted, self.pretrained)

@@ -1,13 +1,18 @@
 """A data set as flat arrays, and the places in it where a forecast can start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from gatework.base.limits import check_size
+from gatework.data.series.clock import local_ticks
 from gatework.data.series.reading import Dataset
+from gatework.data.time.dates import to_ticks
+
+LONGEST_HORIZON = 2_000
+LONGEST_LOOKBACK = 1_500
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,12 @@ class Framing:
     horizon: int
     periods: tuple[int, ...]  # seasonal periods in steps, shortest first
     short_gap: int = 2  # so many missing steps repeat the last value; further ones repeat the last season
+    local_time: bool = False  # whether the series are first put `on_local_clock`
+
+    def __post_init__(self) -> None:
+        in_range = [1 <= self.horizon <= LONGEST_HORIZON, 1 <= self.short_gap <= LONGEST_LOOKBACK]
+        if not all([*in_range, *(2 <= period <= LONGEST_LOOKBACK for period in self.periods)]):
+            raise ValueError("its sizes are out of range")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +43,9 @@ class Origins:
 
     def __getitem__(self, chosen: np.ndarray | slice) -> "Origins":
         return Origins(self.series[chosen], self.target[chosen], self.row[chosen])
+
+    def __add__(self, other: "Origins") -> "Origins":
+        return Origins(*map(np.append, vars(self).values(), vars(other).values()))
 
     def sample(self, most: int) -> "Origins":
         """At most `most`, in order. The draw is random because a stride could lock onto a season."""
@@ -50,10 +64,14 @@ class Panel:
     Only the known-future columns of a row depend on later rows, so cutting the panel anywhere leaks nothing.
     """
 
-    horizon: int
+    framing: Framing
+    horizon: int  # the framing's, unless a prediction asks for another
+    names: tuple[str, ...]  # of the series
     starts: np.ndarray  # (series,) where each begins in the arrays
     lengths: np.ndarray  # (series,) without the rows to come
+    owner: np.ndarray  # (rows,) the series of each
     times: pd.Index  # (rows,)
+    ticks: np.ndarray  # (rows,) the times on the wall clock; 0 without dates
     actual: np.ndarray  # (targets, rows) float64, NaN where missing
     filled: np.ndarray  # the same with gaps filled; still NaN before a series' first value
     seen: np.ndarray  # (targets, rows + 1): how many values come before each row
@@ -62,33 +80,59 @@ class Panel:
     calendar: np.ndarray  # (rows, 2 * cycles) float32: the sines, then the cosines
 
     @classmethod
-    def of(cls, data: Dataset, framing: Framing) -> "Panel":
-        schema, horizon = data.schema, framing.horizon
+    def of(cls, data: Dataset, framing: Framing, horizon: int | None = None) -> "Panel":
+        schema, horizon = data.schema, horizon or framing.horizon
         lengths = np.array([len(series.values) for series in data.series])
         starts = np.cumsum(lengths + horizon) - lengths - horizon
         targets, known = len(schema.targets), len(schema.targets) + len(schema.past)
         rows = int(lengths.sum()) + horizon * len(lengths)
         check_size("The data, with the steps to forecast,", rows * len(schema.columns), "cells")
-        values = np.full((rows, len(schema.columns)), np.nan)
+        values = np.full((len(schema.columns), rows), np.nan)
         spans: list[pd.Index] = []
         to_come: dict[object, pd.Index] = {}  # by last time, which most series share
         for series, start, end in zip(data.series, starts, starts + lengths, strict=True):
             ahead = series.ahead[:horizon]
-            values[start:end] = series.values
-            values[end : end + len(ahead), known:] = ahead
+            values[:, start:end] = series.values.T
+            values[known:, end : end + len(ahead)] = ahead.T
             if (last := series.times[-1]) not in to_come:
                 to_come[last] = series.future_times(horizon)
             spans += [series.times, to_come[last]]
         times = spans[0].append(spans[1:])
+        ticks = to_ticks(times) if schema.frequency.unit != "step" else np.zeros(rows)
+        for series, start, end in zip(
+            data.series if framing.local_time else (), starts, starts + lengths, strict=False
+        ):
+            ticks[start : end + horizon] = local_ticks(series)[0] + schema.frequency.stride * np.arange(
+                end + horizon - start
+            )
         owner = np.repeat(np.arange(len(lengths)), lengths + horizon)
-        carried = pd.DataFrame(values).groupby(owner).ffill().to_numpy()
-        actual = values[:, :targets].T.copy()
-        filled = _fill(values[:, :targets], carried[:, :targets], owner, framing).T.copy()
-        seen = np.pad(np.cumsum(~np.isnan(actual), axis=1), ((0, 0), (1, 0)))
-        past = carried[:, targets:known].copy()
-        future = pd.DataFrame(carried[:, known:]).groupby(owner).bfill().to_numpy(np.float64, copy=True)
-        calendar = schema.frequency.calendar(times)
-        return cls(horizon, starts, lengths, times, actual, filled, seen, past, future, calendar)
+        actual, first_rows = values[:targets], starts[owner]
+        past, future = np.split(_carried(values[targets:], first_rows), [known - targets])
+        future = _carried_back(future, (starts + lengths + horizon)[owner])
+        return cls(
+            framing,
+            horizon,
+            tuple(series.name for series in data.series),
+            starts,
+            lengths,
+            owner,
+            times,
+            ticks,
+            actual,
+            _fill(actual, first_rows, framing),
+            np.pad(np.cumsum(~np.isnan(actual), axis=1), ((0, 0), (1, 0))),
+            past.T.copy(),
+            future.T.copy(),
+            schema.frequency.calendar(ticks.astype("datetime64[us]")),
+        )
+
+    def with_targets(self, actual: np.ndarray) -> "Panel":
+        """With other values (targets, rows). Usable origins stay so, even if values are now missing."""
+        filled = _fill(actual, self.starts[self.owner], self.framing)
+        if (lost := np.isnan(filled) & ~np.isnan(self.filled)).any():  # a series' first values have gone
+            later = _carried_back(filled, (self.starts + self.lengths + self.horizon)[self.owner])
+            filled = np.where(lost, np.where(np.isnan(later), self.filled, later), filled)
+        return replace(self, actual=actual, filled=filled)
 
     @property
     def targets(self) -> int:
@@ -104,15 +148,17 @@ class Panel:
 
         Where there is none it is infinite, so that dividing by it leaves the series out of a loss.
         """
-        owner = np.repeat(np.arange(len(stops)), self.lengths + self.horizon)
-        frame = pd.DataFrame(np.where(self.before(stops), values, np.nan).T)
-        spread = frame.groupby(owner).std().to_numpy().T
-        return np.where(spread > 0, spread, np.inf)
+        known = self.before(stops) & ~np.isnan(values)
+        counts = np.add.reduceat(known, self.starts, 1, np.int64)
+        # From one of the series' own values, so that a constant leaves no rounding error.
+        values = values - np.fmax.reduceat(np.where(known, values, np.nan), self.starts, 1)[:, self.owner]
+        means = np.add.reduceat(np.where(known, values, 0), self.starts, 1) / np.maximum(counts, 1)
+        squares = np.add.reduceat(np.where(known, values - means[:, self.owner], 0) ** 2, self.starts, 1)
+        return np.where(squares > 0, np.sqrt(squares / np.maximum(counts - 1, 1)), np.inf)
 
     def before(self, stops: np.ndarray) -> np.ndarray:
         """(rows,) bool: the rows of each series before its stop."""
-        spans = self.lengths + self.horizon
-        return np.arange(spans.sum()) < np.repeat(self.starts + stops, spans)
+        return np.arange(len(self.owner)) < (self.starts + stops)[self.owner]
 
     def origins(self, first: np.ndarray, last: np.ndarray, stride: int = 1) -> Origins:
         """Every target of every series, at rows `first` to `last` inclusive, each (series,)."""
@@ -137,6 +183,12 @@ class Panel:
         """(origins, horizon): the rows of the panel that each forecast is for."""
         return (self.starts[origins.series] + origins.row)[:, None] + np.arange(self.horizon)
 
+    def windows(self, values: np.ndarray, origins: Origins, size: int) -> np.ndarray:
+        """(origins, size): the last of `values` (targets, rows) before each; NaN before a series begins."""
+        rows = origins.row[:, None] + np.arange(-size, 0)
+        taken = values[origins.target[:, None], self.starts[origins.series, None] + np.maximum(rows, 0)]
+        return np.where(rows < 0, np.nan, taken)
+
     def outcomes(self, origins: Origins, stops: np.ndarray) -> np.ndarray:
         """What came after each origin: (origins, horizon), NaN where missing and from `stops` on."""
         rows = self.rows_ahead(origins)
@@ -144,11 +196,29 @@ class Panel:
         return np.where(allowed, self.actual[origins.target[:, None], rows], np.nan)
 
 
-def _fill(values: np.ndarray, carried: np.ndarray, owner: np.ndarray, framing: Framing) -> np.ndarray:
-    """Fill (rows, targets) from earlier rows only."""
-    if not framing.periods:
-        return carried
-    frame = pd.DataFrame(values)
-    recent = frame.groupby(owner).ffill(limit=framing.short_gap)
-    same_phase = frame.groupby([owner, np.arange(len(owner)) % framing.periods[0]]).ffill()
-    return recent.fillna(same_phase).fillna(pd.DataFrame(carried)).to_numpy()
+def _latest_known(values: np.ndarray, period: int = 1) -> np.ndarray:
+    """For (columns, rows): the last row with a value among each row and those whole periods before; or -1."""
+    rows = np.where(np.isnan(values), -1, np.arange(values.shape[1]))
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % period)))
+    by_season = np.maximum.accumulate(padded.reshape(len(rows), padded.shape[1] // period, period), 1)
+    return by_season.reshape(padded.shape)[:, : rows.shape[1]]
+
+
+def _carried(values: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
+    """Each NaN of (columns, rows) takes the last value before it, from its series' first row (rows,) on."""
+    latest = _latest_known(values)
+    return np.where(latest >= first_rows, np.take_along_axis(values, latest, 1), np.nan)
+
+
+def _carried_back(values: np.ndarray, stop_rows: np.ndarray) -> np.ndarray:
+    return _carried(values[:, ::-1], len(stop_rows) - stop_rows[::-1])[:, ::-1]
+
+
+def _fill(values: np.ndarray, first_rows: np.ndarray, framing: Framing) -> np.ndarray:
+    """Fill (targets, rows) from earlier rows only."""
+    latest = _latest_known(values)
+    if framing.periods:
+        same_phase = _latest_known(values, framing.periods[0])
+        long_gap = np.arange(len(first_rows)) - latest > framing.short_gap
+        latest = np.where(long_gap & (same_phase >= first_rows), same_phase, latest)
+    return np.where(latest >= first_rows, np.take_along_axis(values, latest, 1), np.nan)

@@ -5,17 +5,21 @@ import itertools
 import numpy as np
 
 from gatework.data.series.reading import Dataset
+from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK
 
-LONGEST_LOOKBACK = 1500
 MOST_SERIES = 200  # enough to find a season that the series share
 LEAST_CORRELATION = 0.2
 
 
-def find_periods(data: Dataset, stops: np.ndarray) -> tuple[int, ...]:
-    """Seasonal periods in steps, shortest first: the calendar's, or else those in the rows before `stops`."""
+def find_periods(data: Dataset, stops: np.ndarray, given: tuple[int, ...] | None = None) -> tuple[int, ...]:
+    """The seasonal periods that come round twice before `stops`, in steps and shortest first.
+
+    They are those that are `given`, or else the calendar's, or else those that the values show.
+    """
     usual = np.median(np.repeat(stops, stops)) if stops.any() else 0  # the length of the usual row's series
     longest = min(int(usual) // 2, LONGEST_LOOKBACK)
-    if periods := tuple(p for p in data.schema.frequency.periods if 1 < p <= longest):
+    periods = tuple(p for p in (data.schema.frequency.periods if given is None else given) if p <= longest)
+    if periods or given is not None:
         return periods
     chosen = np.unique(np.linspace(0, len(stops) - 1, MOST_SERIES).astype(int))
     targets = len(data.schema.targets)

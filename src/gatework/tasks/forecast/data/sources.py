@@ -1,22 +1,26 @@
 """Reads one table or several as a data set, and checks that it can be forecast from."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from gatework.base.errors import InputError
 from gatework.base.progress import Progress
 from gatework.base.wording import count, listing, quote
 from gatework.data.schema import Schema
-from gatework.data.series.reading import Dataset, SeriesOptions, read_series
+from gatework.data.series.arrays import is_array
+from gatework.data.series.clock import on_local_clock
+from gatework.data.series.reading import Dataset, Series, SeriesOptions, read_series
 from gatework.data.table import Source
+from gatework.data.time.frequency import Frequency
 from gatework.tasks.forecast.data.panel import Origins, Panel
 
-Data = Source | Sequence[Source] | Dataset
+Data = Source | ArrayLike | Sequence[Source | ArrayLike] | Mapping[str, ArrayLike] | Dataset
 LEAST_VALUES = 3  # to forecast from
 LARGEST = 1e100  # squares of sums of such values still fit in float64
 
@@ -39,7 +43,9 @@ def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Prog
             for s in part.series
         ]
         found = Dataset(
-            series, found.schema, tuple(f"{name}: {n}" for name, part in named for n in part.notes)
+            series,
+            found.schema,
+            tuple(n._replace(text=f"{name}: {n}") for name, part in named for n in part.notes),
         )
     progress.show(found.notes)
     for one in found.series:
@@ -51,7 +57,20 @@ def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Prog
 
 
 def _each(data: Data) -> list[Any]:
-    return list(data) if isinstance(data, list | tuple) and data else [data]
+    return list(data) if isinstance(data, list | tuple) and data and not is_array(data) else [data]
+
+
+def on_clock(data: Dataset, local: bool) -> Dataset:
+    """The data on the grid of a model that follows `local` time, or else as it is."""
+    return replace(data, series=[on_local_clock(series) for series in data.series]) if local else data
+
+
+def by_frequency(data: Dataset) -> list[Dataset]:
+    """The series with the schema's frequency, which may be none; then those of each other frequency."""
+    groups: dict[Frequency, list[Series]] = {data.schema.frequency: []}
+    for series in data.series:
+        groups.setdefault(series.frequency, []).append(series)
+    return [Dataset(group, replace(data.schema, frequency=own), ()) for own, group in groups.items()]
 
 
 def content(data: Dataset) -> Iterator[bytes]:
@@ -62,9 +81,18 @@ def content(data: Dataset) -> Iterator[bytes]:
         yield series.values.tobytes()
 
 
-def check_future(data: Dataset, horizon: int) -> None:
-    """Known-future columns need values for the steps to forecast. Gaps within them repeat the last value."""
-    for series in data.series:
+def check_length(data: Dataset) -> None:
+    targets = len(data.schema.targets)
+    most = max(int((~np.isnan(series.values[:, :targets])).sum(0).max()) for series in data.series)
+    if most < LEAST_VALUES:
+        raise InputError(
+            f"Found {count(most, 'value')}, and a forecast needs {LEAST_VALUES}. Give more rows."
+        )
+
+
+def check_future(data: Dataset, steps: int | np.ndarray) -> None:
+    """Known-future columns need values for so many steps of each series. A gap repeats the last one."""
+    for series, horizon in zip(data.series, np.broadcast_to(steps, len(data.series)), strict=True):
         for column, name in enumerate(data.schema.future):
             given = int(np.flatnonzero(~np.isnan(series.ahead[:, column])).max(initial=-1)) + 1
             if given < horizon:
@@ -96,7 +124,7 @@ def final_origins(data: Dataset, panel: Panel, lookback: int, progress: Progress
             f"A forecast needs {LEAST_VALUES} values. These have fewer, and get none: {naming(~enough)}."
         )
         if not enough.any():
-            raise InputError(f"{message} Give more rows; the model reads the last {lookback}.")
+            raise InputError(f"{message} Give more rows.")
         progress.warn(message)
     if (short := enough & (origins.row < lookback)).any():
         progress.warn(

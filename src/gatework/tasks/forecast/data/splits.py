@@ -12,6 +12,10 @@ from gatework.tasks.forecast.data.panel import Origins, Panel
 HELD_OUT = 0.12  # of the usual series, for validation and again for the backtest
 MOST_HELD_OUT = 0.2  # even where that is less than one horizon
 ENOUGH_ROWS = 20_000  # over all series; holding out more would only leave less to learn from
+BRIEF_SHARE, BRIEF_HISTORY = 0.3, 6  # of a series in a backtest without training; and the rows before that
+BRIEF_TILES, BRIEF_ORIGINS = 16, 8  # its least rows and most horizons; and its least origins
+TILED_SERIES, TILED_ROWS = 40, 2_000  # as many as a report shows
+MOST_STEPS = 2_000_000  # that are forecast for one score
 MOST_ORIGINS = 4_000_000  # listed at once; past this, only every so many rows are origins
 
 
@@ -57,15 +61,50 @@ def learning_origins(panel: Panel, history: int, stops: np.ndarray, ahead: int) 
     return _spaced(panel, np.full(len(stops), history), stops - ahead, stops)
 
 
-def scoring_origins(panel: Panel, begins: np.ndarray, stops: np.ndarray, values: int) -> Origins:
-    """Rolling origins from `begins` to `stops`, with about `values` forecast steps in all at most.
+def scoring_origins(panel: Panel, begins: np.ndarray, stops: np.ndarray, most: int) -> Origins:
+    """At `most` so many rolling origins from `begins` to `stops`.
 
     The whole horizon fits after each, unless the stretch is too short to give many such.
     """
     whole = stops - begins >= 2 * panel.horizon
     last = np.where(whole, stops - panel.horizon, begins + (stops - begins - 1) // 2)
     origins = _spaced(panel, np.maximum(begins, 1), last, stops)
-    return origins.sample(max(values // panel.horizon, 1))
+    return origins.sample(min(most, MOST_STEPS // panel.horizon))
+
+
+def held_out_origins(panel: Panel, begins: np.ndarray, stops: np.ndarray, most: int) -> Origins:
+    """As `scoring_origins`, where training cannot do without them."""
+    origins = scoring_origins(panel, begins, stops, most)
+    if not len(origins):
+        raise InputError(
+            "The newest rows, which are held out to check the model, are almost all gaps. "
+            "Give a stretch of the data that has values up to its end."
+        )
+    return origins
+
+
+def tiling_origins(panel: Panel, begins: np.ndarray) -> Origins:
+    """One horizon after another from `begins`, in the first series and their last rows."""
+    skipped = np.maximum(panel.lengths - begins - TILED_ROWS, 0) // panel.horizon * panel.horizon
+    last = np.where(np.arange(len(begins)) < TILED_SERIES, panel.lengths - 1, -1)
+    return panel.usable(panel.origins(begins + skipped, last, panel.horizon), panel.lengths)
+
+
+def brief_origins(panel: Panel, most: int) -> tuple[np.ndarray, Origins]:
+    """For a backtest without training: the row at which it begins in each series, and a few origins.
+
+    They are one horizon apart, with others between them where that gives too few.
+    """
+    held = (
+        np.round(BRIEF_SHARE * panel.lengths).astype(np.int64).clip(BRIEF_TILES, BRIEF_TILES * panel.horizon)
+    )
+    begins = np.maximum(panel.lengths - held, BRIEF_HISTORY)
+    begins = np.where(panel.lengths - begins < 2, panel.lengths, begins)  # one error says nothing
+    origins = panel.origins(begins, panel.lengths - 1)
+    since, held = origins.row - begins[origins.series], (panel.lengths - begins)[origins.series]
+    between = (held < BRIEF_ORIGINS * panel.horizon) & (since % np.maximum(held // BRIEF_ORIGINS, 1) == 0)
+    origins = panel.usable(origins[between | (since % panel.horizon == 0)], panel.lengths)
+    return begins, origins.sample(min(most, MOST_STEPS // panel.horizon))
 
 
 def _spaced(panel: Panel, first: np.ndarray, last: np.ndarray, stops: np.ndarray) -> Origins:

@@ -1,33 +1,38 @@
 """Forecasts as DataFrames."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from gatework.data.series.reading import Dataset
+from gatework.data.schema import Schema
 from gatework.tasks.forecast.data.panel import Origins, Panel
-from gatework.tasks.forecast.model.combined import Forecasts
 
 
-def forecast_table(data: Dataset, panel: Panel, origins: Origins, made: Forecasts) -> pd.DataFrame:
-    """One row for each step: [series,] time, target, forecast, lower, upper."""
-    names = np.array([series.name for series in data.series], object)
+def forecast_table(
+    panel: Panel, schema: Schema, origins: Origins, times: pd.Index, made: Sequence[np.ndarray]
+) -> pd.DataFrame:
+    """One row for each of `times`: [series,] time, target, and from `made`, forecast, lower and upper."""
+    steps = made[0].shape[1]
     table = {
-        "series": names[origins.series].repeat(panel.horizon),
-        "time": panel.times[panel.rows_ahead(origins).ravel()],
-        "target": np.array(data.schema.targets, object)[origins.target].repeat(panel.horizon),
-        "forecast": made.forecast.ravel(),
-        "lower": made.lower.ravel(),
-        "upper": made.upper.ravel(),
+        "series": np.array(panel.names, object)[origins.series].repeat(steps),
+        "time": times,
+        "target": np.array(schema.targets, object)[origins.target].repeat(steps),
+        **{name: path.ravel() for name, path in zip(("forecast", "lower", "upper"), made, strict=True)},
     }
-    return pd.DataFrame(table).drop(columns=[] if names.any() else ["series"])
+    if not any(panel.names):
+        del table["series"]
+    return pd.DataFrame(table)
 
 
-def backtest_table(data: Dataset, panel: Panel, origins: Origins, made: Forecasts) -> pd.DataFrame:
-    """The same with `step` (1 is the first ahead), `linear` and `actual`, up to the end of each series."""
-    table = forecast_table(data, panel, origins, made).assign(
+def backtest_table(
+    panel: Panel, schema: Schema, origins: Origins, made: Sequence[np.ndarray], **further: np.ndarray
+) -> pd.DataFrame:
+    """The same with `step` (1 is the first ahead), `further` columns and `actual`, up to each series' end."""
+    rows = panel.rows_ahead(origins).ravel()
+    table = forecast_table(panel, schema, origins, panel.times[rows], made).assign(
         step=np.tile(np.arange(1, panel.horizon + 1), len(origins)),
-        linear=made.linear.ravel(),
+        **{name: path.ravel() for name, path in further.items()},
         actual=panel.outcomes(origins, panel.lengths).ravel(),
     )
-    within = panel.before(panel.lengths)[panel.rows_ahead(origins).ravel()]
-    return table[within].reset_index(drop=True)
+    return table[panel.before(panel.lengths)[rows]].reset_index(drop=True)

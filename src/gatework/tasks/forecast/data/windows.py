@@ -20,20 +20,20 @@ class View:
 
     lookback: int
     seasons: tuple[int, ...]  # the periods that fit in a window
-    # For each target, 0 for a linear scale. Otherwise values become asinh(value / knee), which acts as
+    # For each target, 0 for a linear scale. Otherwise values become asinh(value / asinh_scale), which acts as
     # a logarithm on growth and on multiplicative seasons, yet is defined at zero and below.
-    knees: tuple[float, ...]
+    asinh_scales: tuple[float, ...]
     cycles: tuple[int, ...] = ()  # the calendar's cycles in use
     past_scales: tuple[float, ...] = ()  # of the past covariates; empty when they are not in use
     future_scales: tuple[float, ...] = ()  # of the known-future covariates
     # (targets, known-future covariates): what one unit of each adds to each target. It is taken out of
-    # the history, and put back into the forecast.
+    # the history, and put back into the forecast. Only models from before the `Adjuster` have any.
     effects: tuple[tuple[float, ...], ...] = ()
-    recent: int = 48  # so many last steps count for half of a window's roughness
+    recent: int = 48  # so many last steps count for half of a window's `mean_change`
     covariate_limit: float = 6.0  # in standard deviations, so that one wild reading cannot throw a forecast
 
     @property
-    def drafts(self) -> int:
+    def naive_count(self) -> int:
         return 1 + 2 * len(self.seasons)
 
     @property
@@ -47,8 +47,12 @@ def _possibly(condition: Tensor) -> bool:
     return torch.compiler.is_compiling() or bool(condition.any())
 
 
-def compress(values: Tensor, knee: Tensor) -> Tensor:
-    return torch.where(knee > 0, (values / knee).asinh(), values) if _possibly(knee) else values
+def compress(values: Tensor, asinh_scale: Tensor) -> Tensor:
+    return (
+        torch.where(asinh_scale > 0, (values / asinh_scale).asinh(), values)
+        if _possibly(asinh_scale)
+        else values
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,11 +61,11 @@ class Scaling:
 
     centre: Tensor  # (B, H) or (B, 1)
     scale: Tensor  # (B, 1)
-    knee: Tensor  # (B, 1)
+    asinh_scale: Tensor  # (B, 1)
 
     def scaled(self, values: np.ndarray | Tensor) -> Tensor:
         """(B, H). The bound keeps a jump after a flat window finite."""
-        scaled = (compress(torch.as_tensor(values), self.knee) - self.centre) / self.scale
+        scaled = (compress(torch.as_tensor(values), self.asinh_scale) - self.centre) / self.scale
         return scaled.clamp(-1e4, 1e4).float()
 
     def restored(self, scaled: Tensor) -> np.ndarray:
@@ -69,8 +73,10 @@ class Scaling:
 
     def unscaled(self, scaled: Tensor) -> Tensor:
         values = scaled.cpu().double() * self.scale + self.centre
-        if _possibly(self.knee):
-            values = torch.where(self.knee > 0, self.knee * values.clamp(-300, 300).sinh(), values)
+        if _possibly(self.asinh_scale):
+            values = torch.where(
+                self.asinh_scale > 0, self.asinh_scale * values.clamp(-300, 300).sinh(), values
+            )
         return values
 
 
@@ -88,8 +94,8 @@ class Columns:
 
     def __init__(self, view: View, filled: Tensor, past: Tensor, future: Tensor, calendar: Tensor) -> None:
         self.view, self.filled, self.past, self.future, self.calendar = view, filled, past, future, calendar
-        self.knees = torch.tensor(view.knees, dtype=torch.float64)[:, None]
-        self.values = compress(filled, self.knees)  # (targets, rows)
+        self.asinh_scales = torch.tensor(view.asinh_scales, dtype=torch.float64)[:, None]
+        self.values = compress(filled, self.asinh_scales)  # (targets, rows)
         self.effects: Tensor | None = None
         if view.effects:
             self.effects = torch.tensor(view.effects, dtype=torch.float64) @ future.nan_to_num().T
@@ -108,23 +114,22 @@ class Columns:
 class Windows(Columns):
     """A panel seen through a view. Windows are gathered for each batch and never all copied."""
 
-    def __init__(self, panel: Panel, view: View) -> None:
+    def __init__(self, panel: Panel, view: View, horizon: int | None = None) -> None:
         arrays = panel.filled, panel.past, panel.future, panel.calendar
         super().__init__(view, *map(torch.from_numpy, arrays))
-        self.panel = panel
+        self.panel, self.horizon = panel, horizon or panel.horizon
 
     @property
     def batch_size(self) -> int:
-        width = (self.view.lookback + self.panel.horizon) * (1 + len(self.view.future_scales))
+        width = (self.view.lookback + self.horizon) * (1 + len(self.view.future_scales))
         return int(np.clip(BATCH_VALUES // (width + 64 * len(self.view.past_scales)), 16, 2048))
 
     def gather(self, origins: Origins) -> "Batch":
         """Every origin needs at least one value before it."""
         panel, series, target = self.panel, origins.series, origins.target
         start, first = panel.starts[series, None], panel.first_values[target, series, None]
-        return Batch(
-            self, Places._make(map(torch.from_numpy, (target, start, first, panel.rows_ahead(origins))))
-        )
+        ahead = start + origins.row[:, None] + np.arange(self.horizon)
+        return Batch(self, Places._make(map(torch.from_numpy, (target, start, first, ahead))))
 
 
 class Batch:
@@ -146,7 +151,7 @@ class Batch:
         if windows.effects is not None:
             centre = centre + windows.effects.take(self._ahead + offset)
         self.history = (history / scale).float()  # (B, L)
-        self.scaling = Scaling(centre, scale, windows.knees[self.target])
+        self.scaling = Scaling(centre, scale, windows.asinh_scales[self.target])
 
     @property
     def lowest(self) -> Tensor:
@@ -160,8 +165,8 @@ class Batch:
         return pad(self.history[:, lag:] - self.history[:, :-lag], (lag, 0))
 
     @cached_property
-    def roughness(self) -> Tensor:
-        """(B, 1): the usual size of a change, which is the yardstick for errors."""
+    def mean_change(self) -> Tensor:
+        """(B, 1): the window's mean absolute difference. Errors are divided by it, as in MASE."""
         sizes, recent = self.changes.abs(), self.view.recent
         real = torch.arange(-self.view.lookback, 0) >= self.view.change_lag - self._length.clamp_max(
             self.view.lookback
@@ -175,17 +180,17 @@ class Batch:
         return (means[0] + means[1]) / 2 + 1e-3
 
     @cached_property
-    def drafts(self) -> Tensor:
-        """Simple forecasts (B, drafts, H): the last value; for each season, the last one and the mean one."""
+    def naive_forecasts(self) -> Tensor:
+        """(B, naive_count, H): the last value; and for each season, the last one and the mean one."""
         horizon = self._ahead.shape[1]
-        drafts = [self.history[:, -1:].expand(-1, horizon)]
+        naive_forecasts = [self.history[:, -1:].expand(-1, horizon)]
         for period in self.view.seasons:
             cycles = self.history[:, self.view.lookback % period :].unflatten(1, (-1, period))
             usual = cycles.mean(1)
             usual = usual + (cycles[:, -1] - usual).mean(1, keepdim=True)  # at the last season's level
             phase = torch.arange(horizon) % period
-            drafts += [cycles[:, -1, phase], usual[:, phase]]
-        return torch.stack(drafts, 1)
+            naive_forecasts += [cycles[:, -1, phase], usual[:, phase]]
+        return torch.stack(naive_forecasts, 1)
 
     def angles(self, steps: Tensor) -> Tensor:
         """The place in each calendar cycle at these steps from the origin: (B, steps, cycles)."""

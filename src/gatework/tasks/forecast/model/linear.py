@@ -18,7 +18,7 @@ class Recipe:
     """The linear path's features. A model file keeps it."""
 
     view: View
-    anchor: int = 0  # the draft that it corrects, and falls back on when the penalty is high
+    anchor: int = 0  # the naive forecast that it corrects, and falls back on when the penalty is high
     separate: bool = False  # whether each target has its own weights
     past_lags: int = 0  # how many recent values of each past covariate it reads
     harmonics: int = 3
@@ -60,17 +60,17 @@ class LinearPath(nn.Module):
     """It is solved exactly, so it has buffers and no parameters, and it stays on the CPU."""
 
     weight: Tensor  # (1 or targets, features, H)
-    error: Tensor  # (targets, H): the usual error on unseen windows, as a multiple of their roughness
+    error: Tensor  # (targets, H): the usual error on unseen windows, over their `mean_change`
 
     def __init__(self, recipe: Recipe, horizon: int) -> None:
         super().__init__()
-        self.recipe, targets = recipe, len(recipe.view.knees)
+        self.recipe, targets = recipe, len(recipe.view.asinh_scales)
         self.register_buffer("weight", torch.zeros(targets if recipe.separate else 1, recipe.size, horizon))
         self.register_buffer("error", torch.ones(targets, horizon))
 
     def forward(self, batch: Batch) -> Tensor:
         """(B, H), in the windows' units."""
-        features, forecast = self.recipe.features(batch), batch.drafts[:, self.recipe.anchor].clone()
+        features, forecast = self.recipe.features(batch), batch.naive_forecasts[:, self.recipe.anchor].clone()
         for group, rows in _groups(self.recipe, batch.target):
             forecast[rows] += features[rows] @ self.weight[group]
         return forecast
@@ -84,18 +84,22 @@ class Trial:
     score: float  # mean absolute error, in standard deviations of each series
     penalties: list[float]  # the best for each set of weights
     error: Tensor  # as `LinearPath.error`
+    earlier: LinearPath | None = None  # the weights that the penalty pulls towards, in place of zero
 
 
 class Regression:
     """A recipe's features and outcomes at a bounded sample of origins, from rows before `stops`."""
 
-    def __init__(self, panel: Panel, recipe: Recipe, origins: Origins, stops: np.ndarray) -> None:
+    def __init__(
+        self, panel: Panel, recipe: Recipe, origins: Origins, stops: np.ndarray, earlier: LinearPath | None
+    ) -> None:
+        self.earlier = earlier
         self.panel, self.recipe, self.origins, self.stops = panel, recipe, origins, stops
         windows = Windows(panel, recipe.view)
         columns = zip(
             *(self._gather(windows.gather(o)) for o in origins.batches(windows.batch_size)), strict=True
         )
-        self.x, self.anchor, self.roughness, *scaling = (torch.cat(parts) for parts in columns)
+        self.x, self.anchor, self.mean_change, *scaling = (torch.cat(parts) for parts in columns)
         self.scaling, self.target = Scaling(*scaling), torch.from_numpy(origins.target)
         self.outcomes = panel.outcomes(origins, stops)
         self.known = torch.from_numpy(~np.isnan(self.outcomes))
@@ -105,14 +109,15 @@ class Regression:
         self.weight = weight / weight.square().mean().sqrt().clamp_min(1e-20)
 
     def _gather(self, batch: Batch) -> tuple[Tensor, ...]:
-        scaling, anchor = batch.scaling, batch.drafts[:, self.recipe.anchor].clone()
+        scaling = batch.scaling
+        anchor = self.earlier(batch) if self.earlier else batch.naive_forecasts[:, self.recipe.anchor].clone()
         return (
             self.recipe.features(batch),
             anchor,
-            batch.roughness,
+            batch.mean_change,
             scaling.centre,
             scaling.scale,
-            scaling.knee,
+            scaling.asinh_scale,
         )
 
     def cross_validate(self) -> Trial:
@@ -137,17 +142,19 @@ class Regression:
             penalties[group] = ridge.PENALTIES[best]
             total += losses[best, rows.numpy()].sum()
             residual[rows] -= predictions[best, rows]
-        return Trial(self.recipe, total / int(self.known.sum()), penalties, self._usual_error(residual))
+        return Trial(
+            self.recipe, total / int(self.known.sum()), penalties, self._usual_error(residual), self.earlier
+        )
 
     def _usual_error(self, residual: Tensor) -> Tensor:
         weight = self.weight * self.known
-        error, yardstick = (
+        error, unit = (
             torch.zeros(self.panel.targets, self.panel.horizon).index_add_(0, self.target, values * weight)
-            for values in (residual.abs(), self.roughness)
+            for values in (residual.abs(), self.mean_change)
         )
         # Each step's figure rests on few windows, so it is smoothed with its neighbours'.
-        error, yardstick = (nn.functional.avg_pool1d(t, 3, 1, 1) for t in (error, yardstick))
-        return torch.where(yardstick > 0, error / yardstick, 1.0).clamp(1e-4, 1e4)
+        error, unit = (nn.functional.avg_pool1d(t, 3, 1, 1) for t in (error, unit))
+        return torch.where(unit > 0, error / unit, 1.0).clamp(1e-4, 1e4)
 
     def solve(self, trial: Trial) -> LinearPath:
         path = LinearPath(self.recipe, self.panel.horizon)
@@ -155,6 +162,8 @@ class Regression:
         for group, rows in _groups(self.recipe, self.target):
             problem = self.x[rows], self.y[rows], self.known[rows], self.weight[rows]
             path.weight[group] = ridge.fit(*problem, trial.penalties[group])
+        if self.earlier:
+            path.weight += self.earlier.weight
         return path
 
 

@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from gatework.base.errors import InputError
 from gatework.base.wording import option
-from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
-from gatework.tasks.forecast.data.seasons import LONGEST_LOOKBACK
+from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK, Origins, Panel
 from gatework.tasks.forecast.data.splits import Splits, learning_origins
-from gatework.tasks.forecast.data.windows import View, compress
+from gatework.tasks.forecast.data.windows import View
 from gatework.tasks.forecast.model.linear import LinearPath, Recipe, Regression, Trial
 from gatework.tasks.training.loop import Run
 
@@ -25,8 +23,8 @@ STAGE = "Choosing the inputs"
 class Search:
     """Reads no backtest row. What it measures for scaling comes from the training rows alone."""
 
-    def __init__(self, panel: Panel, framing: Framing, splits: Splits, lookback: int | None) -> None:
-        self.panel, self.framing, self.splits = panel, framing, splits
+    def __init__(self, panel: Panel, splits: Splits, lookback: int | None) -> None:
+        self.panel, self.framing, self.splits = panel, panel.framing, splits
         self.lookbacks = [lookback] if lookback else self._lookbacks()
         if not len(learning_origins(panel, self.lookbacks[-1], splits.training, panel.horizon)):
             raise InputError(
@@ -45,7 +43,6 @@ class Search:
         """Try one kind of change at a time, and keep what helps. When time is up, stop with what there is."""
         changes = [
             self._logarithms,
-            self._effects,
             self._lengths,
             self._anchors,
             self._no_calendar,
@@ -64,16 +61,16 @@ class Search:
             run.progress.advance(STAGE, done / len(changes))
         return best
 
-    def trial(self, recipe: Recipe) -> Trial:
-        return Regression(self.panel, recipe, self.origins, self.splits.validation).cross_validate()
+    def trial(self, recipe: Recipe, earlier: LinearPath | None = None) -> Trial:
+        return Regression(self.panel, recipe, self.origins, self.splits.validation, earlier).cross_validate()
 
     def _margin(self, old: Recipe, new: Recipe) -> float:
         """The share of the error that a change must remove. Below zero, the change wins a tie."""
         if new.view.lookback < old.view.lookback:
             # With enough data, the network can use history that the linear path cannot.
             return 0.03 if self.splits.training.sum() * self.panel.targets >= PLENTY else -0.002
-        if new.view.knees != old.view.knees:
-            return -0.002  # logarithms give the better bands, as on prices
+        if new.view.asinh_scales != old.view.asinh_scales:
+            return -0.002  # logarithms give the better intervals, as on prices
         return 0.003
 
     def _lookbacks(self) -> list[int]:
@@ -137,32 +134,14 @@ class Search:
         columns = self.panel.actual[:, self.panel.before(self.splits.training)]
         positive = [values[values > 0] if not (values < 0).any() else values[:0] for values in columns]
         yield _viewing(
-            recipe, knees=tuple(float(values.min() / 2) if len(values) else 0.0 for values in positive)
+            recipe, asinh_scales=tuple(float(values.min() / 2) if len(values) else 0.0 for values in positive)
         )
-
-    def _effects(self, recipe: Recipe) -> Iterable[Recipe]:
-        """Regress changes on changes, so that a shared trend or season is not taken for an effect."""
-        panel, view = self.panel, recipe.view
-        if not view.future_scales:
-            return
-        values = compress(torch.from_numpy(panel.actual), torch.tensor(view.knees).double()[:, None]).numpy()
-        values = np.where(panel.before(self.splits.training), values, np.nan)
-        owner = np.repeat(np.arange(len(panel.starts)), panel.lengths + panel.horizon)
-        for lag in (1, *view.seasons[:1]):
-            x = (panel.future[lag:] - panel.future[:-lag]) / view.future_scales
-            usable = ~np.isnan(x).any(1) & (owner[lag:] == owner[:-lag])
-            effects = []
-            for y in values[:, lag:] - values[:, :-lag]:
-                rows = usable & ~np.isnan(y)
-                effect = np.linalg.solve(x[rows].T @ x[rows] + np.eye(x.shape[1]), x[rows].T @ y[rows])
-                effects.append(tuple((effect / view.future_scales).tolist()))
-            yield _viewing(recipe, effects=tuple(effects))
 
     def _lengths(self, recipe: Recipe) -> Iterable[Recipe]:
         return (self._with_lookback(recipe, lookback) for lookback in self.lookbacks)
 
     def _anchors(self, recipe: Recipe) -> Iterable[Recipe]:
-        return (replace(recipe, anchor=anchor) for anchor in range(2, recipe.view.drafts, 2))
+        return (replace(recipe, anchor=anchor) for anchor in range(2, recipe.view.naive_count, 2))
 
     def _weights(self, recipe: Recipe) -> Iterable[Recipe]:
         """Weights for each target. Past covariates need them, since each target answers them differently."""
@@ -178,7 +157,7 @@ class Search:
 def solve(panel: Panel, trial: Trial, stops: np.ndarray, hurried: bool) -> LinearPath:
     """Fit a recipe to the rows before `stops`; on fewer windows when a time limit presses."""
     origins = _sample(panel, trial.recipe.view.lookback, stops, TRIAL_WINDOWS if hurried else FIT_WINDOWS)
-    return Regression(panel, trial.recipe, origins, stops).solve(trial)
+    return Regression(panel, trial.recipe, origins, stops, trial.earlier).solve(trial)
 
 
 def _sample(panel: Panel, lookback: int, stops: np.ndarray, most: int) -> Origins:

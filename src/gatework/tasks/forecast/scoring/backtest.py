@@ -1,75 +1,98 @@
-"""Scores rolling forecasts beside simple baselines."""
+"""Scores rolling forecasts beside simple baselines, and beside the model without each of its parts."""
+
+from dataclasses import replace
 
 import numpy as np
 
-from gatework.data.series.reading import Dataset
-from gatework.tasks.forecast.data.panel import Origins, Panel
-from gatework.tasks.forecast.model.combined import Forecasts, Model
+from gatework.data.schema import Schema
+from gatework.tasks.forecast.model.ensemble import Ensemble, Point, naive_forecasts
+from gatework.tasks.forecast.model.naive import Naive
+from gatework.tasks.forecast.model.weighing import Evidence
 from gatework.tasks.forecast.scoring import chance
 from gatework.tasks.forecast.scoring.scores import Backtest, Comparison, Score, TargetScores
 
-MOST_VALUES = 2_000_000  # forecast steps in one backtest
+MOST_FORECASTS = 4_000  # in one backtest of training
 
 
 def score(
-    model: Model, data: Dataset, panel: Panel, origins: Origins, made: Forecasts, share: float
+    model: Ensemble, evidence: Evidence, schema: Schema, share: float, point: Point, cell: str
 ) -> Backtest:
-    """`made` holds the model's forecasts at `origins`."""
-    actual = panel.outcomes(origins, panel.lengths)
-    known = ~np.isnan(actual)
-    unit = panel.spreads(panel.actual, panel.lengths)[origins.target, origins.series]
+    """A median is judged by absolute errors, and a mean by squared ones."""
+    panel, origins, actual = evidence.adjusted.original, evidence.origins, evidence.outcomes
+    known, power = ~np.isnan(actual), 2 if point == "mean" else 1
+    made = model.deliver(evidence.adjusted, origins, evidence.combined(model.design.mix), point)
 
     def losses(forecast: np.ndarray) -> np.ndarray:
         """For each origin, in standard deviations of its series, so that all series count alike."""
-        return np.nansum(np.abs(forecast - actual), axis=1) / unit
+        return np.nansum(np.abs((forecast - actual) / evidence.units[:, None]) ** power, axis=1)
 
-    methods = {"model": made.forecast, "linear": made.linear, "last_value": _repeat(panel, origins, 1)}
+    methods = {"model": made.forecast}
+    if (linear := model.linear_alone(evidence.adjusted, origins, evidence.members)) is not None:
+        methods["linear"] = linear
+    repeated = naive_forecasts([Naive(period) for period in (1, *panel.framing.periods)], panel, origins)
+    baselines = {"last_value": repeated.pop(Naive()).numpy()}
     # Of several seasons, the baseline gets the one that does best here.
-    seasonal = {period: _repeat(panel, origins, period) for period in model.blueprint.framing.periods}
-    season = min(seasonal, key=lambda period: losses(seasonal[period]).sum(), default=None)
+    season = min(repeated, key=lambda naive: losses(repeated[naive].numpy()).sum(), default=None)
     if season:
-        methods["seasonal_naive"] = seasonal[season]
-    loss = {name: losses(forecast) for name, forecast in methods.items()}
-    naive = min(list(methods)[2:], key=lambda name: loss[name].sum())
+        baselines["seasonal_naive"] = repeated[season].numpy()
+    methods |= baselines
+    without = _without_each_part(model, evidence, point)
+    loss = {name: losses(forecast) for name, forecast in (methods | without).items()}
     blocks = chance.blocks(panel, origins, panel.lengths)
     slack = 1e-9 * np.abs(actual)
     inside = (made.lower - slack <= actual) & (actual <= made.upper + slack)
 
+    def compare(others: list[str], rows: np.ndarray | slice = slice(None)) -> Comparison:
+        """With the best of the others."""
+        rival = min(others, key=lambda name: loss[name][rows].sum())
+        return _compare(loss["model"][rows], loss[rival][rows], rival, blocks[rows], power)
+
     targets = {}
-    for index, name in enumerate(data.schema.targets):
-        rows = origins.target == index
-        if known[rows].any():
-            own = {method: values[rows] for method, values in loss.items()}
-            rival = min(list(methods)[2:], key=lambda method: own[method].sum())
+    for index, name in enumerate(schema.targets):
+        if known[rows := origins.target == index].any():
             targets[name] = TargetScores(
                 {method: _score(forecast[rows], actual[rows]) for method, forecast in methods.items()},
                 float(inside[rows].sum() / known[rows].sum()),
-                _compare(own, rival, blocks[rows]),
+                compare(list(baselines), rows),
+                {part: compare([part], rows) for part in without},
             )
     steps = int(np.flatnonzero(known.any(0)).max()) + 1
     counts = np.maximum(known.sum(0), 1)
-    scale = unit[:, None] if panel.targets * len(panel.starts) > 1 else 1.0
+    scale = evidence.units[:, None] if panel.targets * len(panel.starts) > 1 else 1.0
     by_step = {name: np.nansum(np.abs(f - actual) / scale, 0) / counts for name, f in methods.items()}
     return Backtest(
-        cell=model.blueprint.shape.cell,
+        cell=cell,
         horizon=panel.horizon,
         forecasts=len(origins),
-        season=season,
+        season=season.period if season else None,
         level=share,
         coverage=float(inside.sum() / known.sum()),
-        against_naive=_compare(loss, naive, blocks),
-        against_linear=_compare(loss, "linear", blocks),
+        against_naive=compare(list(baselines)),
+        against_linear=compare(["linear"]) if "linear" in methods else None,
         targets=targets,
         error_by_step={name: errors[:steps].tolist() for name, errors in by_step.items()},
+        parts={part: compare([part]) for part in without},
+        point=point,
     )
 
 
-def _repeat(panel: Panel, origins: Origins, period: int) -> np.ndarray:
-    """The last `period` values again and again; the last one alone where the history is shorter."""
-    start = (panel.starts[origins.series] + origins.row)[:, None]
-    period_fits = start - panel.first_values[origins.target, origins.series, None] >= period
-    rows = start + np.where(period_fits, np.arange(panel.horizon) % period - period, -1)
-    return panel.filled[origins.target[:, None], rows]
+def _without_each_part(model: Ensemble, evidence: Evidence, point: Point) -> dict[str, np.ndarray]:
+    """By the name of a part, the forecast (origins, horizon) that the others give."""
+    mix, fitted, paths = model.design.mix, evidence.members.fitted, {}
+    if fitted is not None and evidence.members.pretrained is not None:
+        paths["pretrained"] = evidence.combined(replace(mix, pretrained=(0.0,) * len(mix.pretrained)))
+        paths["fitted"] = evidence.combined(replace(mix, pretrained=(1.0,) * len(mix.pretrained)))
+    if fitted is not None:
+        linear = evidence.members._replace(fitted=fitted + fitted[3] - fitted[0])
+        paths["trained"] = replace(evidence, members=linear).combined(mix)
+    if model.events:
+        paths["events"] = evidence.combined(mix)
+    return {
+        part: model.deliver(
+            evidence.adjusted, evidence.origins, each, point, events=part != "events"
+        ).forecast
+        for part, each in paths.items()
+    }
 
 
 def _score(forecast: np.ndarray, actual: np.ndarray) -> Score:
@@ -79,9 +102,9 @@ def _score(forecast: np.ndarray, actual: np.ndarray) -> Score:
     return Score(float(error.mean()), float(np.sqrt(np.square(error).mean())), float(smape))
 
 
-def _compare(loss: dict[str, np.ndarray], baseline: str, blocks: np.ndarray) -> Comparison:
-    rounding = 1e-4 * len(blocks)  # neither side wins on errors this small
-    gain = float(1 - max(loss["model"].sum(), rounding) / max(loss[baseline].sum(), rounding))
-    differences = loss[baseline] - loss["model"]
-    margin = chance.margin(differences, blocks)
-    return Comparison(baseline, gain, None if margin is None else bool(abs(differences.sum()) > margin))
+def _compare(own: np.ndarray, other: np.ndarray, name: str, blocks: np.ndarray, power: int) -> Comparison:
+    """From two methods' losses at each origin, which are errors to this `power`."""
+    rounding = 1e-4**power * len(blocks)  # neither side wins on errors this small
+    gain = float(1 - (max(own.sum(), rounding) / max(other.sum(), rounding)) ** (1 / power))
+    margin = chance.margin(other - own, blocks)
+    return Comparison(name, gain, None if margin is None else bool(abs((other - own).sum()) > margin))

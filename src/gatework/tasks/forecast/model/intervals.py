@@ -1,4 +1,4 @@
-"""Calibrated bands: how many spreads wide a band must be to hold a given share of outcomes."""
+"""Prediction intervals: how many expected errors wide one must be to hold a given share of outcomes."""
 
 import numpy as np
 import torch
@@ -15,12 +15,14 @@ def as_share(level: float) -> float:
     """80 and 0.8 both mean 80%."""
     share = level / 100 if level >= 1 else level
     if not 0.05 <= share <= LEVELS[-1]:
-        raise InputError(f"A band cannot hold {level}% of outcomes. Give {option('level')} from 5 to 99.")
+        raise InputError(
+            f"An interval cannot hold {level}% of outcomes. Give {option('level')} from 5 to 99."
+        )
     return share
 
 
 def calibrate(errors: np.ndarray, target: np.ndarray, targets: int) -> Tensor:
-    """Half-widths (targets, LEVELS) from held-out `errors` (origins, H), in spreads and NaN where unknown.
+    """Half-widths (targets, LEVELS) from held-out `errors` (origins, H), each over its expected size.
 
     Few errors say little, so each target leans on all targets, and those on a normal distribution.
     """

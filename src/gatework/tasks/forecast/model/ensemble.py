@@ -1,0 +1,238 @@
+"""The whole forecaster: the pretrained network and the fitted model, between the adjustments and the bounds.
+
+Shapes: B forecasts, H steps ahead.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gatework.data.schema import Schema
+from gatework.tasks.forecast.adjustments.adjuster import Adjusted, Adjuster, Adjustments
+from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, Bounds, apply_bounds
+from gatework.tasks.forecast.adjustments.events import Event
+from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
+from gatework.tasks.forecast.model.fitted import Blueprint, FittedModel
+from gatework.tasks.forecast.model.naive import Naive
+from gatework.tasks.forecast.pretrained import (
+    ARCHITECTURE,
+    PretrainedNetwork,
+    context_length,
+    load_pretrained,
+)
+
+Point = Literal["median", "mean"]
+PRETRAINED_VALUES = 2**17  # of history and horizon, in one call of the pretrained network
+
+
+@dataclass(frozen=True)
+class Mix:
+    """How the members' forecasts are combined. Each tuple has an entry for each target."""
+
+    pretrained: tuple[float, ...]  # the pretrained network's weight; the fitted model has the rest
+    interval_scale: tuple[float, ...]  # a factor on the interval's distances from the median
+    mean_scale: tuple[float, ...]  # and one on the mean
+    naive: tuple[Naive | None, ...]  # delivered in place of both members
+
+    @classmethod
+    def of(cls, weights: list[float]) -> "Mix":
+        """With nothing calibrated."""
+        ones = (1.0,) * len(weights)
+        return cls(tuple(weights), ones, ones, (None,) * len(weights))
+
+
+@dataclass(frozen=True)
+class Design:
+    """Every setting that a forecast depends on. A model file keeps it."""
+
+    framing: Framing
+    mix: Mix
+    bounds: tuple[Bounds, ...]
+    adjustments: Adjustments | None = None
+    fitted: Blueprint | None = None
+    architecture: int | None = None  # of the pretrained network; None where there is none
+    periods: tuple[int, ...] = ()  # that the pretrained network is told of
+
+    def check_against(self, schema: Schema) -> None:
+        """A model file is not trusted."""
+        mix, adjustments = self.mix, self.adjustments
+        each_target = [mix.pretrained, mix.interval_scale, mix.mean_scale, mix.naive, self.bounds]
+        sound = [
+            {len(each) for each in each_target} == {len(schema.targets)},
+            all(0 <= weight <= 1 for weight in mix.pretrained),
+            all(scale >= 0 for scale in mix.interval_scale + mix.mean_scale),
+            self.architecture == ARCHITECTURE or (self.architecture is None and not any(mix.pretrained)),
+            self.fitted.framing == self.framing if self.fitted else {*mix.pretrained} == {1},
+            all(2 <= period <= 10**7 for period in self.periods),
+            adjustments is None
+            or (len(adjustments.relative), len(adjustments.ranges))
+            == (len(schema.targets), len(schema.future)),
+        ]
+        if not all(sound):
+            raise ValueError("its parts do not match its columns")
+        if self.fitted:
+            self.fitted.check_against(schema)
+
+
+class Members(NamedTuple):
+    """Each member's forecast of the base; None for one that is absent or was not needed."""
+
+    pretrained: Tensor | None  # (4, B, H): the median, the interval's lower and upper ends, and the mean
+    fitted: Tensor | None  # (4, B, H): the median, those ends, and the linear path alone
+    naive: dict[Naive, Tensor]  # each (B, H)
+
+
+class Forecasts(NamedTuple):
+    """Each is (B, H), in the data's units."""
+
+    forecast: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+
+@cache
+def shipped_network() -> PretrainedNetwork:
+    """One instance serves every model of a process, so it must never be trained."""
+    return load_pretrained().requires_grad_(False)
+
+
+class Ensemble(nn.Module):
+    def __init__(
+        self,
+        design: Design,
+        adjuster: Adjuster | None,
+        fitted: FittedModel | None,
+        pretrained: PretrainedNetwork | None,
+    ) -> None:
+        super().__init__()
+        self.design, self.adjuster, self.fitted, self.pretrained = design, adjuster, fitted, pretrained
+
+    @classmethod
+    def untrained(cls, design: Design, schema: Schema) -> "Ensemble":
+        """For a model file's tensors to fill."""
+        adjuster = Adjuster(design.adjustments, schema.frequency) if design.adjustments else None
+        fitted = FittedModel(design.fitted) if design.fitted else None
+        return cls(design, adjuster, fitted, PretrainedNetwork() if design.architecture else None)
+
+    @property
+    def uses_fitted(self) -> bool:
+        return min(self.design.mix.pretrained) < 1
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        return self.adjuster.settings.events if self.adjuster else ()
+
+    @property
+    def fitted_lookback(self) -> int:
+        """The rows without which a forecast suffers. The pretrained network takes as many as there are."""
+        return self.fitted.lookback if self.fitted and self.uses_fitted else 0
+
+    @property
+    def lookback(self) -> int:
+        """How many last rows a forecast reads."""
+        lookbacks = [naive.lookback for naive in self.design.mix.naive if naive]
+        if self.fitted:
+            lookbacks.append(self.fitted.lookback)
+        if any(self.design.mix.pretrained):
+            lookbacks.append(context_length(self.design.periods))
+        return max(lookbacks)
+
+    def adjust(self, panel: Panel, hindsight: bool = False) -> Adjusted:
+        return self.adjuster(panel, hindsight) if self.adjuster else Adjusted(panel, panel)
+
+    @torch.no_grad()
+    def members(self, base: Panel, origins: Origins, share: float, every: bool = True) -> Members:
+        """Forecasts with intervals for this `share` of outcomes: of `every` member, or the weighted."""
+        mix, pretrained, fitted = self.design.mix, None, None
+        if self.pretrained and (every or any(mix.pretrained)):
+            size = max(PRETRAINED_VALUES // (self._context(origins) + 4 * base.horizon), 1)
+            parts = [
+                self.ask_pretrained(self.history(base, part), base.horizon, share)
+                for part in origins.batches(size)
+            ]
+            pretrained = torch.cat(parts, 1)
+        if self.fitted and (every or self.uses_fitted):
+            fitted = torch.from_numpy(self.fitted.forecast(base, origins, share))
+        return Members(pretrained, fitted, naive_forecasts({*filter(None, mix.naive)}, base, origins))
+
+    def history(self, base: Panel, origins: Origins) -> Tensor:
+        """(B, steps) for the pretrained network. Where a window is all gaps, it ends in a filled value."""
+        history = base.windows(base.actual, origins, self._context(origins))
+        empty = np.isnan(history).all(1)
+        history[empty, -1:] = base.windows(base.filled, origins[empty], 1)
+        return torch.from_numpy(history)
+
+    def ask_pretrained(self, history: Tensor, horizon: int, share: float) -> Tensor:
+        """As `Members.pretrained`, from (B, steps)."""
+        assert self.pretrained is not None
+        made = self.pretrained(history, self.design.periods, horizon)
+        return torch.stack(
+            [made.median, made.quantile(0.5 - share / 2), made.quantile(0.5 + share / 2), made.mean]
+        )
+
+    def deliver(
+        self,
+        adjusted: Adjusted,
+        origins: Origins,
+        paths: Tensor,
+        point: Point = "median",
+        events: bool = True,
+    ) -> Forecasts:
+        """From the result of `combine` to the data's units, within the targets' bounds."""
+        panel, target = adjusted.original, torch.from_numpy(origins.target)
+        history = torch.from_numpy(panel.windows(panel.filled, origins, BOUNDS_LOOKBACK))
+        paths = apply_bounds(self.design.bounds, target, history, adjusted.restore(origins, paths, events))
+        return Forecasts._make(path.numpy() for path in choose_point(paths, point))
+
+    def linear_alone(self, adjusted: Adjusted, origins: Origins, members: Members) -> np.ndarray | None:
+        """(B, H): the forecast without any recurrent network; None where no model was fitted."""
+        if members.fitted is None:
+            return None
+        return self.deliver(adjusted, origins, members.fitted[3].expand(4, -1, -1)).forecast
+
+    def forward(self, adjusted: Adjusted, origins: Origins, share: float, point: Point) -> Forecasts:
+        members = self.members(adjusted.base, origins, share, every=point == "mean")
+        paths = combine(members, self.design.mix, torch.from_numpy(origins.target))
+        return self.deliver(adjusted, origins, paths, point)
+
+    def _context(self, origins: Origins) -> int:
+        return min(context_length(self.design.periods), int(origins.row.max()))
+
+
+def naive_forecasts(wanted: set[Naive] | list[Naive], panel: Panel, origins: Origins) -> dict[Naive, Tensor]:
+    return {
+        naive: naive(torch.from_numpy(panel.windows(panel.filled, origins, naive.lookback)), panel.horizon)
+        for naive in wanted
+    }
+
+
+def combine(members: Members, mix: Mix, target: Tensor) -> Tensor:
+    """(4, B, H): the median, the interval's ends and the mean, for forecasts of these targets (B,).
+
+    Quantiles are averaged. Only the pretrained network knows how far the mean lies from the median.
+    """
+
+    def column(values: tuple[float, ...] | list[bool]) -> Tensor:
+        return torch.tensor(values, dtype=torch.float64)[target, None]
+
+    pretrained, fitted = members.pretrained, members.fitted
+    if pretrained is not None and fitted is not None:
+        quantiles = fitted[:3] + column(mix.pretrained) * (pretrained[:3] - fitted[:3])
+    else:
+        quantiles = next(each for each in (pretrained, fitted) if each is not None)[:3]
+    median = quantiles[0]
+    for naive in dict.fromkeys(filter(None, mix.naive)):
+        median = torch.where(column([each == naive for each in mix.naive]) > 0, members.naive[naive], median)
+    lower, upper = median + (quantiles[1:] - quantiles[0]) * column(mix.interval_scale)
+    mean = median if pretrained is None else median + (pretrained[3] - pretrained[0]) * column(mix.mean_scale)
+    return torch.stack([median, lower, upper, mean])
+
+
+def choose_point(paths: Tensor, point: Point) -> tuple[Tensor, Tensor, Tensor]:
+    """The forecast and its interval from `combine`'s paths. The interval widens to hold the mean."""
+    median, lower, upper, mean = paths
+    return (median, lower, upper) if point == "median" else (mean, lower.minimum(mean), upper.maximum(mean))

@@ -1,0 +1,221 @@
+"""Peaks, holidays, outliers, clock changes, closures and bounds, each through `Forecaster`."""
+
+import holidays
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import gatework
+from tests.tasks.forecast.samples import fit, noise, table
+
+BAND = ["forecast", "lower", "upper"]
+QUICK = {"max_time": 0.05}  # what is tested here owes nothing to the trained network
+
+
+def level(times, seed=0, size=100.0):
+    return size * (1 + 0.03 * noise(len(times), seed))
+
+
+def forecast_error(times, values, horizon, **options):
+    """The greatest relative error over the last `horizon` values; and the model."""
+    frame = pd.DataFrame({"date": times, "y": values})
+    model = fit(frame[:-horizon], horizon, **QUICK, **options)
+    forecast = model.predict(frame[:-horizon])
+    assert forecast["time"].tolist() == list(times[-horizon:])
+    return np.abs(forecast["forecast"].to_numpy() / np.asarray(values)[-horizon:] - 1).max(), model
+
+
+@pytest.mark.parametrize(("start", "months"), [("2020-03-01", 29), ("2020-01-01", 43), ("2018-07-01", 49)])
+def test_a_peak_in_one_month_of_the_year(start, months):
+    times = pd.date_range(start, periods=months, freq="MS")
+    assert forecast_error(times, level(times) * np.where(times.month == 7, 2.5, 1), 3)[0] < 0.15
+
+
+def test_a_week_that_holds_a_date():
+    times = pd.date_range("2018-06-03", "2021-01-10", freq="W")
+    christmas = (times.month == 12) & (times.day > 18) & (times.day <= 25)
+    assert forecast_error(times, level(times) * np.where(christmas, 1.8, 1), 8)[0] < 0.15
+
+
+DAYS = pd.date_range("2019-09-01", "2021-12-05")
+RULES = {
+    "24 November": (DAYS.month == 11) & (DAYS.day == 24),
+    "the last day of each month": DAYS.is_month_end,
+    "day 28 of each month or the previous working day": DAYS.isin(
+        [pd.offsets.BDay().rollback(day) for day in DAYS[DAYS.day == 28]]
+    ),
+    "Friday from": (DAYS.month == 11) & (DAYS.day_of_week == 4) & (DAYS.day >= 23) & (DAYS.day <= 29),
+}
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_days_that_recur(name):
+    values = level(DAYS) * np.where(DAYS.day_of_week == 6, 0.7, 1) * np.where(RULES[name], 3, 1)
+    error, model = forecast_error(DAYS, values, 14)
+    assert error < 0.15
+    assert name in " ".join(model.notes_)
+
+
+def test_each_series_has_its_own_peak_and_a_saved_model_keeps_them(tmp_path):
+    times = pd.date_range("2020-01-01", periods=33, freq="MS")
+    peaks = {"toys": 3.0, "bread": 1.0, "ice": 0.4}
+    frame = pd.concat(
+        pd.DataFrame(
+            {"shop": name, "date": times, "y": level(times, seed) * np.where(times.month == 12, peak, 1)}
+        )
+        for seed, (name, peak) in enumerate(peaks.items())
+    )
+    fit(frame, 3).save(tmp_path / "model.gw")
+    december = gatework.load(tmp_path / "model.gw").predict(frame)[2::3]
+    assert_allclose(december["forecast"], [100 * peak for peak in peaks.values()], rtol=0.12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_has_no_events(seed):
+    random = np.random.default_rng(seed)
+    frame = table(
+        20 + random.standard_t(5, 1100), rain=random.exponential(3, 1100) * (random.random(1100) < 0.4)
+    )
+    assert not fit(frame, **QUICK).model_.events
+
+
+def lunar_new_year(times):
+    """Days from the nearest one."""
+    calendar = holidays.country_holidays("CN", years=range(2010, 2026), language="en_US")
+    firsts = pd.Series(pd.to_datetime(calendar.get_named("Chinese New Year (Spring Festival)", "exact")))
+    firsts = firsts.groupby(firsts.dt.year).min().to_numpy()
+    distances = (times.to_numpy()[:, None] - firsts) / np.timedelta64(1, "D")
+    return distances[np.arange(len(times)), np.abs(distances).argmin(1)]
+
+
+def test_a_moving_feast_and_the_rush_before_it():
+    times = pd.date_range("2020-06-01", "2024-02-22")
+    since = lunar_new_year(times)
+    values = level(times) * np.select(
+        [(since >= 0) & (since < 7), (since >= -3) & (since < 0)], [0.3, 1.6], 1
+    )
+    assert forecast_error(times, values, 21, holidays="China")[0] < 0.2
+
+
+def test_a_moving_feast_in_monthly_totals():
+    days = pd.date_range("2015-01-01", "2023-03-31")
+    since = lunar_new_year(days)
+    months = pd.Series(level(days) * np.where((since >= 0) & (since < 7), 0.1, 1), days).resample("MS").sum()
+    assert forecast_error(months.index, months.to_numpy(), 3, holidays="CN")[0] < 0.06
+
+
+def test_a_share_forecast_skips_closed_days():
+    closed = list(holidays.financial_holidays("SSE", years=[2023, 2024]))
+    days = pd.bdate_range("2023-06-01", "2024-02-23", freq="C", holidays=closed)
+    assert forecast_error(days, 100 + 0.1 * noise(len(days)).cumsum(), 8, holidays="SSE")[0] < 0.02
+
+
+@pytest.fixture(scope="module")
+def hourly():
+    frame = table(1000 + 400 * np.sin(np.arange(500) * np.pi / 12) + 15 * noise(500), "h")
+    return frame, fit(frame, 24, **QUICK)
+
+
+@pytest.mark.parametrize(
+    ("rows", "factor"), [([470], 10), ([499], 10), ([498, 499], 3), ([480, 481, 482], 0), ([450, 490], 100)]
+)
+def test_outliers_hardly_move_a_forecast_and_are_named(hourly, rows, factor):
+    frame, model = hourly
+    spoiled = frame.copy()
+    spoiled.loc[rows, "y"] *= factor
+    assert_allclose(model.predict(spoiled)[BAND], model.predict(frame)[BAND], atol=25)
+    assert (
+        f"{spoiled['y'][rows[-1]]:.12g} in 'y' at {frame['date'][rows[-1]]:%Y-%m-%d}"
+        in model.progress.warnings[-1]
+    )
+
+
+def test_a_lasting_change_of_level_is_followed(hourly):
+    frame, model = hourly
+    moved = frame.assign(y=frame["y"] + 2000 * (frame.index >= 420))
+    assert (model.predict(moved)["forecast"] - model.predict(frame)["forecast"]).mean() == pytest.approx(
+        2000, rel=0.2
+    )
+
+
+def test_one_closed_day_in_a_growing_series():
+    days = pd.date_range("2022-01-01", periods=420)
+    values = level(days) * 1.004 ** np.arange(420) * np.where(days.day_of_week > 4, 1.5, 1)
+    values[403] = 0
+    assert forecast_error(days, values, 14)[0] < 0.15
+
+
+def test_a_jump_in_a_price_is_no_outlier():
+    prices = 100 * np.exp(0.01 * noise(200).cumsum())
+    prices[-1] *= 0.8
+    frame = table(prices, "B")
+    model = fit(frame)
+    assert model.predict(frame)["lower"][0] < prices[-1]
+    assert "outlier" not in " ".join(model.progress.warnings)
+
+
+@pytest.mark.parametrize(("step", "done"), [("MS", 0.1), ("MS", 0.6), ("W", 0.4)])
+def test_an_unfinished_last_period(step, done):
+    frame = table(level(range(50)) + np.arange(50), step)
+    frame.loc[49, "y"] *= done
+    model = fit(frame, 3)
+    assert_allclose(model.predict(frame)["forecast"], 151, rtol=0.07)
+    assert f"{frame['date'][49]:%Y-%m-%d}, may be unfinished" in model.progress.warnings[-1]
+
+
+@pytest.mark.parametrize(
+    ("end", "as_text"),
+    [("2024-10-29", True), ("2024-04-02", True), ("2024-03-31 20:00", False), ("2024-10-27 20:00", False)],
+)
+def test_the_days_shape_follows_local_time(end, as_text):
+    times = pd.date_range(end=end, periods=320, freq="h", tz="Europe/Berlin")
+    shape = np.where((times.hour >= 8) & (times.hour < 17), 2, 1)
+    values = level(times) * shape
+    frame = pd.DataFrame({"date": times.astype(str) if as_text else times, "y": values})[:-24]
+    forecast = fit(frame, 24).predict(frame)
+    assert forecast["time"].tolist() == list(times[-24:])
+    assert_allclose(forecast["forecast"], 100 * shape[-24:], rtol=0.08)
+
+
+@pytest.mark.parametrize("rows", [120, 420])
+def test_closed_days_and_a_price_far_outside_its_history(rows):
+    is_open, price = (noise(rows, 1) > -1.2) * 1, 10 + noise(rows, 2).round(1)
+    is_open[0], is_open[-5:] = 0, [1, 0, 1, 1, 0]
+    sales = level(range(rows)) * is_open * np.exp(-0.1 * (price - 10))
+    frame = table(np.where(np.arange(rows) < rows - 5, sales, np.nan), open=is_open, price=price)
+    model = fit(frame, target="y", future=["open", "price"], **QUICK)
+    forecast = model.predict(frame)
+    assert_allclose(forecast["forecast"], sales[-5:], rtol=0.12)
+    assert (forecast[BAND].iloc[[1, 4]] == 0).all(axis=None)
+    assert "--missing" not in " ".join(model.progress.warnings)
+    frame.loc[rows - 2, "price"] = 1000
+    assert 30 < model.predict(frame)["forecast"][3] < 90
+    assert "'price' is 1000" in model.progress.warnings[-1]
+
+
+@pytest.mark.parametrize("kind", ["name", "sign", "values", "fraction"])
+def test_a_percentage_stays_within_100(kind):
+    values = (
+        100
+        - np.random.default_rng(0).exponential(3, 90)
+        - np.linspace(15 if kind in ("name", "sign") else 0, 0, 90)
+    )
+    written = {"sign": [f"{value:.1f}%" for value in values], "fraction": values / 100}.get(kind, values)
+    frame = table(written).rename(columns={"y": "uptime_pct" if kind == "name" else "y"})
+    assert fit(frame, 30, level=99).predict(frame)["upper"].max() == (1 if kind == "fraction" else 100)
+
+
+def test_a_running_total_never_falls():
+    frame = table(np.random.default_rng(0).poisson(np.linspace(9, 0.2, 120)).cumsum())
+    forecast = fit(frame, 14).predict(frame)[BAND]
+    assert (np.diff(forecast, axis=0, prepend=frame["y"].iloc[-1]) >= 0).all()
+
+
+@pytest.mark.parametrize("rate", [0.05, 0.3])
+def test_the_mean_of_sparse_sales_adds_up(rate):
+    random = np.random.default_rng(0)
+    sales = {name: (random.random(300) < rate) * (1 + random.poisson(2, 300)) for name in "abcdef"}
+    model = fit(sales, 28, **QUICK)
+    assert "--point mean" in " ".join(model.progress.warnings)
+    assert model.predict(sales, point="mean")["forecast"].mean() == pytest.approx(3 * rate, rel=0.2)
