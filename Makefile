@@ -15,8 +15,7 @@ test: .venv/has-test
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --ignore tests/gpu/test_kernels.py
-	OMP_NUM_THREADS=1 TRITON_INTERPRET=1 $(BIN)/pytest -q -n 2 tests/gpu/test_kernels.py
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.kernels

@@ -1,6 +1,7 @@
-"""Without a GPU: every kind of kernel compiles for an H100, and fits in its shared memory."""
+"""Without a GPU: the kernels compile for each kind of card, fit in it, and keep their time loops lean."""
 
-import os
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -8,55 +9,108 @@ import torch
 import gatework
 from gatework.cells import Variant, Zoneout
 from gatework.cells.derivative import RULES
-from gatework.cells.program import program_for
+from gatework.cells.symbol import REDUCTIONS
+from gatework.engine import Layout
+from gatework.engine.gpu.card import is_interpreted
+from gatework.engine.gpu.geometry import Geometry
+from gatework.engine.gpu.tiles import Partition, tiles_for
+from tests.cells.test_operations import EXPRESSIONS
+from tests.cells.test_structure import two_phases
+from tests.support.gpu import A100, H100, RTX_3060, spec_of
 from tests.support.parity import environment
 
-triton = pytest.importorskip("triton")
-pytestmark = pytest.mark.skipif("TRITON_INTERPRET" in os.environ, reason="the interpreter compiles nothing")
+pytest.importorskip("triton")
+from benchmarks.gpu_code import resources, time_loop
+from gatework.engine.gpu.kernels.backward import Backward
+from gatework.engine.gpu.kernels.compiler import compiled_for
+from gatework.engine.gpu.kernels.forward import Forward
+from gatework.engine.gpu.kernels.packing import Packing
+from gatework.engine.gpu.kernels.pointwise import PRIMITIVES
 
-SHARED_BYTES = 227 * 1024
-PLAIN, FULL = Variant(), Variant(True, True, True, True, Zoneout.SAMPLED)
+pytestmark = pytest.mark.skipif(is_interpreted(), reason="the interpreter compiles nothing")
+FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
+EVERYTHING = Variant(True, True, True, True, Zoneout.SAMPLED, True)
 
 
-@pytest.mark.parametrize("backward", [False, True])
-@pytest.mark.parametrize(
-    ("cell", "variant", "hidden", "dtype", "precision", "name"),
-    [
-        ("lstm", PLAIN, 64, torch.float32, "ieee", "resident"),
-        ("lstm", FULL, 128, torch.bfloat16, "ieee", "resident"),
-        ("gru", PLAIN, 300, torch.float32, "tf32", "graph"),
-        ("gru", PLAIN, 512, torch.float16, "ieee", "persistent"),
-        ("lstm", FULL, 1024, torch.bfloat16, "ieee", "graph"),
-        ("lstm", Variant(projected=True), 256, torch.float32, "tf32", "graph"),
-    ],
-)
-def test_kernels_compile_for_sm_90(cell, variant, hidden, dtype, precision, name, backward):
-    from triton.backends.compiler import GPUTarget
+def time_loops(spec, batch, card):
+    geometry = Geometry(spec, card)
+    for writer in (Forward, Backward):
+        partition = Partition(geometry, tiles_for(geometry, batch, writer is Backward), writer is Backward)
+        yield compiled_for(writer(partition).finished(), card.capability)
 
-    from gatework.engine.gpu import strategy
 
-    width = hidden - 8 * variant.projected
-    work = strategy.Pass(
-        program_for(cell, variant, variant is FULL), hidden, width, dtype, precision, backward
-    )
-    assert (strategy.choose(work, 16, torch.device("cpu")) == "resident") == (name == "resident")
-    for kernel, constants, options in strategy.launches(work, name):
-        signature = {"table": "*i64", "offset": "i32"} | dict.fromkeys(constants, "constexpr")
-        source = triton.compiler.ASTSource(kernel, signature, constants)
-        compiled = triton.compile(source, GPUTarget("cuda", 90, 32), options)
-        assert compiled.metadata.shared <= SHARED_BYTES
+def assert_fits(spec, batch, card, stack=128):
+    for compiled in time_loops(spec, batch, card):
+        assert compiled.metadata.shared <= card.shared_bytes
+        assert resources(compiled)["STACK"] <= stack
         assert ("mma" in compiled.asm["ptx"]) == (
-            (constants["PRODUCT"] or constants["PROJECTION"])
-            and (dtype, precision) != (torch.float32, "ieee")
+            spec.cell != "min_gru" and (spec.tf32 or spec.narrow != FP32)
         )
 
 
+@pytest.mark.parametrize("card", [A100, RTX_3060, H100], ids=lambda card: f"sm_{card.capability}")
+@pytest.mark.parametrize(
+    ("cell", "hidden", "dtype", "batch"),
+    [("lstm", 128, BF16, 32), ("lstm", 256, FP32, 32), ("gru", 300, FP16, 20), ("lstm", 512, BF16, 64)],
+)
+def test_plain_layers_fit(cell, hidden, dtype, batch, card):
+    assert_fits(spec_of(cell, hidden, dtype), batch, card)
+
+
+@pytest.mark.parametrize(
+    ("spec", "card"),
+    [
+        (spec_of("lstm", 100, FP16), RTX_3060._replace(shared_bytes=64 << 10)),
+        (spec_of("lstm", 256, FP32, EVERYTHING, width=100, traced=True, masked=True, resets=True), H100),
+        (spec_of("gru_reset_before", 128, BF16, layout=Layout.PACKED, heads=2, directions=2), A100),
+        (spec_of("min_gru", 384, FP32, layout=Layout.BATCH_MAJOR), RTX_3060),
+        (spec_of("slstm", 2048, BF16), H100),
+        (spec_of("gru", 40, FP32, tf32=False), A100),
+    ],
+    ids=["64 KB", "every option", "heads", "no matrix", "streamed weights", "no TF32"],
+)
+def test_other_layers_fit(spec, card):
+    assert_fits(spec, 16, card)
+
+
+def test_users_cells_and_packing_compile():
+    every = gatework.cell(gates=2)(lambda step, h: sum(each(*step.gates) for each in EXPRESSIONS.values()))
+    for cell, hidden, options in [(every, 16, {}), (two_phases, 200, {"heads": 2, "wide_extras": (False,)})]:
+        spec = spec_of(gatework.Recurrent(cell, 3, hidden)._key, hidden, FP32, **options)
+        assert_fits(spec, 4, H100, stack=1024)
+    for unpacks in (False, True):
+        assert compiled_for(Packing(Geometry(spec, H100), unpacks).listing(4), 90).metadata.shared < 48 << 10
+
+
+@pytest.mark.parametrize(("hidden", "dtype", "waits"), [(128, BF16, 0), (256, FP32, 1)])
+def test_the_time_loop_reads_no_weights_and_computes_each_gate_once(hidden, dtype, waits):
+    forward, backward = map(time_loop, time_loops(spec_of("lstm", hidden, dtype), 32, H100))
+    assert (forward["exp"], forward["load"], forward["store"], forward["while"]) == (5, 1 + waits, 4, waits)
+    assert (backward["exp"], backward["load"], backward["store"], backward["while"]) == (
+        1,
+        3 + waits,
+        1,
+        waits,
+    )
+    assert max(forward["convert_layout"], backward["convert_layout"]) <= 8
+
+
+def test_layer_norm_waits_three_times_a_step():
+    loops = time_loops(spec_of("lstm", 256, FP32, Variant(layer_norm=True)), 64, H100)
+    assert [time_loop(compiled)["while"] for compiled in loops] == [3, 3]
+
+
 def test_every_primitive_has_triton_code():
-    from gatework.engine.gpu.pointwise import PRIMITIVES
-
-    assert set(PRIMITIVES) == set(RULES)
+    assert {*PRIMITIVES, *REDUCTIONS} == set(RULES) - {"custom", "pow", "detach"}
 
 
-def test_forcing_triton_without_a_gpu_fails():
-    with environment(GATEWORK_BACKEND="triton"), pytest.raises(RuntimeError, match="CUDA device"):
-        gatework.GRU(3, 5)(torch.zeros(2, 3))
+def test_tritons_own_interpreter_runs_a_layer():
+    script = (
+        "import torch, gatework; layer, x = gatework.GRU(2, 70), torch.randn(2, 2, 2)\n"
+        "print(gatework.explain(layer, x)); ours = layer(x)[0]\n"
+        "torch.testing.assert_close(ours, gatework.restore(layer)(x)[0])"
+    )
+    with environment(GATEWORK_BACKEND="triton", TRITON_INTERPRET="1"):
+        done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.startswith("Triton kernels")

@@ -1,143 +1,223 @@
-"""The Triton kernels against float64: on a GPU, or with TRITON_INTERPRET=1 on the CPU."""
+"""The Triton kernels against float64, on a GPU or on the simulator."""
 
 import copy
-import os
+from functools import partial
+from math import prod
 
 import pytest
 import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gatework
-from examples.custom_cells import leaky_rnn
-from gatework.cells import slstm
-from tests.cells.test_operations import EXPRESSIONS
-from tests.layers.test_parity import FEATURES, KINDS, check_features
+from examples.cell_gallery import GALLERY
+from gatework.engine.gpu import recompute
+from tests.cells.test_operations import EXPRESSIONS, identity_weights, layer_of
+from tests.cells.test_structure import two_phases
+from tests.support.gpu import DEVICE, SMALL, check, kernels, on_device
 from tests.support.parity import (
     assert_close,
     assert_matches,
     environment,
     plain_call,
-    random_state,
     randomized,
     results_and_gradients,
-    whole_trace,
 )
 
-pytest.importorskip("triton")
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-ON_GPU = torch.cuda.is_available() and not INTERPRETED
-pytestmark = [
-    pytest.mark.skipif(not (ON_GPU or INTERPRETED), reason="needs a GPU or TRITON_INTERPRET=1"),
-    pytest.mark.filterwarnings(
-        "ignore::RuntimeWarning", "ignore::DeprecationWarning"
-    ),  # the interpreter's NumPy
-]
-on_gpu = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
-RESIDENT, SLICED = 20, 70  # hidden sizes, in float32
-EVERYTHING = set(FEATURES) - {"eval", "dropout"}
+WHOLE, SHARED = 9, 36  # hidden sizes that one program holds, and that take a team
+NOISE = {"recurrent_dropout": 0.3, "zoneout": 0.3}
+RAGGED = {"lengths", "mask", "reset", "trace"}
+LSTM, GRU, RNN = (partial(kind, init="torch") for kind in (gatework.LSTM, gatework.GRU, gatework.RNN))
+ROOMY = SMALL._replace(processors=8)
 
 
 @pytest.fixture(autouse=True)
-def _exact_products_on_the_device():
-    settings, before = torch.backends.cudnn.rnn, torch.backends.cudnn.rnn.fp32_precision
-    settings.fp32_precision = "ieee"
-    with torch.device("cuda" if ON_GPU else "cpu"):
-        yield
-    settings.fp32_precision = before
+def _unwritten_memory_holds_nan():
+    torch.use_deterministic_algorithms(DEVICE.type == "cpu")
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
-@pytest.mark.parametrize(("hidden", "strategy"), [(1, "resident"), (RESIDENT, "resident"), (SLICED, "graph")])
-@pytest.mark.parametrize("kind", KINDS)
-def test_plain_layers(kind, hidden, strategy):
-    layer, x = randomized(KINDS[kind](3, hidden, init="torch")).eval(), torch.randn(3, 17, 3)
-    with environment(GATEWORK_BACKEND="triton"):
-        assert gatework.explain(layer, x).startswith(f"Triton kernels ({strategy}, float32")
-    oracle = gatework.restore(copy.deepcopy(layer)).double().train()
-    assert_matches(layer, x, random_state(layer, 17), oracle=oracle, backend="triton")
+def grids(seen, name="forward"):
+    return {grid for kernel, grid in seen.launches if kernel == name}
 
 
-@pytest.mark.parametrize("hidden", [RESIDENT, SLICED])
+@pytest.mark.parametrize(
+    ("kind", "hidden", "batch", "team"),
+    [
+        (LSTM, 1, 1, 1),
+        (LSTM, 20, 3, 1),
+        (LSTM, SHARED, 17, 4),
+        (GRU, WHOLE, 17, 1),
+        (GRU, 33, 3, 4),
+        (RNN, 70, 3, 3),
+        (partial(RNN, nonlinearity="relu", bias=False), 3, 2, 1),
+    ],
+)
+def test_plain_layers_match_torch(kind, hidden, batch, team):
+    layer, x = randomized(kind(3, hidden)).to(DEVICE), torch.randn(3, batch, 3, device=DEVICE)
+    with kernels() as seen:
+        assert_matches(layer, x, oracle=gatework.restore(copy.deepcopy(layer)).double(), backend="triton")
+    assert {grid[0] for grid in grids(seen)} == {team}
+
+
+@pytest.mark.parametrize("hidden", [WHOLE, SHARED])
 @pytest.mark.parametrize(
     ("kind", "options", "features"),
     [
-        ("lstm", {}, EVERYTHING),
-        ("lstm", {"proj_size": 18}, EVERYTHING),
-        ("lstm", {"proj_size": 18, "bidirectional": True}, {"lengths", "zoneout", "eval"}),
-        ("gru", {"batch_first": True, "bias": False}, EVERYTHING - {"layer_norm"}),
-        ("gru", {"bidirectional": True}, {"packed", "trace", "layer_norm"}),
+        (LSTM, {"peephole": True, "proj_size": 7, **NOISE}, RAGGED),
+        (LSTM, {"layer_norm": True}, {"mask", "no state"}),
+        (GRU, {"batch_first": True, "bias": False, **NOISE}, RAGGED),
+        (GRU, {"bidirectional": True, "zoneout": 0.3}, {"packed", "trace"}),
     ],
 )
 def test_features(kind, options, features, hidden):
-    check_features(kind, (3, hidden, 1), options, features, steps=4, batch=5, backend="triton")
+    with kernels():
+        check(
+            kind(3, hidden, **options), features, batch=3, tolerance=1e-4 if "layer_norm" in options else 1e-5
+        )
 
 
-def test_recompute_over_several_segments(monkeypatch):
-    monkeypatch.setattr("gatework.engine.gpu.sweep._SHORTEST_SEGMENT", 2)
-    features = {"recompute", "mask", "zoneout", "trace"}
-    check_features("gru", (3, 5, 1), {"bidirectional": True}, features, steps=5, batch=2, backend="triton")
+def test_a_stack_in_eval_mode_with_a_norm_on_each_product():
+    with kernels():
+        check(GRU(3, WHOLE, 2, layer_norm=True, **NOISE).eval(), {"lengths"}, batch=2, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("cell", [slstm, leaky_rnn], ids=repr)
-def test_users_cells(cell):
-    layer = randomized(gatework.Recurrent(cell, 3, 9, num_layers=2))
-    assert_matches(layer, torch.randn(3, 2, 3), call=whole_trace, backend="triton")
+@pytest.mark.parametrize(("chosen", "expected"), [(ROOMY, {(4, 1, 2)}), (SMALL, {(4, 1, 1)})])
+def test_directions_run_side_by_side_where_there_is_room(chosen, expected):
+    with kernels(chosen) as seen:
+        check(LSTM(2, SHARED, bidirectional=True, batch_first=True), {"lengths"}, steps=2, batch=3)
+    assert grids(seen) == grids(seen, "backward") == expected
+
+
+def test_teams_take_several_blocks_of_rows():
+    with kernels(ROOMY) as seen:
+        check(RNN(2, 70), {"packed"}, batch=150)
+    assert grids(seen) == {(3, 2, 1)}
+
+
+def test_weights_that_do_not_fit_are_read_at_each_step():
+    layer = LSTM(2, 70).to(DEVICE)
+    with kernels():
+        assert "read at each step" in gatework.explain(layer, torch.zeros(2, 2, 2, device=DEVICE))
+        check(layer, steps=2, batch=2)
+
+
+@pytest.mark.parametrize(
+    ("build", "features"),
+    [
+        (partial(GRU, 3, 5, bidirectional=True, batch_first=True, **NOISE), {"mask", "lengths", "trace"}),
+        (partial(LSTM, 3, 5, bidirectional=True, proj_size=2, zoneout=0.3), {"packed", "no state"}),
+        (partial(gatework.Recurrent, GALLERY[4], 3, 5), {"reset"}),
+    ],
+)
+def test_recompute_over_several_segments(build, features, monkeypatch):
+    monkeypatch.setattr(recompute, "SHORTEST_SEGMENT", 2)
+    with kernels():
+        check(build(recompute=True), features, batch=2)
+
+
+@pytest.mark.parametrize("cell", GALLERY, ids=repr)
+def test_the_gallery(cell):
+    with kernels():
+        check(gatework.Recurrent(cell, 3, WHOLE), {"mask"}, batch=2)
+
+
+@pytest.mark.parametrize(
+    ("build", "features", "grid"),
+    [
+        (partial(gatework.MinGRU, 3, 70, bidirectional=True), {"packed"}, (3, 1, 2)),
+        (partial(gatework.SLSTM, 3, 30, heads=3), {"reset"}, (1, 1, 3)),
+        (partial(GRU, 3, 66, heads=2, reset_after=False, recurrent_dropout=0.3), {"mask"}, (4, 1, 1)),
+        (partial(LSTM, 3, 12, heads=2, proj_size=6), {"trace"}, (1, 1, 1)),
+        (partial(gatework.Recurrent, two_phases, 3, 34, heads=2), {"mask"}, (4, 1, 1)),
+        (partial(gatework.Recurrent, GALLERY[3], 3, 5, bidirectional=True, batch_first=True), (), (1, 1, 2)),
+    ],
+)
+def test_heads_further_products_and_side_inputs(build, features, grid):
+    with kernels() as seen:
+        check(build(), features, steps=2 + ("packed" in features), batch=2)
+    assert grids(seen) == {grid}
 
 
 def test_every_operation():
     cell = gatework.cell(gates=2)(
         lambda step, h: 0.02 * sum(each(*step.gates) for each in EXPRESSIONS.values())
     )
-    assert_matches(randomized(gatework.Recurrent(cell, 3, 20)), torch.randn(2, 5, 3), backend="triton")
+    with kernels():
+        check(gatework.Recurrent(cell, 3, 20), steps=1, batch=2, tolerance=3e-5)
 
 
-def test_cell_modules_and_second_derivatives():
-    def penalty(layer, x):
-        (gradient,) = torch.autograd.grad(layer(x, layer(x))[0].square().sum(), x, create_graph=True)
-        return gradient.square().sum()
-
-    layer, x = randomized(gatework.LSTMCell(3, 5)), torch.randn(2, 3)
-    with environment(GATEWORK_BACKEND="triton"):
-        actual = results_and_gradients(layer, [x], penalty)
-    with environment(GATEWORK_BACKEND="reference"):
-        assert_close(actual, results_and_gradients(layer.double(), [x], penalty, torch.float64))
-
-
-def test_extreme_inputs_and_nan_behind_a_mask_or_a_reset():
-    layer, x = randomized(gatework.LSTM(1, 5)), torch.tensor([1e4, -1e4, torch.nan, 1]).view(4, 1, 1)
-    poisoned = (torch.full((1, 1, 5), torch.nan),) * 2
-    options = {"mask": ~x[..., 0].isnan(), "reset": torch.tensor([[1], [0], [0], [0]])}
-    assert_matches(layer, x, poisoned, call=lambda *args: args[0](*args[1:], **options), backend="triton")
+@pytest.mark.parametrize(
+    "function",
+    [torch.expm1, torch.log1p, F.softplus, torch.tanh, torch.sigmoid, torch.atan, torch.round, torch.erf],
+)
+def test_functions_are_accurate_in_relative_terms(function):
+    layer = gatework.Recurrent(gatework.cell(1)(lambda step, h: function(step.extra("x"))), 1, 32).to(DEVICE)
+    sizes = torch.cat(
+        [torch.logspace(-30, 30, 126), torch.arange(128) / 16, torch.tensor([torch.inf, torch.nan])]
+    )
+    x = torch.cat([sizes, -sizes]).view(1, -1, 32).to(DEVICE)
+    with kernels(), torch.no_grad():
+        found = layer(torch.zeros_like(x[..., :1]), extras={"x": x})[0]
+    torch.testing.assert_close(found, function(x.double()).float(), rtol=5e-6, atol=1e-37, equal_nan=True)
 
 
-# The interpreter's bfloat16 `tl.dot` is wrong.
-@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.bfloat16, marks=on_gpu)])
-@pytest.mark.parametrize("hidden", [100, 130])
-def test_narrow_dtypes(dtype, hidden):
-    layer, x = randomized(gatework.LSTM(3, hidden, init="torch")).to(dtype), torch.randn(3, 2, 3).to(dtype)
-    with environment(GATEWORK_BACKEND="triton"):
+def test_gates_saturate_exactly():
+    layer = identity_weights(layer_of(lambda a, b: a.sigmoid() * b.tanh(), 2, 2, 1, bias=False)).to(DEVICE)
+    x = torch.tensor([[[1e4, 1e4], [-1e4, 1e4], [30, -30]]], device=DEVICE)
+    with kernels():
+        assert layer(x)[0].flatten().tolist() == [1, 0, -1]
+
+
+@pytest.mark.parametrize("hidden", [WHOLE, SHARED])
+def test_nan_behind_a_mask_or_a_reset_stays_there(hidden):
+    layer, x = randomized(LSTM(1, hidden)).to(DEVICE), torch.tensor([1e4, torch.nan, 1]).view(3, 1, 1)
+    poisoned = (torch.full((1, 1, hidden), torch.nan),) * 2
+    options = on_device({"mask": ~x[..., 0].isnan(), "reset": torch.tensor([[1], [0], [0]])})
+    with kernels():
+        call = lambda layer, *arguments: layer(*arguments, **options)  # noqa: E731
+        assert_matches(layer, *on_device((x, poisoned)), call=call, backend="triton")
+
+
+def test_strided_and_unaligned_tensors():
+    layer = randomized(GRU(3, 16)).to(DEVICE)
+    layer.weight_hh_l0.data = layer.weight_hh_l0.data.t().contiguous().t()
+
+    def call(layer, x, hx):
+        output, final = layer(x[::2, :, 1:], hx.flatten()[1:33].view(1, 2, 16))
+        return output.sum(), torch.cat([final.new_zeros(1), final.flatten()])
+
+    with kernels():
+        assert_matches(
+            layer, *on_device((torch.randn(4, 2, 4), torch.randn(40))), call=call, backend="triton"
+        )
+
+
+@pytest.mark.parametrize(
+    ("kind", "hidden", "dtype"),
+    [(LSTM, 50, torch.bfloat16), (GRU, 20, torch.float16), (gatework.SLSTM, WHOLE, torch.bfloat16)],
+)
+def test_narrow_dtypes(kind, hidden, dtype):
+    layer, x = randomized(kind(3, hidden)).to(DEVICE, dtype), torch.randn(3, 2, 3).to(DEVICE, dtype)
+    with kernels():
         actual = results_and_gradients(layer, [x], plain_call, dtype)
-    assert actual[0][0].dtype == dtype
-    expected = results_and_gradients(layer.double(), [x], plain_call, torch.float64)
-    assert_close(actual, expected, 8 * torch.finfo(dtype).eps)
+    assert {each.dtype for group in actual for each in group} == {dtype}
+    with environment(GATEWORK_BACKEND="reference"):
+        expected = results_and_gradients(layer.double(), [x], plain_call, torch.float64)
+    assert_close(actual, expected, 4 * torch.finfo(dtype).eps)
 
 
-@on_gpu
-@pytest.mark.parametrize("strategy", ["graph", "persistent"])
-def test_long_sequences_on_many_programs(strategy):
-    with environment(GATEWORK_TRITON=strategy):
-        for steps, batch in [(100, 33), (65, 2)]:
-            check_features("lstm", (8, 257, 1), {}, {"reset", "mask"}, steps, batch, backend="triton")
-
-
-@on_gpu
-def test_offsets_beyond_2_to_the_31():
-    layer, x = gatework.LSTM(1, 64), torch.randn(2**7 + 2, 2**16, 1)
-    with environment(GATEWORK_BACKEND="triton"), torch.no_grad():
-        assert_close(layer(x)[0][:, -2:], layer(x[:, -2:])[0])
-
-
-@on_gpu
-def test_plain_cases_go_to_cudnn_by_default():
-    layer, x = randomized(gatework.LSTM(3, 5, 2)).eval(), torch.randn(4, 3, 3)
-    assert "cuDNN" in gatework.explain(layer, x, lengths=[4, 0, 2])
-    assert gatework.explain(layer, x, reset=torch.ones(4, 3)).startswith("reference loop")
-    assert_matches(layer, x, call=lambda layer, x: layer(x, lengths=[4, 0, 2]), backend="")
+@settings(max_examples=8)
+@given(
+    st.sampled_from([LSTM, GRU, RNN, gatework.MinGRU]),
+    st.tuples(st.integers(1, 40), st.integers(1, 40)),
+    st.fixed_dictionaries({name: st.booleans() for name in ("bias", "batch_first", "bidirectional")}),
+    st.sampled_from([(), {"packed"}, {"lengths", "no state"}, {"mask", "trace"}]),
+    st.tuples(st.integers(1, 3), st.integers(1, 6)),
+)
+def test_random_layers(kind, sizes, options, features, shape):
+    torch.manual_seed(prod(sizes))
+    with kernels():
+        check(kind(*sizes, **options), features, *shape)

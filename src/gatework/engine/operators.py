@@ -19,9 +19,9 @@ from gatework.engine.cpu.codegen.target import required_host
 from gatework.engine.cpu.runtime import calls
 from gatework.engine.cpu.runtime.call_plan import tape_size
 
-_SETUP = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
-_MASKS = ", ".join(f"Tensor? {name}" for name in Masks._fields)
-_SHARED = 5 + len(Masks._fields)  # arguments before the differentiable ones
+SETUP_SCHEMA = "str cell, int[] variant, int[] numbers, str precision, float zoneout"
+MASKS_SCHEMA = ", ".join(f"Tensor? {name}" for name in Masks._fields)
+SHARED_ARGUMENTS = 5 + len(Masks._fields)  # arguments before the differentiable ones
 
 
 def arguments(setup: Setup, masks: Masks) -> tuple[Any, ...]:
@@ -30,7 +30,7 @@ def arguments(setup: Setup, masks: Masks) -> tuple[Any, ...]:
     return setup.cell, variant, numbers, setup.precision, setup.zoneout, *masks
 
 
-def _parse(
+def parse(
     cell: str, variant: list[Any], numbers: list[Any], precision: str, zoneout: float, *rest: Any
 ) -> Any:
     setup = Setup(cell, Variant(*variant), *numbers, precision, zoneout)  # type: ignore[call-arg]
@@ -40,11 +40,11 @@ def _parse(
 @torch.library.custom_op(
     "gatework::layer",
     mutates_args=(),
-    schema=f"({_SETUP}, {_MASKS}, Tensor[] tensors, bool training) -> Tensor[]",
+    schema=f"({SETUP_SCHEMA}, {MASKS_SCHEMA}, Tensor[] tensors, bool training) -> Tensor[]",
 )
 def layer(*args: Any) -> list[Tensor]:
     """The results, and last the tape, which is empty unless `training`."""
-    setup, masks, tensors, training = _parse(*args)
+    setup, masks, tensors, training = parse(*args)
     call = calls.begin(setup, masks, tensors[0])
     if not training:
         return [*calls.infer(call, tensors), tensors[0].new_empty(0)]
@@ -57,7 +57,7 @@ def layer(*args: Any) -> list[Tensor]:
 
 @layer.register_fake
 def _(*args: Any) -> list[Tensor]:
-    setup, _, tensors, training = _parse(*args)
+    setup, _, tensors, training = parse(*args)
     x, batch = tensors[0], tensors[1].shape[-2]
     positions = x.numel() // x.shape[-1]
     tape = (
@@ -69,11 +69,11 @@ def _(*args: Any) -> list[Tensor]:
 @torch.library.custom_op(
     "gatework::layer_backward",
     mutates_args=(),
-    schema=f"({_SETUP}, {_MASKS}, Tensor[] tensors, Tensor output, Tensor tape, "
+    schema=f"({SETUP_SCHEMA}, {MASKS_SCHEMA}, Tensor[] tensors, Tensor output, Tensor tape, "
     "Tensor?[] gradients, bool[] needed) -> Tensor[]",
 )
 def layer_backward(*args: Any) -> list[Tensor]:
-    setup, masks, tensors, output, tape, gradients, needed = _parse(*args)
+    setup, masks, tensors, output, tape, gradients, needed = parse(*args)
     call, alive = calls.begin(setup, masks, tensors[0]), list[Any]()
     found = calls.backward(
         call,
@@ -86,28 +86,36 @@ def layer_backward(*args: Any) -> list[Tensor]:
 
 @layer_backward.register_fake
 def _(*args: Any) -> list[Tensor]:
-    return [each.new_empty(each.shape) for each, need in zip(args[_SHARED], args[-1], strict=True) if need]
+    return [
+        each.new_empty(each.shape)
+        for each, need in zip(args[SHARED_ARGUMENTS], args[-1], strict=True)
+        if need
+    ]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
-    ctx.settings, ctx.needed = inputs[:5], [tensor.requires_grad for tensor in inputs[_SHARED]]
+    ctx.settings, ctx.needed = inputs[:5], [tensor.requires_grad for tensor in inputs[SHARED_ARGUMENTS]]
     ctx.taped = inputs[-1]
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(output[-1])
-    ctx.save_for_backward(*inputs[5:_SHARED], output[0], output[-1], *inputs[_SHARED])
+    ctx.save_for_backward(*inputs[5:SHARED_ARGUMENTS], output[0], output[-1], *inputs[SHARED_ARGUMENTS])
 
 
 def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     saved, count = ctx.saved_tensors, len(Masks._fields)
     output, tape, *tensors = saved[count:]
-    setup, masks = _parse(*ctx.settings, *saved[:count])
+    setup, masks = parse(*ctx.settings, *saved[:count])
     if torch.is_grad_enabled():
-        return *[None] * _SHARED, for_higher_order(setup, masks, tensors, gradients[:-1], ctx.needed), None
+        return (
+            *[None] * SHARED_ARGUMENTS,
+            for_higher_order(setup, masks, tensors, gradients[:-1], ctx.needed),
+            None,
+        )
     if not ctx.taped:  # exported under `no_grad`
         setup = setup._replace(precision="fp32")
         output, *_, tape = layer(*arguments(setup, masks), tensors, True)
     found = iter(layer_backward(*arguments(setup, masks), tensors, output, tape, gradients[:-1], ctx.needed))
-    return *[None] * _SHARED, [next(found) if need else None for need in ctx.needed], None
+    return *[None] * SHARED_ARGUMENTS, [next(found) if need else None for need in ctx.needed], None
 
 
 layer.register_autograd(_differentiate, setup_context=_save)
@@ -126,7 +134,7 @@ def product_flops(setup: Setup, positions: int, needed: Sequence[bool] | None = 
 
 def _register_flops(flop_counter: Any) -> None:
     def count(*args: Any, out_shape: Any, backward: bool) -> int:
-        setup, _, shapes, *rest = _parse(*args)
+        setup, _, shapes, *rest = parse(*args)
         return product_flops(setup, prod(shapes[0][:-1]), rest[-1] if backward else None)
 
     flop_counter.register_flop_formula(torch.ops.gatework.layer)(partial(count, backward=False))

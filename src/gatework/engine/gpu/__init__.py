@@ -1,1 +1,9 @@
-"""The GPU back end: Triton kernels. It knows no particular cell, and is imported only when it is used."""
+"""The GPU back end: Triton kernels, generated from a cell's `Program`. It knows no particular cell.
+
+backend, handover     whether a call runs here, and why
+autograd, operators   the call in eager mode and in graphs
+plan, self_check      a call's kernels, compiled and checked on first use
+calls, recompute      what the host does for each call
+geometry, tiles       how buffers are laid out, and how the work is split among programs
+kernels/              the kernels' source; only this folder imports Triton
+"""
