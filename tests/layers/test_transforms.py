@@ -12,7 +12,10 @@ from torch.nn.utils.rnn import pack_sequence
 from torch.utils._pytree import tree_map_only
 
 import gatework
-from gatework.engine import reference
+from gatework.engine import NO_MASKS, Layout, reference
+from gatework.engine.backend import REFERENCE
+from gatework.engine.transforms import Transformed
+from tests.cells.test_operations import EXPRESSIONS, layer_of
 from tests.cells.test_structure import two_phases
 from tests.support.parity import assert_close, environment, floats, random_state, randomized, whole_trace
 
@@ -120,6 +123,20 @@ def test_second_derivatives_of_a_trace(name):
 
     layer = randomized(LAYERS[name](3, 6))
     assert_fused_matches(experiment, layer, *inputs_for(layer))
+
+
+@pytest.mark.parametrize("name", EXPRESSIONS)
+def test_the_tangent_of_every_operation(name):
+    """The derived cell runs on the reference loop here, which spares compiling it."""
+    layer = randomized(layer_of(lambda a, b: 0.1 * EXPRESSIONS[name](a, b), gates=2)).double()
+    setup, found = layer._setup(3, 1, Layout.TIME_MAJOR, False, False), []
+    tensors = [torch.randn(2, 2, 3).double().requires_grad_(), random_state(layer, 2).double()]
+    leaves = [tensors[0], *layer.parameters()]
+    for backend in (Transformed(REFERENCE), REFERENCE):
+        value = loss_of(backend.run(setup, NO_MASKS, tensors + layer._weights(0)))
+        gradients = torch.autograd.grad(value, leaves, create_graph=True)
+        found.append(torch.autograd.grad(loss_of(gradients), leaves))
+    assert_close(*found, 1e-10)
 
 
 def test_a_gradient_penalty_on_packed_input_and_through_a_cell_module():

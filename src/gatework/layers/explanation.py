@@ -30,7 +30,7 @@ def explain(model: nn.Module | Stream, *inputs: Any, **keywords: Any) -> str:
     Args:
         model: a layer, a cell module, a `Stream`, or any module that holds recurrent layers.
         *inputs: what the model is called with. A stream needs none.
-        **keywords: its keyword arguments, such as a layer's `lengths`, `mask` and `reset`.
+        **keywords: its keyword arguments, such as a layer's `lengths`, `mask`, `reset` and `extras`.
     """
     if isinstance(model, Stream):
         return model._explain(inputs[0] if inputs else keywords.get("x"))
@@ -49,7 +49,7 @@ def _explain_layer(layer: SequenceLayer | StepLayer, x: Any = None, hx: Any = No
     keywords = {"lengths": None, "mask": None, "reset": None} | keywords
     if isinstance(layer, SequenceLayer):
         return engine.describe(layer._request(x, hx, **keywords, traced=False).route)
-    return engine.describe(layer._request(x, hx)[0])
+    return engine.describe(layer._request(x, hx, keywords.get("extras"))[0])
 
 
 def _unconverted(module: nn.Module) -> str:
@@ -153,6 +153,8 @@ def _time_calls(stack: ExitStack, usage: _Usage, clock: Callable[[], float]) -> 
 
         return call
 
+    if isinstance(usage.module, torch.jit.ScriptModule):
+        return  # it is called from within TorchScript
     for name in ("forward", "trace") if isinstance(usage.module, SequenceLayer) else ("forward",):
         _shadow(stack, usage.module, name, timed(getattr(usage.module, name)))
 
@@ -167,6 +169,8 @@ def _report(title: str, usages: dict[str, _Usage], runs: int, total: float) -> s
         calls = f"{usage.calls / runs:.0f} {'call' if usage.calls == runs else 'calls'}"
         figures = f"{usage.seconds / total:4.0%} {_duration(usage.seconds / runs):>9} {calls:>9}"
         text = f"{figures}  {'; and '.join(usage.paths)}" if usage.calls else "not called"
+        if isinstance(usage.module, torch.jit.ScriptModule):
+            text = f"not timed; {_unconverted(usage.module)}"
         lines.append(f"  {name:{max(map(len, names))}} {text}")
     return "\n".join(lines)
 
