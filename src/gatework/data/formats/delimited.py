@@ -319,7 +319,8 @@ def _read(
         raise _too_many_cells(scans, 0)
     if len(frame) != rows:
         raise _unsplit(first.name)
-    return frame
+    # The parser gives each column a block of its own, which makes every later step slow. A copy joins them.
+    return frame.copy() if frame.shape[1] > 100 else frame
 
 
 def _unsplit(name: str) -> InputError:
