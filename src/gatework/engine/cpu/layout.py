@@ -73,6 +73,10 @@ class Plan(NamedTuple):
     shares_packed: int  # all groups read the same packed weights
     cell_forward: Address
     cell_backward: Address
+    # The routines of `kernels.direct`, which are compiled only for a plan that has `direct_rows`.
+    direct_apply: Address
+    direct_pull_back: Address
+    direct_write_gradient: Address
     buffers: abc.Sequence[Buffer]  # in the order of `BUFFERS`
     matrices: abc.Sequence[MatrixPlan]
     parameters: abc.Sequence[ParameterPlan]

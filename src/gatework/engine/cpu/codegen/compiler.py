@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import gc
 import inspect
 import os
 import threading
@@ -65,6 +66,18 @@ class Routine:
 routine = Routine
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A module's many objects would set off a full collection, which with torch loaded takes 0.1 s."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 class Library:
     """The routines compiled so far for one target."""
 
@@ -87,7 +100,8 @@ class Library:
         if (entry, fixed) not in self.names:
             earlier = dict(self.names)
             try:
-                self.engine.add_module(self.build(entry, fixed))
+                with _collector_paused():
+                    self.engine.add_module(self.build(entry, fixed))
             except BaseException:  # Ctrl-C, say: forget the routines that never got their code
                 self.names = earlier
                 raise

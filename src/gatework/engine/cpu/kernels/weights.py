@@ -7,7 +7,7 @@ from typing import Any
 
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, when
-from gatework.engine.cpu.kernels import direct, packing, rows
+from gatework.engine.cpu.kernels import packing, rows
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.precision import encode, words
@@ -41,7 +41,17 @@ class Weights:
         is_direct = self._is_direct(count)
         if self.precision == "fp32":
             with when(is_direct):
-                direct.apply(*y, *x, count, *self._matrix(), self.first, self.registers, accumulate)
+                ir.call(
+                    self.frame.plan.direct_apply,
+                    ir.VOID,
+                    *y,
+                    *x,
+                    count,
+                    *self._matrix(),
+                    self.first,
+                    self.registers,
+                    accumulate,
+                )
         x, panels = self._encoded(x, count, self.inputs), self._packed()
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
@@ -61,7 +71,16 @@ class Weights:
         depth, (start, size) = packing.register_rows(self.gates, self.units), self.own_inputs
         is_direct = self._is_direct(count)
         with loop(0, select(is_direct, count, 0)) as row:
-            direct.pull_back(dx.row(row), dy.row(row), *self._matrix(), start, size, accumulate)
+            ir.call(
+                self.frame.plan.direct_pull_back,
+                ir.VOID,
+                dx.row(row),
+                dy.row(row),
+                *self._matrix(),
+                start,
+                size,
+                accumulate,
+            )
         dy, panels = (
             self._encoded(dy, count, depth),
             self._panels(
@@ -80,7 +99,16 @@ class Weights:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
         total, at_once = self._totals(self.frame), self.frame.plan.single_chunk != 0
         with when(self._has_gradient & self._is_direct(count)):
-            direct.write_gradient(*x, *dy, count, *self._matrix("gradient"), self.first, self.registers)
+            ir.call(
+                self.frame.plan.direct_write_gradient,
+                ir.VOID,
+                *x,
+                *dy,
+                count,
+                *self._matrix("gradient"),
+                self.first,
+                self.registers,
+            )
         with when(self._has_gradient & (self._is_direct(count) == 0)):
             x, right = self._paired(x, dy, count)
             with self._each_panel() as (panel, first, width):

@@ -100,6 +100,13 @@ def prepare(
         plan = plan._replace(cell_forward=pointwise.step.address(target, program, keeps_tape, mode.backward))
     if mode.backward:
         plan = plan._replace(cell_backward=pointwise.step_backward.address(target, program))
+    if any(matrix.direct_rows for matrix in plan.matrices):
+        plan = plan._replace(direct_apply=direct.apply.address(target))
+        if mode.backward:
+            plan = plan._replace(
+                direct_pull_back=direct.pull_back.address(target),
+                direct_write_gradient=direct.write_gradient.address(target),
+            )
     table = array("q", to_words(plan))
     return CompiledPlan(
         plan=plan,
@@ -121,7 +128,7 @@ def scratch_floats(plan: Plan) -> int:
 def lay_out(
     target: Target, program: Program, sizes: Sizes, steps: int, mode: Pass, schedule: Schedule
 ) -> Plan:
-    """A plan without its cell's code. `steps` is an upper bound, so that calls of similar length share it."""
+    """A plan without the addresses of code. `steps` is an upper bound, so that calls of similar length share it."""
     groups, team, _ = schedule
     if sizes.heads > 1 and sizes.heads % team:
         raise RuntimeError(f"a team of {team} threads cannot share {sizes.heads} heads")
@@ -191,6 +198,9 @@ def lay_out(
         shares_packed=mode.streaming,
         cell_forward=0,
         cell_backward=0,
+        direct_apply=0,
+        direct_pull_back=0,
+        direct_write_gradient=0,
         buffers=[places[name] for name in layout.BUFFERS],
         matrices=matrices,
         parameters=[ParameterPlan(parameter.blocks) for parameter in program.parameters],
