@@ -8,18 +8,23 @@ from gatework.engine.call import Setup
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels.precision import VALUES_PER_WORD
 from gatework.engine.cpu.runtime.heads import kernel_heads
+from gatework.engine.cpu.threads import can_use_openmp
 
 BAND_ROWS = 64  # at most this many rows go through time together, so that their state stays in cache
 
 # Orders of magnitude on recent server cores. Only the ranking of schedules depends on them.
 _CACHES = ((40 << 10, 128), (900 << 10, 52), (1 << 62, 34))  # (bytes that fit, bytes read per cycle)
-_START_THREADS = 45_000
+_START_OPENMP, _START_POOL = 45_000, 200_000  # the pool's threads sleep between calls, and need the GIL
 _MEET = 2200  # one barrier between two threads
 _PASS_LINE = 70  # a cache line written by another core
 _CELL = 12  # the pointwise code, for a register of one gate
 _STEP = 200  # the latency of a step, however small
 _CHUNK_SLOTS = 24  # how far a layer runs before the one above can start
 _PACK = 4  # for a register of weights
+
+
+def _start_cycles() -> int:
+    return _START_OPENMP if can_use_openmp() else _START_POOL
 
 
 class Sizes(NamedTuple):
@@ -117,7 +122,7 @@ class Work(NamedTuple):
         def cost(schedule: Schedule) -> float:
             turns = 1 if schedule.side_by_side else directions
             # Gradients that another core has written are slow to read, which doubles the price.
-            start = _START_THREADS * (1 + self.backward) * log2(schedule.threads * directions // turns)
+            start = _start_cycles() * (1 + self.backward) * log2(schedule.threads * directions // turns)
             return turns * self.cycles(schedule) + start / layers
 
         options = [Schedule()]
@@ -148,7 +153,7 @@ def choose_for_stack(layers: tuple[Work, ...], threads: int) -> tuple[tuple[Sche
             * max(alone)
             * min(1, _CHUNK_SLOTS / layers[0].sizes.batch / layers[0].steps + 1 / layers[0].steps)
         )
-        if max(sum(alone[thread::used]) for thread in range(used)) + lag + _START_THREADS * log2(used) < sum(
+        if max(sum(alone[thread::used]) for thread in range(used)) + lag + _start_cycles() * log2(used) < sum(
             costs
         ):
             return (Schedule(),) * len(layers), True
