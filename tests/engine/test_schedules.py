@@ -71,9 +71,10 @@ def test_every_schedule_with_every_structure(schedule, recompute):
                 assert_matches(layer, x, extras, call=lambda layer, x, extras: layer(x, extras=extras))
 
 
-def test_groups_whose_rows_are_all_empty():
+@pytest.mark.parametrize("groups", [1, 3])
+def test_groups_whose_rows_are_all_empty(groups):
     layer, x = randomized(gatework.LSTM(3, 20)), torch.randn(4, 3, 3)
-    with forced(Schedule(3, 1)):
+    with forced(Schedule(groups, 1)):
         for lengths in ([0, 4, 0], [0, 0, 0]):
             gradients = torch.autograd.grad(layer(x, lengths=lengths)[0].sum(), list(layer.parameters()))
             alone = torch.autograd.grad(

@@ -50,7 +50,7 @@ class CallPlan:
 
     def __init__(
         self, host: Target, setup: Setup, dtype: torch.dtype, leading: tuple[int, ...], batch: int,
-        steps: int, ragged: bool, layers: int,
+        steps: int, ragged: bool, is_empty: bool, layers: int,
     ) -> None:  # fmt: skip
         if min(batch, steps, setup.inputs, setup.hidden, setup.width) < 1 or setup.directions not in (1, 2):
             raise RuntimeError("fused kernels need at least one step, row, feature and unit")
@@ -62,6 +62,7 @@ class CallPlan:
         self.setups, states, weights = _stack(setup, batch, layers)
         self.program, self.single = setup.program, setup.layout == Layout.SINGLE_STEP
         self.padded = ragged and setup.layout != Layout.PACKED  # has steps that are never visited
+        self.is_empty = is_empty  # no row has a step
         self.states = len(self.program.states)
         self.extras = range(1 + self.states, 1 + self.states + len(self.program.extras))  # among the tensors
         self.first_weight = self.extras.stop
@@ -140,7 +141,7 @@ class CallPlan:
             keeps_tape=training,
             recompute=self.setup.recompute and training,
             streaming=keeps_weights,
-            ragged=self.ragged,
+            is_empty=self.is_empty,
         )
 
     def launch(self, backward: bool, training: bool, keeps_weights: bool, available: int) -> PreparedLaunch:

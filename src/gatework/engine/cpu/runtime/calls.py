@@ -27,7 +27,6 @@ class Call(NamedTuple):
     masks: Masks = NO_MASKS
     mask_arguments: MaskArguments = _NO_MASK_ARGUMENTS
     alive: Any = None  # what `mask_arguments` point to
-    is_empty: bool = False  # no row has a step
 
 
 def begin(setup: Setup, masks: Masks, x: Tensor, layers: int = 1) -> Call:
@@ -45,7 +44,9 @@ def begin(setup: Setup, masks: Masks, x: Tensor, layers: int = 1) -> Call:
         if masks is not NO_MASKS:
             flags = (_table(each, torch.bool, (steps, batch)) for each in (masks.mask, masks.reset))
             tables = ragged.from_flags(steps, _table(masks.lengths, torch.int64, (batch,)), *flags)
-    plan = plan_call(required_host(), setup, x.dtype, leading, batch, steps, tables.is_ragged, layers)
+    plan = plan_call(
+        required_host(), setup, x.dtype, leading, batch, steps, tables.is_ragged, tables.is_empty, layers
+    )
     if masks is NO_MASKS:
         return Call(plan)
     alive: list[Any] = [tables]
@@ -53,7 +54,7 @@ def begin(setup: Setup, masks: Masks, x: Tensor, layers: int = 1) -> Call:
     (keep,) = pointers.of(alive[-1:], [(setup.directions, batch, setup.width)], plan.dtype, alive)
     seeds = [0] if masks.seeds is None else masks.seeds.tolist()
     arguments = MaskArguments(**tables.addresses, keep=keep, forward_seed=seeds[0], reverse_seed=seeds[-1])
-    return Call(plan, masks, arguments, alive, tables.is_empty)
+    return Call(plan, masks, arguments, alive)
 
 
 def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | None) -> Any:
@@ -134,7 +135,7 @@ def infer(call: Call, tensors: Tensors) -> list[Tensor]:
     alive: list[Any] = []
     if not plan.keeps_weights:
         return forward(call, addresses(plan, tensors, alive))
-    if call.is_empty or (kept := weight_cache.find(tensors[plan.first_weight :])) is None:
+    if plan.is_empty or (kept := weight_cache.find(tensors[plan.first_weight :])) is None:
         widened = _widened(plan, tensors)
         results = forward(call, addresses(plan, widened, alive))
     else:

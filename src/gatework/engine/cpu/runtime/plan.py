@@ -23,7 +23,7 @@ class Pass(NamedTuple):
     keeps_tape: bool = False
     recompute: bool = False
     streaming: bool = False  # the weights are packed once, for many calls
-    ragged: bool = False  # any row may be empty
+    is_empty: bool = False  # no row has a step
 
 
 class CompiledPlan(NamedTuple):
@@ -136,7 +136,7 @@ def lay_out(
     rows = ceil(sizes.batch / bands)
     chunk_steps = min(_chunk_steps(sizes, rows, mode, schedule), steps)
     one_band = bands == (1 if mode.backward else groups) and not mode.streaming
-    single_chunk = one_band and chunk_steps == steps and not (mode.ragged and mode.backward)
+    single_chunk = one_band and chunk_steps == steps and not mode.is_empty
     tape_stride = pointwise.tape_floats(target, program, sizes.hidden)
     shapes = _buffers(target, program, sizes, mode, rows, rows * chunk_steps)
     shapes["chunk_tape"] = (rows * chunk_steps * (mode.backward and mode.recompute), tape_stride)
