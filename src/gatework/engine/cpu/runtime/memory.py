@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 from math import prod
@@ -15,11 +16,14 @@ from gatework.engine.torch_internals import empty_on_cpu
 
 Allocator = Callable[[], Tensor]
 
-RETAINED_BYTES = 256 << 20  # the most that idle buffers hold, and the most scratch that a thread keeps
+RETAINED_BYTES = 256 << 20  # for idle buffers at first, and for each thread's scratch
+_GROWTH = 4  # a loop that asks again for what was just freed raises the first bound, up to this factor
 _SMALL_BYTES = 256 << 10  # below this, the allocator reuses memory by itself
 _ALIGNMENT, _HUGE_PAGE = 128, 2 << 20
 
 _idle: dict[int, NDArray[np.uint8]] = {}  # by id, oldest first; each operation on a dict is atomic
+_freed: deque[int] = deque(maxlen=8)  # the sizes of the last buffers that did not fit among the idle ones
+_allowance = 0  # bytes beyond `RETAINED_BYTES`
 
 
 class Buffer:
@@ -56,7 +60,7 @@ def scratch(size: int) -> Buffer:
 
 def allocator(shape: tuple[int, ...], dtype: torch.dtype) -> Allocator:
     """Makes uninitialised tensors of this shape."""
-    if _SMALL_BYTES <= prod(shape) * dtype.itemsize <= RETAINED_BYTES:
+    if _SMALL_BYTES <= prod(shape) * dtype.itemsize <= _GROWTH * RETAINED_BYTES:
         return partial(_reused, shape, np.dtype(f"f{dtype.itemsize}"))
     strides = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return partial(empty_on_cpu, shape, strides, dtype)
@@ -64,12 +68,15 @@ def allocator(shape: tuple[int, ...], dtype: torch.dtype) -> Allocator:
 
 def _reused(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
     """A tensor whose memory comes back here when its last user is gone."""
+    global _allowance
     size, memory = dtype.itemsize * prod(shape), None
     for key, candidate in reversed(_idle.copy().items()):
         if size <= len(candidate) <= size + size // 2 and (memory := _idle.pop(key, None)) is not None:
             break
     if memory is None:
         memory = _aligned(size)
+        if size in _freed.copy():
+            _allowance = min(_allowance + size, (_GROWTH - 1) * RETAINED_BYTES)
     array = memory[:size].view(dtype).reshape(shape)
     weakref.finalize(array, _retain, memory).atexit = False
     return torch.from_numpy(array)
@@ -78,9 +85,10 @@ def _reused(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
 def _retain(memory: NDArray[np.uint8]) -> None:
     _idle[id(memory)] = memory
     idle = _idle.copy()
-    excess = sum(map(len, idle.values())) - RETAINED_BYTES
+    excess = sum(map(len, idle.values())) - RETAINED_BYTES - _allowance
     for key, oldest in idle.items():
         if excess <= 0:
             break
         _idle.pop(key, None)
+        _freed.append(len(oldest))
         excess -= len(oldest)

@@ -128,7 +128,7 @@ def scratch_floats(plan: Plan) -> int:
 def lay_out(
     target: Target, program: Program, sizes: Sizes, steps: int, mode: Pass, schedule: Schedule
 ) -> Plan:
-    """A plan without the addresses of code. `steps` is an upper bound, so that calls of similar length share it."""
+    """A plan without its code. `steps` is an upper bound, so that calls of similar length share it."""
     groups, team, _ = schedule
     if sizes.heads > 1 and sizes.heads % team:
         raise RuntimeError(f"a team of {team} threads cannot share {sizes.heads} heads")
