@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test test-arm bench
 
 demo: .venv/has-all
 	mkdir -p demo
@@ -16,6 +16,9 @@ test: .venv/has-test
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+test-arm: $(BIN)/python
+	PYTHON=$(BIN)/python tests/arm/run.sh build/arm
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.kernels
