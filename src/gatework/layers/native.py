@@ -35,7 +35,10 @@ def export_native(
         The paths of the `object` and of the `header`.
     """
     if not isinstance(stream, Stream):
-        raise TypeError(f"expected a gatework.Stream(layer), got {type(stream).__name__}")
+        raise TypeError(
+            f"expected a gatework.Stream(layer), got {type(stream).__name__}. "
+            "A trained task takes gatework.export(model, path, native=True)"
+        )
     files, layers, batch = Files.at(path), stream._runner.stack.layers, stream.batch
     chosen, first = targets.choose(target, isa, stream.precision), layers[0].setup
     widths = dict.fromkeys(first.program.extras, first.hidden) | dict(extras or {})

@@ -1,5 +1,6 @@
 """`Stream`: a layer for live data, a step or a block at a time."""
 
+import ctypes
 import threading
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -109,7 +110,7 @@ class Stream:
             side = np.broadcast_to(side, (*x.shape[:-1], self._runner.extras[index].shape[1]))
             sides[index] = side if x.ndim == 3 else side[:, None]
         with self._lock:
-            self._runner.run(len(x), x.ctypes.data, y.ctypes.data, sides, mask)
+            self._runner.run(len(x), _address(x), _address(y), sides, mask)
         return torch.from_numpy(y) if isinstance(block, Tensor) else y
 
     def _side_inputs(self, given: Extras, leading: tuple[int, ...]) -> list[Floats]:
@@ -251,6 +252,13 @@ def _check_side_input(name: str, shape: tuple[int, ...], leading: tuple[int, ...
     """By the layers' own rule, which takes longer than a step."""
     value, x = (torch.empty(sizes, device="meta") for sizes in (shape, (*leading, 1)))
     laid_out([name], {name: value}, x, hidden, x)
+
+
+def _address(array: np.ndarray) -> int:
+    """Of a contiguous array. `array.ctypes.data` takes as long as a small step."""
+    if array.flags.writeable and array.size:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))  # type: ignore[arg-type]
+    return array.ctypes.data
 
 
 def _is_ready(block: Any) -> bool:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import chardet
 
 from gatework.base.errors import InputError
-from gatework.base.extras import import_extra as import_extra
 from gatework.base.limits import LIMITS, check_size
 from gatework.base.notes import Note
 from gatework.base.wording import option, quote

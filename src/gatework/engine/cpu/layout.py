@@ -176,6 +176,7 @@ class Job(NamedTuple):
     packed: Address = 0
     prepacked: Any = 0  # `packed` is filled already, and `matrices` and `parameters` are not read
     first_thread: int = 0
+    turn: Any = 0  # if it alternates between calls, each starts with the weights that the last left in cache
     follows: int = 0  # it starts when all threads have finished the jobs before it
     tape: Address = 0
     # Ragged batches; see `ragged.Ragged`.

@@ -54,7 +54,7 @@ class ForwardWorker(Worker):
     def run_chunk(self, band: Band, begin: Value, end: Value) -> None:
         slots, first_band = band.locate(begin, end), (self.job.prepacked == 0) & (band.index == self.group)
         x = gather_inputs(self.frame, slots)
-        self.ih.apply(self.buffer("input_sums"), x, slots, first_band & (begin == 0))
+        self.ih.apply(self.buffer("input_sums"), x, slots, first_band & (begin == 0), 0, self.job.turn)
         slot = Variable(0)
         with loop(begin, end) as step:
             count = band.running(step)
@@ -72,7 +72,9 @@ class ForwardWorker(Worker):
         self.meet_within_step()
         sums = self.buffer("hidden_sums").moved(select(plan.split != 0, 0, slot))
         with when(plan.recurrent_gates != 0):
-            self.hh.apply(sums, self.dropped_out(old, slot, count), count, unpacked, 1 - plan.split, step)
+            self.hh.apply(
+                sums, self.dropped_out(old, slot, count), count, unpacked, 1 - plan.split, step + job.turn
+            )
         self.run_phases(slot, count, unpacked, sums.start, old.start, new.start, memory.start, job.tape)
         with when(plan.projected != 0):
             self.team.wait()

@@ -28,7 +28,7 @@ def embedding_stage(target: Target, keys: Sequence[int], table: np.ndarray, prec
 @routine
 def _embed(
     count: int, width: int, is_int8: bool, /, constants: Pointer, state: Pointer, scratch: Pointer,
-    x: Pointer, y: Pointer, steps: Value, extras: Pointer,
+    x: Pointer, y: Pointer, steps: Value, call: Pointer,
 ) -> None:  # fmt: skip
     keys, table = constants.to(I32), constants + count
     with loop(0, steps) as step:
@@ -56,7 +56,7 @@ def softmax_stage(target: Target, size: int, groups: int = 1, dropped: int = 0) 
 @routine
 def _softmax(
     size: int, groups: int, dropped: int, /, constants: Pointer, state: Pointer, scratch: Pointer, x: Pointer,
-    y: Pointer, steps: Value, extras: Pointer,
+    y: Pointer, steps: Value, call: Pointer,
 ) -> None:  # fmt: skip
     with loop(0, steps * groups) as group:
 
@@ -104,7 +104,7 @@ def delays_stage(target: Target, width: int, delays: Sequence[int]) -> Stage:
 @routine
 def _delay(
     width: int, delays: tuple[int, ...], /, constants: Pointer, state: Pointer, scratch: Pointer, x: Pointer,
-    y: Pointer, steps: Value, extras: Pointer,
+    y: Pointer, steps: Value, call: Pointer,
 ) -> None:  # fmt: skip
     ring = Ring(state, max(delays) + 1, width)
     with loop(0, steps) as step:

@@ -84,18 +84,18 @@ def _state_sizes(shape: _Shape) -> list[int]:
 @routine
 def _layer(
     shape: _Shape, /, constants: Pointer, state: Pointer, scratch: Pointer, x: Pointer, y: Pointer,
-    steps: Value, extras: Pointer,
+    steps: Value, call: Pointer,
 ) -> None:  # fmt: skip
     """The plan and most of the job are constants, which LLVM folds into the code."""
     setup, batch = shape.setup, shape.batch
     states = [state + start for start in accumulate(_state_sizes(shape), initial=0)][:-1]
     sides = [
-        SideInput(layout.Sequence(extras.pointer_at(index), batch * width, width), int(width > 1))
+        SideInput(layout.Sequence(call.pointer_at(1 + index), batch * width, width), int(width > 1))
         for index, width in enumerate(shape.extras)
     ]
     job = Layer(setup, [], shape.has_state).job(batch, steps, x, y, states, sides)
     plan = constant(np.array(shape.plan, "<i8").tobytes())
-    words = to_words(job._replace(plan=plan, scratch=scratch, packed=constants))
+    words = to_words(job._replace(plan=plan, scratch=scratch, packed=constants, turn=call.to(I64)[0]))
     table = ir.stack(len(words), I64)
     for index, word in enumerate(words):
         if isinstance(word, Pointer):

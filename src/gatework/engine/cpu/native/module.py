@@ -26,7 +26,7 @@ class Memory(NamedTuple):
     """The caller's bytes. The stages' states come first, at any alignment, so that a copy is a fork."""
 
     states: list[int]  # the offset of each stage's, and their end
-    buffer: int  # then, aligned: the two buffers between stages, of this many bytes each, and the scratch
+    buffer: int  # then a count of calls and, aligned, two buffers of this many bytes and the scratch
     size: int
     steps: int  # that a buffer holds
 
@@ -36,7 +36,7 @@ class Memory(NamedTuple):
         widest = max((stage.outputs for stage in stages[:-1]), default=0)
         steps = max(1, min(MOST_STEPS, _BUFFER_FLOATS // max(widest, 1)))
         buffer, scratch = _rounded(4 * steps * widest), max(stage.scratch_bytes for stage in stages)
-        return cls(states, buffer, states[-1] + _ALIGNMENT + 2 * buffer + scratch, steps)
+        return cls(states, buffer, states[-1] + 2 * _ALIGNMENT + 2 * buffer + scratch, steps)
 
 
 def _rounded(size: int) -> int:
@@ -147,7 +147,7 @@ def _write_entries(module: llvm_ir.Module, pipeline: Pipeline, functions: list[s
     with _entry(module, target, names[0], size_type):
         ir.builder().ret(size_type(memory.size))
     with _entry(module, target, names[1], VOID, ADDRESS) as (state,):
-        rows.clear(state, memory.states[-1] // 4)
+        rows.clear(state, (memory.states[-1] + _ALIGNMENT) // 4)
         for stage, offset in zip(stages, memory.states, strict=False):
             if any(stage.initial_state):
                 rows.put(state + offset // 4, constant(stage.initial_state), len(stage.initial_state) // 4)
@@ -163,18 +163,20 @@ def _run(
     pipeline: Pipeline, memory: Memory, functions: list[str], state: Pointer, x: Pointer, y: Pointer,
     steps: Value, *extras: Pointer,
 ) -> None:  # fmt: skip
-    stages, end = pipeline.stages, state.to(I8) + memory.states[-1]
+    stages, calls = pipeline.stages, (state.to(I8) + memory.states[-1]).to(I64)
+    end = calls.to(I8) + _ALIGNMENT
     aligned = end + ((0 - Value(ir.builder().ptrtoint(end.raw, I64))) & (_ALIGNMENT - 1))
     *buffers, scratch = ((aligned + index * memory.buffer).to(ir.F32) for index in range(3))
-    sides = ir.stack(max(len(extras), 1), I64)
+    call = ir.stack(1 + len(extras), I64)
+    call[0] = calls[0] = calls[0] + 1
     with loop(0, steps, memory.steps) as done:
         count, source = ir.at_most(steps - done, memory.steps), x + done * stages[0].inputs
         for index, (extra, floats) in enumerate(zip(extras, pipeline.extras, strict=True)):
-            ir.builder().store((extra + done * floats).raw, (sides + index).raw)
+            ir.builder().store((extra + done * floats).raw, (call + (1 + index)).raw)
         for index, (stage, function) in enumerate(zip(stages, functions, strict=True)):
             result = y + done * stage.outputs if index + 1 == len(stages) else buffers[index % 2]
             own = constant(stage.constants), state + memory.states[index] // 4, scratch
             # Without `y`, the last stages have nothing to do unless they keep a state.
             with nullcontext() if memory.states[index] < memory.states[-1] else ir.when(y.given):
-                ir.call(function, VOID, *own, source, result, count, sides)
+                ir.call(function, VOID, *own, source, result, count, call)
             source = result

@@ -15,7 +15,7 @@ class Stage(NamedTuple):
     scratch    aligned to 64 bytes, and holding anything
     x, y       contiguous (steps, inputs) and (steps, outputs)
     steps      at least 1
-    extras     the addresses of the side inputs, in 64-bit words
+    call       64-bit words: the number of this call, and then the addresses of the side inputs
     """
 
     target: Target

@@ -3,6 +3,7 @@
 import threading
 from collections import abc
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from gatework.engine.cpu.runtime.schedule import Schedule, Sizes, Work, choose_f
 
 _PIECE_FLOATS = 1 << 19  # a longer block goes in pieces, which bounds the buffers between layers
 _TABLES = ("ranks", "offsets", "times")  # of a mask
+_NO_TABLES = (0,) * len(_TABLES)
 
 
 class PackedStack:
@@ -58,16 +60,21 @@ class Runner:
         self._launches = {1: self._build(1)}
         launch = self._launches[1]
         extras = [word for extra in self.extras for word in _side_input(extra[None])]
-        self._values = partial(launch.pack, 1, self.x.ctypes.data, self.y.ctypes.data, *extras)
+        values = partial(launch.pack, 1, self.x.ctypes.data, self.y.ctypes.data, *extras)
         # From `self.x` and `self.extras` to `self.y`, if possible with no Python frame on the way.
-        self._step = launch.alone if launch.threads == 1 else partial(run_whole, launch)
-        self.step = partial(self._step, self._values(*_addresses(ragged.DENSE)))
+        step = launch.alone if launch.threads == 1 else partial(run_whole, launch)
+        self.step = partial(next, map(step, cycle(values(*_NO_TABLES, turn) for turn in (0, 1))))
+        # The tables of one step are refilled in place, since making them would take longer than most steps.
+        self._ranks, self._offsets = np.zeros((batch, 3), np.int64), np.zeros(2, np.int64)
+        self._masked_step = partial(step, values(*_addresses(ragged.Ragged(self._ranks, self._offsets)), 0))
 
     def step_rows(self, mask: NDArray[np.bool_]) -> None:
         """`step` for the rows in `mask`, (B,). The others' outputs are 0."""
-        tables = ragged.from_flags(1, mask.astype(np.int64), None, None)
-        self.y[...] = 0
-        self._step(self._values(*_addresses(tables)))
+        self.y.fill(0)
+        if count := np.count_nonzero(mask):
+            order = (~mask).argsort(kind="stable")
+            self._ranks[:, 0], self._ranks[:, 1], self._offsets[1] = order, mask[order], count
+            self._masked_step()
 
     def run(
         self,
@@ -90,10 +97,8 @@ class Runner:
             values = [count, x + start * self.x.nbytes, y + start * self.y.nbytes]
             for extra in extras:
                 values += _side_input(extra[start:])
-            tables = (
-                ragged.DENSE if mask is None else ragged.from_flags(count, None, mask[start:][:count], None)
-            )
-            run_whole(launch, launch.pack(*values, *_addresses(tables)))
+            tables = None if mask is None else ragged.from_flags(count, None, mask[start:][:count], None)
+            run_whole(launch, launch.pack(*values, *(_addresses(tables) if tables else _NO_TABLES), 0))
 
     def schedules(self, steps: int) -> tuple[tuple[Schedule, ...], bool]:
         """Each layer's schedule, and whether the layers run as a wavefront."""
@@ -105,12 +110,12 @@ class Runner:
         return choose_for_stack(tuple(layers), threads.available())
 
     def _build(self, bound: int) -> Launch:
-        """What runs up to `bound` steps. It takes their number, x, y, the side inputs and a mask's tables."""
+        """What runs up to `bound` steps. It takes their number, x, y, side inputs, tables and a turn."""
         stack, available, (schedules, wavefront) = self.stack, threads.available(), self.schedules(bound)
         names = ["steps", "x", "y"]
         names += [f"extras[{n}].{word}" for n in range(len(self.extras)) for word in range(4)]
-        arguments: list[Any] = [RuntimeArgument(name) for name in (*names, *_TABLES)]
-        steps, x, y, *words, ranks, offsets, times = arguments
+        arguments: list[Any] = [RuntimeArgument(name) for name in (*names, *_TABLES, "turn")]
+        steps, x, y, *words, ranks, offsets, times, turn = arguments
         extras = [SideInput(Sequence(*words[n : n + 3]), words[n + 3]) for n in range(0, len(words), 4)]
         count = min(len(schedules), available) if wavefront else max(each.threads for each in schedules)
         jobs, below, mode = [], 0, plan.Pass(stack.precision, streaming=True)
@@ -131,6 +136,7 @@ class Runner:
                 ranks=ranks,
                 offsets=offsets,
                 times=times,
+                turn=turn,
             )
             jobs.append(job)
             x, below = between.address, scratch.address
