@@ -239,8 +239,6 @@ def test_inspect(trained):
 
 
 def test_export_checks_itself(trained, tmp_path):
-    if trained.case.task == "translate":
-        pytest.skip("a translator has no export")
     graph = TASKS[trained.case.task].module("export").graph(trained.load())
     assert graph.inputs
     assert graph.outputs

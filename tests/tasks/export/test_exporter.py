@@ -25,7 +25,10 @@ def test_the_command_writes_one_file(run):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ([GOLDEN / "translate.gw", "--out", "t.onnx"], "A Translator cannot be exported"),
+        ([GOLDEN / "translate.gw", "--out", "t", "--native"], "takes a model that streams"),
+        (["m.gw", "--out", "m.onnx", "--native"], "only letters, digits"),
+        (["m.gw", "--out", "m", "--native", "--target", "riscv64"], "no native code for the target"),
+        (["m.gw", "--out", "m.onnx", "--target", "wasm32"], "goes with --native"),
         (["m.gw", "--out", "m.gw"], "is an input"),
         (["m.gw", "--out", "link"], "is an input"),
         ([WRITER, "--out", "m.gw"], "is a Gatework model"),

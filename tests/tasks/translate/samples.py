@@ -18,4 +18,4 @@ def table(seed):
     return pd.DataFrame(UNSEEN if seed else TRAINING[:220], columns=["English", "Chinese"])
 
 
-CASES = [Case("translate", "translate", table, {"hidden_size": 16, "layers": 1, "epochs": 2})]
+CASES = [Case("translate", "translate", table, {"hidden_size": 16, "layers": 1, "epochs": 2}, convert=False)]

@@ -73,7 +73,7 @@ def test_beam_one_is_greedy(cell):
 
 @pytest.mark.parametrize("cell", ["lstm", "gru"])
 def test_a_beam_with_room_for_everything_finds_the_best(cell, monkeypatch):
-    monkeypatch.setattr("gatework.tasks.translate.search._SPARE_TOKENS", 4)
+    monkeypatch.setattr("gatework.tasks.translate.search.SPARE_TOKENS", 4)
     network, sources = untrained(cell, targets=6), [[5, 6, 7, END], [9, END], [4, 11, END]]
     everything = [
         list(tokens) for length in range(1, 5) for tokens in itertools.product([4, 5], repeat=length)

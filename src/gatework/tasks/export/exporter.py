@@ -3,26 +3,30 @@
 import copy
 import json
 import os
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gatework.base.errors import InputError
+from gatework.base.extras import import_extra
 from gatework.base.output import atomic_write, check_writable
 from gatework.base.overwriting import ONNX, FilePath, refuse_overwriting
 from gatework.base.version import version
-from gatework.data.formats.files import import_extra
+from gatework.base.wording import option
 from gatework.tasks.estimator import Estimator, in_float32, load
-from gatework.tasks.export.graph import Graph, Port, Run
+from gatework.tasks.export.graph import Graph, Port, Run, check_difference
 from gatework.tasks.registry import TASKS
 
 if TYPE_CHECKING:
     import onnx
 
+    from gatework.tasks.export.native import NativeExport
+
 FORMAT = 1
 MOST_BYTES = 2**31 - 2**26  # of weights; a protocol buffer ends at 2 GiB
-TOLERANCE = {False: 1e-3, True: 0.1}  # without and with int8
 
 
 @dataclass(frozen=True)
@@ -35,14 +39,32 @@ class Export:
     size: int  # in bytes
     difference: float
     unit: str
+    companions: dict[Path, "Export"] = field(default_factory=dict)  # further files, as a translator's decoder
 
 
 @in_float32()
-def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -> Export:
-    """Write a trained forecaster, classifier, tagger or language model, or its file, as one ONNX file.
+def export(
+    model: Estimator | FilePath,
+    path: FilePath,
+    *,
+    int8: bool = False,
+    native: bool = False,
+    target: str | None = None,
+    isa: str | None = None,
+) -> "Export | NativeExport":
+    """Write a trained model as an ONNX file or as native code, after checking that against the model.
 
-    The file takes raw values of any length and batch size, and gives the whole model's answer. `int8` stores
-    the weights in a quarter of the space. An existing file is replaced whole or not at all.
+    An ONNX file takes raw values of any length and batch size, and gives the whole model's answer. A
+    translator is two files: its encoder, and beside it NAME.decoder.onnx. An existing file is replaced
+    whole or not at all.
+
+    Args:
+        model: a trained task, or its file.
+        path: the file to write. With `native`, a name such as "build/words", for words.o and words.h.
+        int8: store the weights in a quarter of the space.
+        native: write a language model or a tagger as an object file and a C header.
+        target: for `native`, an LLVM triple. By default, this machine.
+        isa: for `native`, the instruction set, as in `export_native`.
     """
     if isinstance(model, str | os.PathLike):
         model = load(model)
@@ -52,25 +74,42 @@ def export(model: Estimator | FilePath, path: FilePath, *, int8: bool = False) -
             "For your own torch module, use torch.onnx.export."
         )
     model._check_fitted()
-    refuse_overwriting([path], model._inputs)
-    check_writable(path, ONNX)
+    if native:
+        from gatework.tasks.export.native import export_native
+
+        return export_native(model, path, target, isa, int8)
+    if target or isa:
+        raise InputError(f"{option('target' if target else 'isa')} goes with {option('native')}.")
+    return _export_onnx(model, Path(path), int8)
+
+
+def _export_onnx(model: Estimator, path: Path, int8: bool) -> Export:
     graph = _graph(model)
+    graphs = {path: graph} | {
+        path.with_suffix(f".{name}.onnx"): each for name, each in graph.companions.items()
+    }
+    refuse_overwriting([*graphs], model._inputs)
+    for file in graphs:
+        check_writable(file, ONNX)
     for module in ("onnx", "onnxscript", "onnxruntime"):
         import_extra(module, "export")
-    metadata = {"format": FORMAT, "task": model.task, "int8": bool(int8)} | graph.description
-    content = _convert(graph, metadata, int8).SerializeToString()
-    difference = graph.difference(_open(content), np.random.default_rng(0))
-    if not difference <= TOLERANCE[bool(int8)]:
-        remedy = (
-            "Export without --int8 / int8=." if int8 else "Upgrade onnxruntime, or report this as a fault."
-        )
-        raise InputError(
-            f"In onnxruntime the result differs from the model by {difference:.2g} {graph.unit}, "
-            f"so nothing was written. {remedy}"
-        )
-    with atomic_write(path, ONNX) as file:
-        file.write(content)
-    return Export(graph.inputs, graph.outputs, metadata, len(content), difference, graph.unit)
+    metadata, contents = {}, {}
+    for file, each in graphs.items():
+        metadata[file] = {"format": FORMAT, "task": model.task, "int8": bool(int8)} | each.description
+        contents[file] = _convert(each, metadata[file], int8).SerializeToString()
+        each.run = _open(contents[file])
+    difference = graph.difference(graph.run, np.random.default_rng(0))
+    check_difference(difference, graph.unit, int8, "In onnxruntime")
+    with ExitStack() as drafts:
+        for file, content in contents.items():
+            draft = drafts.enter_context(atomic_write(file, ONNX))
+            draft.write(content)
+            draft.flush()  # so that a full disk shows before any file is replaced
+    written = {
+        file: Export(each.inputs, each.outputs, metadata[file], len(contents[file]), difference, graph.unit)
+        for file, each in graphs.items()
+    }
+    return replace(written.pop(path), companions=written)
 
 
 def _graph(model: Any) -> Graph:

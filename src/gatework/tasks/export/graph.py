@@ -8,8 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gatework.base.errors import InputError
+
 Run = Callable[..., dict[str, np.ndarray]]  # the exported file: inputs by name, to outputs by name
 LOOKUP = "LabelEncoder"
+TOLERANCE = {False: 1e-3, True: 0.1}  # without and with int8
 
 
 class Port(NamedTuple):
@@ -34,12 +37,14 @@ class Graph(nn.Module):
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     description: dict[str, Any]  # for the file's metadata
+    run: Run  # its file, once that is converted
     unit = "in probability"  # of what `difference` returns
     example_steps = 7  # any length that is no special case
 
     def __init__(self) -> None:
         super().__init__()
         self.tables: list[Table] = []
+        self.companions: dict[str, Graph] = {}  # further files: "decoder" goes to NAME.decoder.onnx
 
     def difference(self, run: Run, random: np.random.Generator) -> float:
         """How far the file is at worst from the model's own predictions, on made-up and awkward input."""
@@ -56,6 +61,15 @@ class Graph(nn.Module):
     def add_names(self, names: list[Any]) -> Callable[[Tensor], Tensor]:
         """A function from positions in `names` to their text."""
         return self.add_table(Table(range(len(names)), [*map(str, names)], ""))
+
+
+def check_difference(difference: float, unit: str, int8: bool, where: str) -> None:
+    if not difference <= TOLERANCE[bool(int8)]:
+        remedy = "Export without --int8 / int8=." if int8 else "Please report this as a fault."
+        raise InputError(
+            f"{where} the result differs from the model by {difference:.2g} {unit}, "
+            f"so nothing was written. {remedy}"
+        )
 
 
 def largest_gap(found: np.ndarray, expected: np.ndarray) -> float:

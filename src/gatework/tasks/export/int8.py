@@ -12,7 +12,8 @@ _SHORTEST_ROW = 16  # weights that share a scale
 def quantize(model: onnx.ModelProto) -> None:
     """In place. onnxruntime widens the weights again as it opens the file, so rows stay independent."""
     graph = model.graph
-    used = {name for node in graph.node if node.op_type in _READERS for name in node.input[:3]}
+    nodes = [*graph.node, *(inner for node in graph.node for each in node.attribute for inner in each.g.node)]
+    used = {name for node in nodes if node.op_type in _READERS for name in node.input[:3]}
     for tensor in list(graph.initializer):
         name, weight = tensor.name, numpy_helper.to_array(tensor)
         if name in used and weight.dtype == np.float32 and weight.ndim > 1 and weight.size >= _FEWEST_WEIGHTS:

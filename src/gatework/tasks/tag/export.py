@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from gatework.tasks.classify.networks import real_steps
-from gatework.tasks.export.graph import Graph, Port, Run, choice_gap, largest_gap, stacked
+from gatework.tasks.export.graph import Graph, Port, Run, largest_gap, stacked
 from gatework.tasks.export.signals import signal_like
 from gatework.tasks.export.steps import Scale, StateLayout, carried
 from gatework.tasks.tag.model import PEAK_THRESHOLD, peaks
@@ -28,7 +28,7 @@ class TagGraph(Graph):
         self.names, self.frame = self.add_names(self.classes), self.network.shape.frame
         self.example_steps = 7 * self.frame
         channels, classes = len(self.source.scaling.mean), len(self.classes)
-        self.margin = self.events.reach + self.events.apart + 1 if self.events else 0
+        self.margin = self.events.margin if self.events else 0
         self.delay = self.network.lag + self.margin
         history, _, earlier = self.network.initial_state(torch.zeros(1, 1, channels))
         shapes = {"history": history.shape[1:], "earlier": earlier.shape[1:], "real": (self.delay,)}
@@ -96,19 +96,29 @@ class TagGraph(Graph):
         gap = largest_gap(found["probabilities"], expected)
         if np.isinf(gap):
             return gap
-        if self.events:
-            return max(gap, self._events_gap(found, sizes, self.events))
-        return max(gap, choice_gap(found["prediction"], self.classes, expected))
-
-    def _events_gap(self, found: dict[str, np.ndarray], sizes: np.ndarray, events: Events) -> float:
-        """A peak may move at the slightest change, so peaks are judged on the file's own probabilities."""
+        number = {str(name): index for index, name in enumerate(self.classes)}
+        labels = np.array([number.get(name, -1) for name in found["prediction"]])
         recordings = np.split(found["probabilities"], sizes.cumsum()[:-1])
-        tags = [pair for recording in recordings for pair in peaks(iter([recording]), events)]
-        labels, confidence = map(np.concatenate, zip(*tags, strict=True))
-        same = found["prediction"] == np.array([*map(str, self.classes)], object)[labels]
-        if (~same).sum() > _MOST_TIES + 0.02 * (labels != events.background).sum():
-            return np.inf
-        return largest_gap(found["confidence"][same], confidence[same])
+        return max(gap, labels_gap(labels, found["confidence"], recordings, self.events))
+
+
+def labels_gap(
+    labels: np.ndarray, confidence: np.ndarray, recordings: list[np.ndarray], events: Events | None
+) -> float:
+    """How far an export's first labels are from those that its own probabilities call for.
+
+    The model's probabilities would not do, since a peak may move at the slightest change.
+    """
+    if events is None:
+        probabilities = np.concatenate(recordings)
+        chosen = probabilities[np.arange(len(labels)), labels]
+        return largest_gap(np.stack([chosen, confidence]), np.stack([probabilities.max(1)] * 2))
+    tags = [pair for recording in recordings for pair in peaks(iter([recording]), events)]
+    expected, sureness = (np.concatenate(part)[: len(labels)] for part in zip(*tags, strict=True))
+    same = labels == expected
+    if (~same).sum() > _MOST_TIES + 0.02 * (expected != events.background).sum():
+        return np.inf
+    return largest_gap(confidence[: len(labels)][same], sureness[same])
 
 
 def _peaks(window: Tensor, margin: int, events: Events) -> tuple[Tensor, Tensor]:

@@ -97,7 +97,7 @@ def prepared(blocks: Iterable[np.ndarray], scaling: Scaling, size: int) -> Itera
 
 def peaks(chunks: Iterator[np.ndarray], events: Events) -> Iterator[Tags]:
     """A step is judged once `margin` steps on each side of it are known."""
-    margin, window = events.reach + events.apart + 1, None
+    margin, window = events.margin, None
     for chunk in chunks:
         if window is None:
             window = silence = np.zeros((margin, chunk.shape[1]), np.float32)

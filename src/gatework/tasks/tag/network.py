@@ -12,8 +12,8 @@ from gatework.tasks.cells import LAYERS, Cell
 from gatework.tasks.labelling.scaling import with_differences
 
 DELAY = 32  # frames that the network reads beyond one before it labels it
-_TAPS = (0, 4, 16, DELAY)  # delays in frames: short ones locate an event, and long ones classify it
-_WINDOW = 4  # frames that the convolution sees
+TAPS = (0, 4, 16, DELAY)  # delays in frames: short ones locate an event, and long ones classify it
+WINDOW = 4  # frames that the convolution sees
 
 State = tuple[Tensor, Any, Tensor]  # the last inputs, the recurrent layers' state, and their last outputs
 
@@ -35,17 +35,15 @@ class TagNetwork(nn.Module):
         self.shape = shape
         self.lag = DELAY * shape.frame
         self.register_buffer("diff_std", torch.tensor(shape.diff_std))
-        self.convolution = nn.Conv1d(
-            2 * len(shape.diff_std), shape.hidden, _WINDOW * shape.frame, shape.frame
-        )
+        self.convolution = nn.Conv1d(2 * len(shape.diff_std), shape.hidden, WINDOW * shape.frame, shape.frame)
         self.recurrent = LAYERS[shape.cell](shape.hidden, shape.hidden, shape.layers, batch_first=True)
         self.dropout = Dropout(0.1)
-        self.mixer = Dense(len(_TAPS) * shape.hidden, shape.hidden)
+        self.mixer = Dense(len(TAPS) * shape.hidden, shape.hidden)
         self.output = Dense(shape.hidden, shape.frame * shape.classes)
 
     def initial_state(self, x: Tensor) -> State:
         """As if the first step of `x` had always been there."""
-        history = x[:, :1].expand(-1, (_WINDOW - 1) * self.shape.frame + 1, -1)
+        history = x[:, :1].expand(-1, (WINDOW - 1) * self.shape.frame + 1, -1)
         return history, None, x.new_zeros(x.shape[0], DELAY, self.shape.hidden)
 
     def forward(self, x: Tensor, state: State | None = None) -> tuple[Tensor, State]:
@@ -55,6 +53,6 @@ class TagNetwork(nn.Module):
         frames = self.convolution(with_differences(x, self.diff_std)[..., 1:]).relu().transpose(1, 2)
         outputs, hx = self.recurrent(frames, hx)
         outputs = torch.cat([earlier, self.dropout(outputs)], 1)
-        taps = torch.cat([outputs[:, tap : tap + frames.shape[1]] for tap in _TAPS], 2)
+        taps = torch.cat([outputs[:, tap : tap + frames.shape[1]] for tap in TAPS], 2)
         logits = self.output(self.mixer(taps).relu()).reshape(x.shape[0], -1, self.shape.classes)
         return logits, (x[:, -history.shape[1] :], hx, outputs[:, -DELAY:])

@@ -20,6 +20,11 @@ class Events(msgspec.Struct, frozen=True):
     apart: Steps  # two peaks within so many steps are one event
 
     @property
+    def margin(self) -> int:
+        """The steps on each side of one that decide whether it is a peak."""
+        return self.reach + self.apart + 1
+
+    @property
     def pulse(self) -> np.ndarray:
         return 1 - np.abs(np.arange(-self.reach, self.reach + 1, dtype=np.float32)) / (self.reach + 1)
 

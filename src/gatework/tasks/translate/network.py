@@ -37,6 +37,10 @@ class Memory(NamedTuple):
     padding: Tensor  # (B, 1, 1, S): 0, or minus infinity past a sentence's end
 
 
+def padding_of(source: Tensor, like: Tensor) -> Tensor:
+    return like.new_zeros(source.shape).masked_fill(source == PAD, -torch.inf)[:, None, None]
+
+
 class Decoded(NamedTuple):
     features: Tensor  # (B, T, width), what the output layer reads
     states: list[Any]  # for each layer
@@ -70,7 +74,7 @@ class DecoderLayer(nn.Module):
     ) -> tuple[Tensor, Any, Tensor]:
         hidden, state = self.recurrent(self.norm(x), state)
         # In a search, x has a row for each beam. The beams of a sentence attend as its steps would.
-        queries = self.query(hidden).view(len(keys), -1, HEADS, keys.shape[-1]).transpose(1, 2)
+        queries = self.query(hidden).view(keys.shape[0], -1, HEADS, keys.shape[-1]).transpose(1, 2)
         attention = (queries @ keys.mT * keys.shape[-1] ** -0.5 + padding).softmax(-1)
         context = (attention @ values).transpose(1, 2).reshape(hidden.shape)
         return x + self.dropout(self.mix(torch.cat([hidden, context], -1))), state, attention
@@ -99,8 +103,7 @@ class TranslationNetwork(nn.Module):
             *(each.unflatten(-1, (2, HEADS, -1)).permute(2, 0, 3, 1, 4).contiguous() for each in both),
             strict=True,
         )
-        padding = x.new_zeros(source.shape).masked_fill(source == PAD, -torch.inf)
-        return Memory(keys, values, padding[:, None, None])
+        return Memory(keys, values, padding_of(source, x))
 
     def decode(self, previous: Tensor, memory: Memory, states: list[Any] | None = None) -> Decoded:
         """previous: (B, T), the token before each one that is to be predicted."""

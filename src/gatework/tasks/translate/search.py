@@ -13,7 +13,7 @@ from gatework.tasks.translate.batches import Sentences
 from gatework.tasks.translate.network import TranslationNetwork
 from gatework.tasks.translate.subwords import END, PAD, START, UNKNOWN
 
-_SPARE_TOKENS = 10  # that a translation may run past its expected length
+SPARE_TOKENS = 10  # that a translation may run past its expected length
 _SOURCE_TOKENS_AT_ONCE = 4096
 
 
@@ -41,7 +41,7 @@ def search(
 def _search_batch(network: TranslationNetwork, source: Tensor, beam: int, stretch: float) -> list[list[int]]:
     """A hypothesis that has ended keeps its place in the beam. A sentence leaves the batch when all have."""
     memory, states = network.encode(source), None
-    longest = ((source != PAD).sum(1) * stretch).long() + _SPARE_TOKENS
+    longest = ((source != PAD).sum(1) * stretch).long() + SPARE_TOKENS
     active = torch.arange(len(source), device=source.device)
     tokens = source.new_full((len(source), beam, 1), START)  # (sentences, beam, steps so far)
     scores = torch.full((len(source), beam), -torch.inf, device=source.device)

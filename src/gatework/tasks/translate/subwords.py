@@ -12,7 +12,7 @@ _LONGEST_SUBWORD = 16
 _MOST_CHARACTERS = 10_000
 _MOST_MERGES = 12_000
 _MOST_SENTENCES = 200_000  # that the merges are learned from
-_PLAIN_QUOTES = str.maketrans("‘’‚“”„«»", "'''" + '"""""')
+PLAIN_QUOTES = str.maketrans("‘’‚“”„«»", "'''" + '"""""')
 
 
 class Subwords:
@@ -69,4 +69,4 @@ class Subwords:
 
 
 def _prepared(sentences: Sequence[str], longest: int, fold: bool) -> list[str]:
-    return [each[:longest].translate(_PLAIN_QUOTES) if fold else each[:longest] for each in sentences]
+    return [each[:longest].translate(PLAIN_QUOTES) if fold else each[:longest] for each in sentences]
