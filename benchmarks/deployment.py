@@ -126,7 +126,13 @@ def main():
         ("A user's cell (LEM) at 1, 32, 64 steps", gatework.Recurrent(lem, 1, 32), None, 64, "fp32"),
     ]
     heading(
-        "One call", "Model", "From C", "`Stream`", "onnxruntime", "C against `Stream`", "Weights + rest, kB"
+        "One call",
+        "Model",
+        "From C",
+        "`Stream`",
+        "onnxruntime",
+        "Difference from `Stream`",
+        "Weights + rest, kB",
     )
     with tempfile.TemporaryDirectory() as folder:
         for case in cases:

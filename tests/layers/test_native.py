@@ -1,6 +1,9 @@
 import platform
+import re
+import shutil
 import subprocess
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -129,3 +132,17 @@ def test_mistakes_are_named_and_nothing_is_written(tmp_path, name, options, mess
     with pytest.raises(ValueError, match=message):
         gatework.export_native(gatework.Stream(gatework.GRU(3, 5)), tmp_path / name, **options)
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("mine.h", "int mine;")]
+
+
+def test_the_manual_takes_a_cell_from_training_to_c_and_to_javascript(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/native.md").read_text("utf-8").partition("## Trained models")[0]
+    code = {
+        name: "".join(re.findall(f"```{name}\n(.*?)```", page, re.DOTALL)) for name in ("python", "c", "js")
+    }
+    monkeypatch.chdir(tmp_path)
+    exec(code["python"], {"__name__": "__main__"})
+    Path("main.c").write_text(code["c"])
+    tool("cc")
+    assert subprocess.check_output(re.search("cc main.c .*", page)[0], shell=True) == b"0.2\n0.8\n0.5\n"
+    if shutil.which("node"):
+        assert subprocess.check_output(["node", "-e", code["js"]]) == b"0.8\n"
