@@ -9,7 +9,7 @@ from torch import nn
 
 import gatework
 from gatework.experiments.comparison import Comparison, Trial
-from gatework.layers.anatomy import Passage, reach
+from gatework.layers.anatomy import InspectedSequence, reach
 from gatework.tasks.estimator import HeldOut
 
 
@@ -29,7 +29,7 @@ def test_how_far_back_a_model_looks():
     assert found.findings[0].startswith("This model uses about the last 40 of its 336 steps")
     assert "nearly all of its 30 steps" in str(gatework.inspect(forgetful([500.0]), torch.randn(30, 1)))
     assert (
-        reach(Passage("", forgetful([3.0]), torch.zeros(99, 1), stride=2)) == 2 * 20
+        reach(InspectedSequence("", forgetful([3.0]), torch.zeros(99, 1), stride=2)) == 2 * 20
     )  # log2(100) half-lives
 
 

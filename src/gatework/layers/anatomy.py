@@ -22,7 +22,7 @@ _KEEPING_GATES = ("forget", "update")
 
 
 @dataclass(frozen=True, eq=False)
-class Passage:
+class InspectedSequence:
     """One sequence on its way through one layer, with what a reader needs to recognise it.
 
     An input step is a token or a sample. Recurrent step k covers `stride` of them, from `first + k * stride`.
@@ -86,11 +86,11 @@ def evaluating(layer: nn.Module) -> Iterator[None]:
         layer.train(was_training)
 
 
-def traced(passage: Passage) -> dict[str, np.ndarray]:
+def traced(sequence: InspectedSequence) -> dict[str, np.ndarray]:
     """Each gate and state, as (S, T, H)."""
-    with torch.no_grad(), evaluating(passage.layer):
+    with torch.no_grad(), evaluating(sequence.layer):
         return {
-            name: value.float().numpy(force=True) for name, value in passage.layer.trace(passage.x).items()
+            name: value.float().numpy(force=True) for name, value in sequence.layer.trace(sequence.x).items()
         }
 
 
@@ -104,9 +104,9 @@ class Units:
     keeping_gate: str  # the gate that the half-lives come from; empty if they come from a nudge
 
 
-def measure(passages: Sequence[Passage]) -> Units:
-    """All passages go through the same layer."""
-    traces = [traced(passage) for passage in passages]
+def measure(sequences: Sequence[InspectedSequence]) -> Units:
+    """All sequences go through the same layer."""
+    traces = [traced(sequence) for sequence in sequences]
     values = {name: np.concatenate([trace[name] for trace in traces], 1) for name in traces[0]}
     # A user's cell may give a familiar name to something else, such as an exponential gate.
     gates = {
@@ -121,14 +121,14 @@ def measure(passages: Sequence[Passage]) -> Units:
         if keeping:  # what is left after n steps is the product of n gates
             half_life = math.log(2) / np.abs(np.log(values[keeping].clip(1e-7)).mean(1, dtype=np.float64))
         else:
-            half_life = _half_life_of_a_nudge(max(passages, key=lambda passage: len(passage.x)))
+            half_life = _half_life_of_a_nudge(max(sequences, key=lambda sequence: len(sequence.x)))
     return Units(half_life, values["hidden"].std(1, dtype=np.float64) < DEAD, saturated, keeping)
 
 
 @torch.no_grad()
-def _half_life_of_a_nudge(passage: Passage, trials: int = 16) -> np.ndarray:
+def _half_life_of_a_nudge(sequence: InspectedSequence, trials: int = 16) -> np.ndarray:
     """Without a gate to read, nudge the state at random and see how fast each unit's deviation fades."""
-    layer, x, generator = passage.layer, passage.x[:512], torch.Generator().manual_seed(0)
+    layer, x, generator = sequence.layer, sequence.x[:512], torch.Generator().manual_seed(0)
     x = x.unsqueeze(0 if layer.batch_first else 1).repeat_interleave(
         trials + 1, 0 if layer.batch_first else 1
     )
@@ -146,15 +146,15 @@ def _half_life_of_a_nudge(passage: Passage, trials: int = 16) -> np.ndarray:
     return (steps + 1) * math.log(2) / np.abs(np.log(remaining.clip(1e-7, 1)))
 
 
-def steps_used(passages: Sequence[Passage], share: float = 0.95) -> int:
+def steps_used(sequences: Sequence[InspectedSequence], share: float = 0.95) -> int:
     """How many last input steps hold this share of the influence, on average."""
-    total = np.zeros(max(len(p.influence) for p in passages if p.influence is not None))
-    for influence in (p.influence for p in passages if p.influence is not None and p.influence.sum() > 0):
+    total = np.zeros(max(len(p.influence) for p in sequences if p.influence is not None))
+    for influence in (p.influence for p in sequences if p.influence is not None and p.influence.sum() > 0):
         total[: len(influence)] += influence[::-1] / influence.sum()
     return int(np.searchsorted(total.cumsum(), share * total.sum())) + 1 if total.any() else 0
 
 
-def reach(passage: Passage, fraction: float = 0.01) -> int:
+def reach(sequence: InspectedSequence, fraction: float = 0.01) -> int:
     """How many input steps back the last output's gradient is still this fraction of its peak."""
-    flow = gradient_flow(passage.layer, passage.x, log=True)
-    return (len(flow) - int((flow >= flow.max() + math.log10(fraction)).int().argmax())) * passage.stride
+    flow = gradient_flow(sequence.layer, sequence.x, log=True)
+    return (len(flow) - int((flow >= flow.max() + math.log10(fraction)).int().argmax())) * sequence.stride

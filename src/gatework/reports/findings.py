@@ -5,21 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from gatework.base.wording import count, quote
-from gatework.layers.anatomy import Passage, Units, steps_used
+from gatework.layers.anatomy import InspectedSequence, Units, steps_used
 
 _MANY_DEAD, _MOSTLY_SATURATED = 0.25, 0.5
 _FEWEST_STEPS = 20  # with fewer, any unit may happen to look still
 
 
-def about_influence(passages: Sequence[Passage]) -> list[str]:
-    scored = [passage for passage in passages if passage.influence is not None]
+def about_influence(sequences: Sequence[InspectedSequence]) -> list[str]:
+    scored = [sequence for sequence in sequences if sequence.influence is not None]
     if not scored:
         return []
     first, influence = scored[0], np.asarray(scored[0].influence)
     if not (used := steps_used(scored)):
         return ["No input step changes the prediction: no gradient reaches the input."]
     if first.predicts_at_end:
-        steps = max(np.size(passage.influence) for passage in scored)  # type: ignore[arg-type]
+        steps = max(np.size(sequence.influence) for sequence in scored)  # type: ignore[arg-type]
         if used > 0.85 * steps:
             half = steps_used(scored, 0.5)
             return [f"This model uses nearly all of its {steps:,} steps; the last {half:,} count for half."]
@@ -37,9 +37,9 @@ def about_influence(passages: Sequence[Passage]) -> list[str]:
     ]
 
 
-def about_units(units: Units, passages: Sequence[Passage]) -> list[str]:
-    stride, steps = passages[0].stride, sum(len(passage.x) for passage in passages)
-    longest_input = max(len(passage.x) for passage in passages) * stride
+def about_units(units: Units, sequences: Sequence[InspectedSequence]) -> list[str]:
+    stride, steps = sequences[0].stride, sum(len(sequence.x) for sequence in sequences)
+    longest_input = max(len(sequence.x) for sequence in sequences) * stride
     typical, longest = (_steps(stride * f(units.half_life), longest_input) for f in (np.median, np.max))
     found = [f"The typical unit's memory halves in {typical}, and the longest in {longest}."]
     if steps >= _FEWEST_STEPS:
@@ -59,7 +59,7 @@ def about_units(units: Units, passages: Sequence[Passage]) -> list[str]:
             found.append(
                 f"No gate is mostly saturated. The {name} gate comes closest, at {share:.0%} of the time."
             )
-    part = passages[0].part
+    part = sequences[0].part
     return [f"{part}. {' '.join(found)}"] if part else found
 
 

@@ -6,29 +6,29 @@ from typing import Any
 
 import numpy as np
 
-from gatework.layers.anatomy import RANGES, Passage, Units, traced
+from gatework.layers.anatomy import RANGES, InspectedSequence, Units, traced
 
 MOST_STEPS, MOST_UNITS, MOST_CHANNELS, MOST_POINTS = 400, 256, 4, 2_000  # in one view
 MOST_VIEWS, MOST_VALUES, MOST_CHARACTERS = 24, 3_000_000, 40
 
 
-def views(passages: Sequence[Passage], units: Mapping[str, Units]) -> list[dict[str, Any]]:
-    """One for each passage, layer and direction, until the budget is spent."""
+def views(sequences: Sequence[InspectedSequence], units: Mapping[str, Units]) -> list[dict[str, Any]]:
+    """One for each sequence, layer and direction, until the budget is spent."""
     found: list[dict[str, Any]] = []
     spent = 0
-    for passage in passages:
-        trace, layer = traced(passage), passage.layer
-        start = max(len(passage.x) - MOST_STEPS, 0)
-        shared = _inputs(passage, start)
-        for index, half_life in enumerate(units[passage.part].half_life):
+    for sequence in sequences:
+        trace, layer = traced(sequence), sequence.layer
+        start = max(len(sequence.x) - MOST_STEPS, 0)
+        shared = _inputs(sequence, start)
+        for index, half_life in enumerate(units[sequence.part].half_life):
             number, reverse = divmod(index, 1 + layer.bidirectional)
             where = [f"layer {number + 1}"] * (layer.num_layers > 1)
             where += [("forwards", "backwards")[reverse]] * layer.bidirectional
             maps = {name: _map(name, values[index, start:], half_life) for name, values in trace.items()}
-            spent += sum(len(each["units"]) for each in maps.values()) * (len(passage.x) - start)
+            spent += sum(len(each["units"]) for each in maps.values()) * (len(sequence.x) - start)
             if found and (spent > MOST_VALUES or len(found) == MOST_VIEWS):
                 return found
-            name = " · ".join(filter(None, [passage.title, passage.part, *where]))
+            name = " · ".join(filter(None, [sequence.title, sequence.part, *where]))
             found.append(shared | {"name": name, "maps": list(maps.values())})
     return found
 
@@ -52,23 +52,23 @@ def _map(name: str, values: np.ndarray, half_life: np.ndarray) -> dict[str, Any]
     return {"name": name, "low": low, "high": high, "full": full, "units": order.tolist(), "data": data}
 
 
-def _inputs(passage: Passage, start: int) -> dict[str, Any]:
+def _inputs(sequence: InspectedSequence, start: int) -> dict[str, Any]:
     """The signal or text under recurrent steps from `start`. Positions count input steps."""
-    first = passage.first + start * passage.stride
+    first = sequence.first + start * sequence.stride
     shown = slice(first if start else 0, None)
-    view: dict[str, Any] = {"first": first, "stride": passage.stride, "steps": len(passage.x) - start}
+    view: dict[str, Any] = {"first": first, "stride": sequence.stride, "steps": len(sequence.x) - start}
     view["cut"], view["signals"] = start > 0, []
-    if passage.tokens is not None:
-        view["tokens"] = _labels(passage.tokens[shown])
-    if passage.signal is not None:
-        for channel, values in enumerate(passage.signal.T[:MOST_CHANNELS]):
-            name = passage.channels[channel] if passage.channels else f"Input {channel}"
+    if sequence.tokens is not None:
+        view["tokens"] = _labels(sequence.tokens[shown])
+    if sequence.signal is not None:
+        for channel, values in enumerate(sequence.signal.T[:MOST_CHANNELS]):
+            name = sequence.channels[channel] if sequence.channels else f"Input {channel}"
             view["signals"].append({"name": name[:MOST_CHARACTERS]} | _series(values, shown))
-    if passage.influence is not None:
-        view["influence"] = _series(passage.influence / (passage.influence.max() or 1), shown)
-    if passage.attention is not None:
-        view["attention"] = passage.attention[shown, :MOST_STEPS].astype(float).round(2).tolist()
-        view["source"] = _labels(passage.source[:MOST_STEPS])
+    if sequence.influence is not None:
+        view["influence"] = _series(sequence.influence / (sequence.influence.max() or 1), shown)
+    if sequence.attention is not None:
+        view["attention"] = sequence.attention[shown, :MOST_STEPS].astype(float).round(2).tolist()
+        view["source"] = _labels(sequence.source[:MOST_STEPS])
     return view
 
 

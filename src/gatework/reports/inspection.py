@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gatework.base.errors import InputError
-from gatework.layers.anatomy import Passage, Units, evaluating, influence_of, measure
+from gatework.layers.anatomy import InspectedSequence, Units, evaluating, influence_of, measure
 from gatework.layers.conversion import as_sequence_layer
 from gatework.reports import findings, heat_maps
 from gatework.reports.charts import BLUE, Figure, figure
@@ -25,16 +25,16 @@ class Inspection:
     `units` has the half-lives, the dead units and the gates' saturation, for each part of the model.
     """
 
-    def __init__(self, passages: Sequence[Passage], title: str, notes: Sequence[str] = ()) -> None:
-        if not all(passage.x.isfinite().all() for passage in passages):
+    def __init__(self, sequences: Sequence[InspectedSequence], title: str, notes: Sequence[str] = ()) -> None:
+        if not all(sequence.x.isfinite().all() for sequence in sequences):
             raise InputError(
                 "The input holds NaN or infinity, so there is nothing to see. Fill or remove them."
             )
-        self.passages, self.title, self.notes = passages, title, list(notes)
-        parts = {p.part: [each for each in passages if each.part == p.part] for p in passages}
+        self.sequences, self.title, self.notes = sequences, title, list(notes)
+        parts = {p.part: [each for each in sequences if each.part == p.part] for p in sequences}
         self.units: dict[str, Units] = {part: measure(group) for part, group in parts.items()}
-        self.findings = findings.about_influence(passages)
-        self.findings += filter(None, dict.fromkeys(passage.remark for passage in passages))
+        self.findings = findings.about_influence(sequences)
+        self.findings += filter(None, dict.fromkeys(sequence.remark for sequence in sequences))
         for part, group in sorted(parts.items()):
             self.findings += findings.about_units(self.units[part], group)
 
@@ -51,12 +51,12 @@ class Inspection:
         return f'<iframe srcdoc="{page}" sandbox="allow-scripts" {size}></iframe>'
 
     def _page(self) -> dict[str, Any]:
-        strides = {passage.part: passage.stride for passage in self.passages}
+        strides = {sequence.part: sequence.stride for sequence in self.sequences}
         return {
             "title": self.title,
             "notes": self.notes,
             "findings": self.findings,
-            "views": heat_maps.views(self.passages, self.units),
+            "views": heat_maps.views(self.sequences, self.units),
             "parts": [
                 {
                     "name": part,
@@ -78,8 +78,8 @@ def inspect(subject: Any, data: Any, *, tokens: Sequence[str] | None = None) -> 
     For a layer, `tokens` may label the steps of the first row.
     """
     if isinstance(subject, nn.Module):
-        passages, notes = _through_layer(subject, data, tokens)
-        return Inspection(passages, repr(subject), notes)
+        sequences, notes = _through_layer(subject, data, tokens)
+        return Inspection(sequences, repr(subject), notes)
     from gatework.tasks.inspection import sequences_of
 
     return Inspection(sequences_of(subject, data), f"a {type(subject).__name__}")
@@ -87,14 +87,14 @@ def inspect(subject: Any, data: Any, *, tokens: Sequence[str] | None = None) -> 
 
 def _through_layer(
     module: nn.Module, x: Tensor, tokens: Sequence[str] | None
-) -> tuple[list[Passage], list[str]]:
+) -> tuple[list[InspectedSequence], list[str]]:
     layer = as_sequence_layer(module)
     x = layer._time_major(x).detach()
     if tokens is not None and len(tokens) != len(x):
         raise ValueError(f"there are {len(tokens)} tokens for {len(x)} steps")
     cut = len(x) > MOST_STEPS or x.shape[1] > MOST_ROWS
     notes = [f"At most the first {MOST_ROWS} rows and the last {MOST_STEPS:,} steps are looked at."] * cut
-    passages = []
+    sequences = []
     for number, row in enumerate(x[-MOST_STEPS:, :MOST_ROWS].unbind(1)):
         with torch.inference_mode(False), torch.enable_grad(), evaluating(layer):
             leaf = row.clone().requires_grad_()
@@ -107,10 +107,12 @@ def _through_layer(
             )
         labels = None if tokens is None or number else [str(token) for token in tokens[-MOST_STEPS:]]
         signal = None if labels else row.float().numpy(force=True)
-        passages.append(
-            Passage(f"Row {number}", layer, row, "", influence, not layer.bidirectional, labels, signal)
+        sequences.append(
+            InspectedSequence(
+                f"Row {number}", layer, row, "", influence, not layer.bidirectional, labels, signal
+            )
         )
-    return passages, notes
+    return sequences, notes
 
 
 def _half_life_chart(half_life: np.ndarray) -> Figure:

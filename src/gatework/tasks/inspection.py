@@ -3,7 +3,7 @@
 from typing import Any
 
 from gatework.base.errors import InputError
-from gatework.layers.anatomy import Passage
+from gatework.layers.anatomy import InspectedSequence
 from gatework.tasks.estimator import Estimator, in_float32
 from gatework.tasks.registry import TASKS
 
@@ -11,7 +11,7 @@ MOST_EXAMPLES = 12
 
 
 @in_float32()
-def sequences_of(model: Estimator, data: Any, **reading: Any) -> list[Passage]:
+def sequences_of(model: Estimator, data: Any, **reading: Any) -> list[InspectedSequence]:
     """A few examples from the data, as the model's recurrent layers receive them."""
     if not isinstance(model, Estimator):
         raise TypeError(f"expected a recurrent layer or a Gatework model, got {type(model).__name__}")

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
 from gatework.tasks.classify.classifier import Classifier
 from gatework.tasks.classify.model import MOST_TOKENS_READ, Model, encode
 from gatework.tasks.classify.vocabulary import tokenise
 from gatework.tasks.inspection import spread_over
 
 
-def sequences(classifier: Classifier, data: Any, **reading: Any) -> list[Passage]:
+def sequences(classifier: Classifier, data: Any, **reading: Any) -> list[InspectedSequence]:
     """They go through the first of the averaged networks. The prediction is the whole model's."""
     model, items = classifier.model_, classifier.read(data, **reading).items
     numbers = spread_over(len(items))
@@ -38,7 +38,7 @@ def sequences(classifier: Classifier, data: Any, **reading: Any) -> list[Passage
         else:
             influence = influence_of(score, layer, read).repeat(shown["stride"])[: len(x)]
         title = f"Example {number + 1:,}, predicted {classifier.classes_[best]}"
-        found.append(Passage(title, layer, only_row(layer, read), influence=influence, **shown))
+        found.append(InspectedSequence(title, layer, only_row(layer, read), influence=influence, **shown))
     return found
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from gatework.base.errors import InputError
-from gatework.layers.anatomy import Passage, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, only_row, watching
 from gatework.tasks.forecast.data import sources
 from gatework.tasks.forecast.data.panel import Origins, Panel
 from gatework.tasks.forecast.data.windows import Windows
@@ -20,7 +20,7 @@ from gatework.tasks.inspection import MOST_EXAMPLES, spread_over
 _UNUSED = "This layer gained nothing in training, so the forecast does without it."
 
 
-def sequences(forecaster: Forecaster, data: sources.Data, **reading: Any) -> list[Passage]:
+def sequences(forecaster: Forecaster, data: sources.Data, **reading: Any) -> list[InspectedSequence]:
     """Each window through the trained network and the pretrained one, with the one that counts more first."""
     dataset = sources.by_frequency(forecaster.read(data, **reading))[0]
     if not dataset.series:
@@ -62,7 +62,7 @@ def _windows(panel: Panel, last: Origins, lookback: int, most: int) -> Iterator[
             yield origin, back
 
 
-def _trained(model: FittedModel, panel: Panel, origin: Origins, title: str, part: str) -> Passage:
+def _trained(model: FittedModel, panel: Panel, origin: Origins, title: str, part: str) -> InspectedSequence:
     """The influence is that on the fitted model's forecast, through the linear path and the network."""
     network, batch = model.network, Windows(panel, model.blueprint.recipe.view).gather(origin)
     with watching(network) as calls:
@@ -73,7 +73,7 @@ def _trained(model: FittedModel, panel: Panel, origin: Origins, title: str, part
         forecast = linear + correction * model.shrinkage * batch.mean_change
         (gradient,) = torch.autograd.grad(forecast.sum(), history)
     ((layer, x),) = calls
-    return Passage(
+    return InspectedSequence(
         title,
         layer,
         only_row(layer, x),
@@ -88,7 +88,7 @@ def _trained(model: FittedModel, panel: Panel, origin: Origins, title: str, part
     )
 
 
-def _pretrained(model: Ensemble, panel: Panel, origin: Origins, title: str) -> Passage:
+def _pretrained(model: Ensemble, panel: Panel, origin: Origins, title: str) -> InspectedSequence:
     """The influence is that of each step of the LSTM's input, in whose averages earlier rows act."""
     assert model.pretrained is not None
     history = model.history(panel, origin)
@@ -97,7 +97,7 @@ def _pretrained(model: Ensemble, panel: Panel, origin: Origins, title: str) -> P
         ((layer, x),) = calls
         (gradient,) = torch.autograd.grad(forecast.sum(), x)
     steps = min(x.shape[1], int((history[0].isfinite().cumsum(0) > 0).sum()))
-    return Passage(
+    return InspectedSequence(
         title,
         layer,
         only_row(layer, x)[:steps],

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.tag.model import prepared
 from gatework.tasks.tag.tagger import Tagger
@@ -13,7 +13,7 @@ from gatework.tasks.tag.tagger import Tagger
 _FRAMES = 400  # in a stretch
 
 
-def sequences(tagger: Tagger, data: Any, **reading: Any) -> list[Passage]:
+def sequences(tagger: Tagger, data: Any, **reading: Any) -> list[InspectedSequence]:
     """The prediction is the label that the network gives as each stretch ends."""
     network, scaling = tagger.model_.network, tagger.model_.scaling
     frame, found = network.shape.frame, []
@@ -31,7 +31,7 @@ def sequences(tagger: Tagger, data: Any, **reading: Any) -> list[Passage]:
             score = logits.max() - logits.mean()
         ((layer, x),) = calls
         found.append(
-            Passage(
+            InspectedSequence(
                 " · ".join(filter(None, [recording.name, f"from step {recording.first + start:,}"])),
                 layer,
                 only_row(layer, x),

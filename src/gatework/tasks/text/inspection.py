@@ -6,14 +6,14 @@ from typing import Any
 import torch
 
 from gatework.data.text.running_text import Text
-from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
 from gatework.tasks.inspection import MOST_EXAMPLES, spread_over
 from gatework.tasks.text.language_model import LanguageModel
 
 _STRETCH = 400  # characters
 
 
-def sequences(model: LanguageModel, data: Text | Iterable[Text], **reading: Any) -> list[Passage]:
+def sequences(model: LanguageModel, data: Text | Iterable[Text], **reading: Any) -> list[InspectedSequence]:
     """The prediction is the likeliest character after each stretch."""
     text, network, found = model.read(data, **reading), model.network_, []
     for number in spread_over(max(len(text) // _STRETCH, len(text) > 0), MOST_EXAMPLES):
@@ -23,5 +23,5 @@ def sequences(model: LanguageModel, data: Text | Iterable[Text], **reading: Any)
             score = network(tokens[:, None])[0][-1, 0].log_softmax(0).max()
         ((layer, x),) = calls
         title, influence = f"From character {number * _STRETCH + 1:,}", influence_of(score, layer, x)
-        found.append(Passage(title, layer, only_row(layer, x), "", influence, True, list(stretch)))
+        found.append(InspectedSequence(title, layer, only_row(layer, x), "", influence, True, list(stretch)))
     return found

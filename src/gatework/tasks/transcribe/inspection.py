@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.transcribe.network import BLANK
 from gatework.tasks.transcribe.pictures import padded, pictures_of
 from gatework.tasks.transcribe.transcriber import Transcriber
 
 
-def sequences(model: Transcriber, data: Any, **reading: Any) -> list[Passage]:
+def sequences(model: Transcriber, data: Any, **reading: Any) -> list[InspectedSequence]:
     """Each step is labelled with the character that the network finds likeliest there."""
     clips = [clip for clip in model.read(data, **reading).items if clip.source is not None]
     clips, network, found = [clips[index] for index in spread_over(len(clips))], model.network_, []
@@ -26,6 +26,8 @@ def sequences(model: Transcriber, data: Any, **reading: Any) -> list[Passage]:
         remark = "Each step shows its likeliest character, and a dot stands for CTC's blank."
         title, influence = os.path.basename(clip.name), influence_of(score, layer, x)
         found.append(
-            Passage(title, layer, only_row(layer, x), influence=influence, tokens=tokens, remark=remark)
+            InspectedSequence(
+                title, layer, only_row(layer, x), influence=influence, tokens=tokens, remark=remark
+            )
         )
     return found

@@ -4,13 +4,13 @@ from typing import Any
 
 import torch
 
-from gatework.layers.anatomy import Passage, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.translate.subwords import END, START
 from gatework.tasks.translate.translator import Translator
 
 
-def sequences(model: Translator, data: Any, **reading: Any) -> list[Passage]:
+def sequences(model: Translator, data: Any, **reading: Any) -> list[InspectedSequence]:
     """For each sentence, the decoder's layers over the translation, and the encoder's over the source."""
     sentences = [line for line in model.read(data, **reading) if line]
     sentences = [sentences[index] for index in spread_over(len(sentences))]
@@ -28,14 +28,14 @@ def sequences(model: Translator, data: Any, **reading: Any) -> list[Passage]:
         for number, (layer, x) in reversed(list(enumerate(calls[layers:]))):
             weights, part = attention[0, number].mean(0).numpy(force=True), f"Decoder layer {number + 1}"
             found.append(
-                Passage(
+                InspectedSequence(
                     title, layer, only_row(layer, x), part, tokens=targets, attention=weights, source=sources
                 )
             )
         for number, (layer, x) in enumerate(calls[:layers]):
             influence = None if number else influence_of(score, layer, x)
             part = f"Encoder layer {number + 1}"
-            found.append(Passage(title, layer, only_row(layer, x), part, influence, tokens=sources))
+            found.append(InspectedSequence(title, layer, only_row(layer, x), part, influence, tokens=sources))
     return found
 
 
