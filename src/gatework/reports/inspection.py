@@ -61,7 +61,7 @@ class Inspection:
                 {
                     "name": part,
                     "chart": _half_life_chart(units.half_life * strides[part]),
-                    "keeping_gate": units.keeping_gate,
+                    "forget_gate": units.forget_gate,
                     "rows": [
                         [f"Saturated: {name} gate", f"{share:.1%}"] for name, share in units.saturated.items()
                     ]
