@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-arm bench
+.PHONY: demo docs test test-arm bench
 
 demo: .venv/has-all
 	mkdir -p demo
@@ -10,11 +10,16 @@ demo: .venv/has-all
 		--out demo/forecast.csv --report demo/report.html
 	@cat demo/forecast.csv
 
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict --quiet
+	@echo The manual is in build/site/index.html
+
 test: .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/mkdocs build --strict --quiet
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
 
 test-arm: $(BIN)/python
