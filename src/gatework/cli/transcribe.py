@@ -34,7 +34,7 @@ class TrainOptions(SizeOptions, ReadOptions):
 class PredictOptions(ReadOptions):
     beam: Annotated[int | None, option("N", "Prefixes that the search keeps. Default: 8.")] = None
     language_model: Annotated[Path | None, option("MODEL", "From `train text`, to steer the search.")] = None
-    language_weight: Annotated[float | None, option("X", "How much it counts. Default: 0.4.")] = None
+    language_weight: Annotated[float | None, option("X", "How much it counts. Default: 0.25.")] = None
 
 
 EvaluateOptions = PredictOptions

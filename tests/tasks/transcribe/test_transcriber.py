@@ -15,8 +15,9 @@ import gatework
 from gatework import InputError
 from gatework.data.media.clips import ClipOptions, read_clips
 from gatework.tasks.transcribe import scores
-from gatework.tasks.transcribe.decoding import Prior, beam_search, best_path
+from gatework.tasks.transcribe.decoding import beam_search, best_path
 from gatework.tasks.transcribe.pictures import log_probabilities
+from gatework.tasks.transcribe.priors import NgramPrior, RecurrentPrior, count_ngrams
 from tests.support.tasks import Recorder
 from tests.tasks.transcribe.samples import picture, sound, texts, write_lines, write_sounds
 
@@ -102,11 +103,17 @@ def test_a_language_model_settles_what_the_signal_leaves_open(listener, tmp_path
     language.fit("abc\n" * 1000)
     unsure = np.log([[0.01, 0.97, 0.01, 0.01], [0.01, 0.01, 0.44, 0.54], [0.97, 0.01, 0.01, 0.01]])
     assert beam_search(unsure, "abc", 8) == "ac"
-    assert beam_search(unsure, "abc", 8, Prior(language, "abc", 0.4)) == "ab"
+    assert beam_search(unsure, "abc", 8, RecurrentPrior(language, "abc", 0.4)) == "ab"
+    assert beam_search(unsure, "abc", 8, NgramPrior(count_ngrams(["abc"] * 3, "abc"), 4, 0.25)) == "ab"
     language.save(tmp_path / "m")
     assert listener.predict([sound("abc")], language_model=tmp_path / "m") == ["abc"]
     with pytest.raises(InputError, match="train text"):
         listener.predict([sound("abc")], language_model=listener)
+
+
+def test_no_ngram_of_a_single_transcript_is_kept():
+    table = count_ngrams(["ab", "ab", "abca", "cccccc"], "abc")
+    assert {tuple(row[-2:]) for row in table.tolist()} == {(-1, 1), (-1, 2), (0, 1), (1, 2)}
 
 
 def test_error_rates():

@@ -24,7 +24,7 @@ class Distortions(NamedTuple):
 
 
 SOUNDS = Distortions(0.2, 0.05, 0.7, 0.0, 0.3, 0.25, 0.45, 5, 4)
-LINES = Distortions(0.2, 0.15, 1.5, 0.3, 0.7, 0.8, 0.0, 0, 0)
+LINES = Distortions(0.2, 0.15, 1.5, 0.3, 0.8, 0.8, 0.0, 3, 0)
 MASK_SPACING = 50
 _ELASTIC_SPACING = 8
 

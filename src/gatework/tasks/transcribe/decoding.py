@@ -3,13 +3,11 @@
 import heapq
 import math
 from collections import defaultdict
-from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
 
-from gatework.tasks.text.language_model import LanguageModel
 from gatework.tasks.transcribe.network import BLANK
+from gatework.tasks.transcribe.priors import Context, Prior
 
 _UNLIKELY = math.log(1e-3)  # a character below this is not tried at a step
 
@@ -22,36 +20,13 @@ def best_path(log_probabilities: np.ndarray, characters: str) -> str:
     )
 
 
-class Prior:
-    """A character language model's opinion of each way in which a prefix may go on."""
-
-    def __init__(self, model: LanguageModel, characters: str, weight: float) -> None:
-        self._reader, self._weight = model._reader.copy(), weight
-        self._tokens = np.array([0, *map(model.alphabet_.token, characters)])
-        self._newline = model.alphabet_.token("\n")
-
-    def start(self) -> tuple[Any, np.ndarray]:
-        reader = self._reader.copy()
-        output = reader.restart()
-        return self._scored(reader, reader.step(self._newline) if self._newline else output)
-
-    def advance(self, reader: Any, token: int) -> tuple[Any, np.ndarray]:
-        reader = reader.copy()
-        return self._scored(reader, reader.step(self._tokens[token]))
-
-    def _scored(self, reader: Any, output: np.ndarray) -> tuple[Any, np.ndarray]:
-        scores = log_softmax(reader.logits(output))
-        # With the entropy added, a typical character costs nothing, so short transcripts are not favoured.
-        return reader, self._weight * (scores[self._tokens] - np.exp(scores) @ scores)
-
-
 class _Prefix:
     """A node of the tree of transcripts so far."""
 
     def __init__(self, parent: "_Prefix | None", token: int, bonus: float) -> None:
         self.parent, self.token, self.bonus = parent, token, bonus  # `bonus` is the prior's, summed
         self.children: dict[int, _Prefix] = {}
-        self.context: tuple[Any, np.ndarray] | None = None
+        self.context: Context | None = None
 
     def extended(self, token: int, prior: Prior | None) -> "_Prefix":
         if token not in self.children:

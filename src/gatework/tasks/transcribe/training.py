@@ -41,8 +41,8 @@ class Recipe(NamedTuple):
 
 
 RECIPES: dict[Medium, Recipe] = {
-    "sound": Recipe(2, 1, 0.15, 24, 1200, augmentation.SOUNDS),
-    "image": Recipe(4, 2, 0.25, 110, 2400, augmentation.LINES),
+    "sound": Recipe(2, 1, 0.15, 22, 1200, augmentation.SOUNDS),
+    "image": Recipe(4, 2, 0.35, 100, 2400, augmentation.LINES),
 }
 
 

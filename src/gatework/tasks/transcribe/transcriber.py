@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gatework.base.errors import InputError
 from gatework.base.overwriting import FilePath
-from gatework.base.wording import count, listing, option
+from gatework.base.wording import count, listing
 from gatework.data.media.clips import ClipOptions, Clips, read_clips
 from gatework.tasks.estimator import Estimator, HeldOut, load, paths_among
 from gatework.tasks.footprint import Footprint
@@ -22,11 +22,13 @@ from gatework.tasks.text.alphabet import MOST_CHARACTERS
 from gatework.tasks.text.language_model import LanguageModel
 from gatework.tasks.training.loop import seeded
 from gatework.tasks.transcribe import scores, training
-from gatework.tasks.transcribe.decoding import Prior, beam_search, best_path
+from gatework.tasks.transcribe.decoding import beam_search
 from gatework.tasks.transcribe.features import MOST_RATE
 from gatework.tasks.transcribe.network import Shape, TranscriptionNetwork
 from gatework.tasks.transcribe.pictures import log_probabilities, pictures_of
+from gatework.tasks.transcribe.priors import ORDER, NgramPrior, Prior, RecurrentPrior, count_ngrams
 
+_BEAM, _LANGUAGE_WEIGHT = 8, 0.25
 _LARGE = 2_000_000  # frames, from which a wider and deeper network pays
 
 
@@ -117,12 +119,14 @@ class Transcriber(Estimator[TranscriptionNetwork]):
         history = training.train_network(
             network.to(session.device), characters, pictures, texts, rows, recipe, epochs, run
         )
+        earlier_ngrams = self._ngrams if warm_start else None
+        self._ngrams: Tensor = count_ngrams((texts[row] for row in rows[0]), characters, earlier_ngrams)
         self.characters_: str = characters
         self.rate_: int = rate
         held_out = None
         if references := [texts[row] for row in rows[1]]:
             found = log_probabilities(network, [pictures[row] for row in rows[1]])
-            value = scores.error_rate([best_path(each, characters) for each in found], references)
+            value = scores.error_rate([*map(self._search(_BEAM, None, _LANGUAGE_WEIGHT), found)], references)
             sample, baseline = count(len(references), "held-out clip"), scores.baseline_rate(texts)
             held_out = HeldOut(
                 "Character error rate", value, False, sample, baseline, "The commonest transcript"
@@ -156,18 +160,19 @@ class Transcriber(Estimator[TranscriptionNetwork]):
         self,
         data: Any,
         *,
-        beam: int = 8,
+        beam: int = _BEAM,
         language_model: LanguageModel | FilePath | None = None,
-        language_weight: float = 0.4,
+        language_weight: float = _LANGUAGE_WEIGHT,
         **reading: Any,
     ) -> list[str]:
         """A transcript for each clip, in order. A row without a path gives an empty one.
 
         Args:
             data: As for `read`.
-            beam: Prefixes that the search keeps. 1 takes the likeliest character at each step.
-            language_model: A character `LanguageModel` or its file, which steers the search.
-            language_weight: The factor on that model's log-probabilities.
+            beam: Prefixes that the search keeps.
+            language_model: A character `LanguageModel` or its file, to steer the search. By default the
+                common character n-grams of the training transcripts do.
+            language_weight: The factor on those log-probabilities. 0 trusts the signal alone.
             **reading: As for `read`.
         """
         self._check_fitted()
@@ -181,9 +186,9 @@ class Transcriber(Estimator[TranscriptionNetwork]):
         data: Any,
         transcripts: Sequence[str] | None = None,
         *,
-        beam: int = 8,
+        beam: int = _BEAM,
         language_model: LanguageModel | FilePath | None = None,
-        language_weight: float = 0.4,
+        language_weight: float = _LANGUAGE_WEIGHT,
         **reading: Any,
     ) -> dict[str, Any]:
         """The character and word error rates `cer` and `wer`, and `accuracy`, the share that is exact.
@@ -231,32 +236,38 @@ class Transcriber(Estimator[TranscriptionNetwork]):
 
     def _search(self, beam: int, language_model: Any, weight: float) -> Any:
         """A function from a clip's (steps, classes) log-probabilities to its transcript."""
-        beam, characters, prior = whole_number("beam", beam, 1, 256), self.characters_, None
-        if language_model is not None:
+        beam, characters = whole_number("beam", beam, 1, 256), self.characters_
+        if not (isinstance(weight, int | float) and 0 <= weight < math.inf):
+            raise InputError(f"--language-weight / language_weight= must be 0 or more, not {weight!r}.")
+        prior: Prior
+        if language_model is None:
+            prior = NgramPrior(self._ngrams, len(characters) + 1, weight)
+        else:
             model = load(language_model) if isinstance(language_model, str | os.PathLike) else language_model
             if not isinstance(model, LanguageModel):
-                raise InputError(f"{option('language-model')} takes a model from `gatework train text`.")
-            if not (isinstance(weight, int | float) and 0 <= weight < math.inf):
-                raise InputError(f"{option('language-weight')} must be a number from 0 up, not {weight!r}.")
+                raise InputError(
+                    "--language-model / language_model= takes a model from `gatework train text`."
+                )
             model._check_fitted()
             if unknown := sorted({*characters} - {*model.alphabet_.characters}):
                 self.progress.note(
                     f"The language model has never seen {listing(unknown)}, and will avoid them."
                 )
-            prior = Prior(model, characters, weight)
-        if beam == 1 and prior is None:
-            return lambda found: best_path(found, characters)
+            prior = RecurrentPrior(model, characters, weight)
         return lambda found: " ".join(beam_search(found, characters, beam, prior).split())
 
     def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
         record = _Record(self.network_.shape, self.characters_, self.rate_)
-        return record, prefixed(self.network_.state_dict(), "model")
+        return record, {**prefixed(self.network_.state_dict(), "model"), "ngrams": self._ngrams}
 
     def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> TranscriptionNetwork:
         record = msgspec.convert(settings, _Record)
         if record.shape.classes != len(record.characters) + 1 or 0 < record.rate < 2000:
             raise ValueError("its characters or its rate do not fit its network")
-        self.characters_, self.rate_ = record.characters, record.rate
+        counts, tokens = tensors["ngrams"].view(-1, 1 + ORDER).split([1, ORDER], 1)
+        if (counts < 1).any() or (tokens >= record.shape.classes).any() or (tokens[:, -1] < 1).any():
+            raise ValueError("its n-grams do not fit its characters")
+        self.characters_, self.rate_, self._ngrams = record.characters, record.rate, tensors["ngrams"]
         return rebuild(lambda: TranscriptionNetwork(record.shape), section(tensors, "model"))
 
 
