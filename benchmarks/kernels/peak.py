@@ -61,7 +61,7 @@ def peak(precision="fp32"):
     precision = target.precision_for(precision)
     buffers = np.full((CORES, 1024), 1e-9, np.float32)
     seconds = _best_seconds(
-        _spin.function(target, precision), [b.ctypes.data for b in buffers], TURNS, runs=30
+        _spin.function(target, precision), [b.ctypes.data for b in buffers], TURNS, runs=100
     )
     return 2 * CORES * TURNS * SUMS * target.lanes * VALUES_PER_WORD[precision] / seconds
 

@@ -32,6 +32,6 @@ if [ $# -eq 0 ]; then
         tests/engine/test_schedules.py::test_without_openmp_kernels_run_on_python_threads \
         "tests/engine/test_schedules.py::test_every_schedule_with_every_feature[Schedule(groups=1, team=2, side_by_side=False)]"
 fi
-# `max` has the bfloat16 and int8 instructions. QEMU_CPU=cortex-a72 has neither.
+# `max` has the bfloat16 and int8 instructions. QEMU_CPU=cortex-a76 has only int8's.
 export QEMU_CPU="${QEMU_CPU:-max,sve=off,pauth=off}" PYTHONPATH="$PWD/src:$PWD:$folder/site"
 exec qemu-aarch64-static -L "$folder/root" "$folder/root/usr/bin/python3" -m pytest -p no:cacheprovider "$@"
