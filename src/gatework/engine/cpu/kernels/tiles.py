@@ -1,5 +1,7 @@
 """The matrix product behind every kernel: C = A B or C += A B, one tile of registers at a time."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from gatework.engine.cpu.codegen import ir
@@ -55,33 +57,14 @@ def _multiply(
     b: Pointer, b_step: Value, b_stride: Value, rows: Value, width: Value, depth: Value,
     accumulate: Value, backwards: Value,
 ) -> None:  # fmt: skip
-    target = ir.target()
-    span = ir.constant(1)
-    for height in range(1, target.tile_rows):
-        span = select(rows == height, _panels_at_once(height), span)
-    wide = width // (span * target.panel)
-    strips = wide + ir.ceil_div(width - wide * span * target.panel, target.panel)
-    block = depth if precision == "int8" else ir.constant(_DEPTH_BLOCK)  # scales follow the last word
-    with loop(0, strips) as turn:
-        strip = select(backwards != 0, strips - 1 - turn, turn)
-        panel = select(strip < wide, strip * span, strip + wide * (span - 1))
-        across = select(
-            strip < wide, span * target.panel, ir.at_most(width - panel * target.panel, target.panel)
-        )
-        with loop(0, depth, block) as first:
-            words = ir.at_most(depth - first, block)
-            here = b + (panel * b_stride + first * b_step)
-            following = b + select(backwards != 0, panel - 1, panel + 1) * b_stride
-            ahead = select(first + words < depth, here + words * b_step, following)
-            operands = _Operands(
-                Rows(c + panel * panel_floats(), c_stride),
-                Rows(a + first * a_step, a_stride),
-                a_step,
-                Panels(here, b_step, b_stride),
-                words,
-                (accumulate | first) != 0,
-            )
-            _strip(precision, operands, rows, across, ahead)
+    whole = _Operands(
+        Rows(c, c_stride), Rows(a, a_stride), a_step, Panels(b, b_step, b_stride), depth, accumulate
+    )
+    with ir.branch(rows == 1) as (then, otherwise):
+        with then:
+            _one_row(precision, whole, width, backwards)
+        with otherwise:
+            _many_rows(precision, whole, rows, width, backwards)
 
 
 class _Operands(NamedTuple):
@@ -90,13 +73,66 @@ class _Operands(NamedTuple):
     a_step: Value
     b: Panels
     depth: Value
-    accumulate: Value
+    accumulate: Value  # not 0, to add to C
+
+
+@contextmanager
+def _depth_blocks(precision: str, whole: _Operands, panel: Value) -> Iterator[tuple[_Operands, Value]]:
+    """Loop over the parts of a strip that starts at `panel`: (the part, whether it is the last)."""
+    c, a, a_step, b, depth, accumulate = whole
+    block = depth if precision == "int8" else ir.constant(_DEPTH_BLOCK)  # scales follow the last word
+    with loop(0, depth, block) as first:
+        part = _Operands(
+            c.moved(columns=panel * panel_floats()),
+            a.moved(columns=first * a_step),
+            a_step,
+            b._replace(start=b.start + (panel * b.stride + first * b.step)),
+            ir.at_most(depth - first, block),
+            accumulate | first,
+        )
+        yield part, first + block >= depth
+
+
+def _one_row(precision: str, whole: _Operands, width: Value, backwards: Value) -> None:
+    """With little bookkeeping, which would be a tenth of a small layer's step."""
+    span = _panels_at_once(1)
+    widest = span * ir.target().panel
+    strips = ir.ceil_div(width, widest)
+    with loop(0, strips) as turn:
+        strip = select(backwards != 0, strips - 1 - turn, turn)
+        with _depth_blocks(precision, whole, strip * span) as (part, _):
+            for across in ir.cases(ir.at_most(width - strip * widest, widest), range(1, widest + 1)):
+                _tile(precision, part, 1, across, None)
+
+
+def _many_rows(precision: str, whole: _Operands, rows: Value, width: Value, backwards: Value) -> None:
+    target = ir.target()
+    span = ir.constant(1)
+    for height in range(2, target.tile_rows):
+        span = select(rows == height, _panels_at_once(height), span)
+    wide = width // (span * target.panel)
+    strips = wide + ir.ceil_div(width - wide * span * target.panel, target.panel)
+    with loop(0, strips) as turn:
+        strip = select(backwards != 0, strips - 1 - turn, turn)
+        panel = select(strip < wide, strip * span, strip + wide * (span - 1))
+        across = select(
+            strip < wide, span * target.panel, ir.at_most(width - panel * target.panel, target.panel)
+        )
+        with _depth_blocks(precision, whole, panel) as (part, is_last):
+            following = whole.b.start + select(backwards != 0, panel - 1, panel + 1) * whole.b.stride
+            _strip(
+                precision,
+                part,
+                rows,
+                across,
+                select(is_last, following, part.b.start + part.depth * part.b.step),
+            )
 
 
 def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer) -> None:
     """All rows of C, over `across` registers."""
     target = ir.target()
-    heights = range(1, target.tile_rows + 1)
+    heights = range(2, target.tile_rows + 1)
     shapes = {(height, width) for height in heights for width in range(1, target.panel + 1)}
     shapes |= {(height, _panels_at_once(height) * target.panel) for height in heights}
     done, tile = Variable(0), Variable(0)
@@ -114,7 +150,7 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
         tile.add(1)
 
 
-def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: Pointer) -> None:
+def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: Pointer | None) -> None:
     c, a, a_step, b, depth, accumulate = operands
     target = ir.target()
     columns = [
@@ -124,7 +160,7 @@ def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: P
     sums = [ir.splat(0)] * (height * width)
     with ir.carrying(sums, depth, a_step, b.step) as (in_a, in_b):
         weights = [(column + in_b).load() for column in columns]
-        if height > 2:  # a shorter tile has no load to spare
+        if ahead is not None and height > 2:  # a shorter tile has no load to spare
             (ahead + in_b).prefetch()
         for i, row in enumerate(rows):
             value = row[in_a].broadcast()
@@ -135,7 +171,7 @@ def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: P
         scales = [row[depth].broadcast() for row in rows]
         sums = [dequantize(total, scales[n // width], *extras[n % width]) for n, total in enumerate(sums)]
     places = [start + j * target.lanes for start in map(c.row, range(height)) for j in range(width)]
-    with ir.branch(accumulate) as (then, otherwise):
+    with ir.branch(accumulate != 0) as (then, otherwise):
         with then:
             for place, total in zip(places, sums, strict=True):
                 place.store(place.load() + total)
