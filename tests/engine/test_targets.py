@@ -12,8 +12,7 @@ from gatework.engine.cpu.codegen import target
 from gatework.engine.cpu.kernels import pointwise
 from gatework.engine.cpu.kernels.backward import backward
 from gatework.engine.cpu.kernels.forward import forward
-from gatework.engine.cpu.runtime import launch
-from gatework.layers import stream
+from gatework.engine.cpu.runtime import launch, streaming
 from tests.support.parity import assert_close
 
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
@@ -61,7 +60,7 @@ def test_narrow_products_use_dot_product_instructions(name, triple, feature, pre
 @pytest.mark.skipif("avxvnni" not in target._host_features(), reason="needs AVX-VNNI")
 def test_int8_on_256_bit_registers(monkeypatch):
     machine = target.describe("avx2", target.host().triple, frozenset(["avxvnni"]))
-    monkeypatch.setattr(stream, "required_host", lambda: machine)
+    monkeypatch.setattr(streaming, "required_host", lambda: machine)
     layer, x = gatework.GRU(13, 37), torch.randn(20, 3, 13)
     narrow = gatework.Stream(layer, 3, "int8")
     assert "avx2, int8" in gatework.explain(narrow)
