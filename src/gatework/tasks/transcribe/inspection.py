@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, attribution_of, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.transcribe.network import BLANK
 from gatework.tasks.transcribe.pictures import padded, pictures_of
@@ -27,7 +27,14 @@ def sequences(model: Transcriber, data: Any, **reading: Any) -> list[InspectedSe
         title, influence = os.path.basename(clip.name), influence_of(score, layer, x)
         found.append(
             InspectedSequence(
-                title, layer, only_row(layer, x), influence=influence, tokens=tokens, remark=remark
+                title,
+                layer,
+                only_row(layer, x),
+                influence=influence,
+                tokens=tokens,
+                remark=remark,
+                attribution=attribution_of(score, layer, x),
+                prediction="this transcript",
             )
         )
     return found

@@ -14,6 +14,7 @@ from gatework.base.errors import InputError
 from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, listing
 from gatework.data.media.clips import ClipOptions, Clips, read_clips
+from gatework.data.media.decoding import SUFFIXES
 from gatework.tasks.estimator import Estimator, HeldOut, load, paths_among
 from gatework.tasks.footprint import Footprint
 from gatework.tasks.model_file import build_within_limit, inherit, prefixed, rebuild, section
@@ -272,4 +273,6 @@ class Transcriber(Estimator[TranscriptionNetwork]):
 
 
 def _footprint(pictures: list[Tensor], paths: Sequence[FilePath]) -> Footprint:
-    return Footprint.of([picture.numpy().T for picture in pictures], paths)
+    # Clips of different folders often share a name, so only the names of folders and tables count.
+    named = [path for path in paths if not str(path).lower().endswith(SUFFIXES)]
+    return Footprint.of([picture.numpy().T for picture in pictures], named)
