@@ -86,7 +86,7 @@ def name_some(names: Sequence[str]) -> str:
 
 
 def _tidy(text: object) -> str | None:
-    if pd.isna(text):  # type: ignore[call-overload]
+    if pd.isna(text):
         return None
     return " ".join(unicodedata.normalize("NFC", str(text)).split()) or None
 
@@ -210,7 +210,7 @@ def _add_table(clips: Clips, source: Any, options: ClipOptions, labelled: bool, 
 
 
 def _tidy_path(written: object) -> str | None:
-    return None if pd.isna(written) else str(written).strip().replace("\\", "/") or None  # type: ignore[call-overload]
+    return None if pd.isna(written) else str(written).strip().replace("\\", "/") or None
 
 
 def _is_media(name: object) -> bool:
@@ -220,7 +220,7 @@ def _is_media(name: object) -> bool:
 def _path_column(table: Table, options: ClipOptions) -> pd.Series:
     remedy = f"Name the column of paths with {option('path')}."
     found = find_columns(options.path, table.frame.columns, remedy) or [
-        name for name, column in table.frame.items() if any(map(_is_media, column.dropna().iloc[:20]))
+        str(name) for name, column in table.frame.items() if any(map(_is_media, column.dropna().iloc[:20]))
     ]
     if len(found) != 1:
         raise InputError(

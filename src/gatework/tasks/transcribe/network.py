@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 
 import msgspec
 import torch
@@ -48,7 +48,8 @@ class TranscriptionNetwork(nn.Module):
         """(B, HEIGHT, frames) to (steps, B, features). `widths` are multiples of the stride."""
         x, frames_each = pictures[:, None], 2
         for index, (convolution, norm) in enumerate(zip(self.convolutions, self.norms, strict=True)):
-            weight = convolution.weight.to(memory_format=torch.channels_last)  # twice as fast on a CPU
+            # With channels last, a CPU needs no reordering between the layers.
+            weight = cast(Tensor, convolution.weight).to(memory_format=torch.channels_last)
             x = functional.conv2d(x, weight, None, *((1, 1) if index else (2, 2)))
             if index:
                 x = functional.max_pool2d(x, (2, self.shape.stride // frames_each))

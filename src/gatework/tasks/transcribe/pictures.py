@@ -62,7 +62,7 @@ def padded(pictures: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def log_probabilities(network: TranscriptionNetwork, pictures: Sequence[Tensor]) -> list[np.ndarray]:
     """(steps, classes) for each picture."""
-    sizes, found = np.array([picture.shape[1] for picture in pictures]), {}
+    sizes, found = np.array([picture.shape[1] for picture in pictures]), dict[int, np.ndarray]()
     for rows in group_by_size(sizes.argsort(kind="stable"), sizes, _BATCH_FRAMES):
         batch, widths = padded([pictures[row] for row in rows])
         scores = network(batch.to(network.head.weight.device), widths).numpy(force=True)

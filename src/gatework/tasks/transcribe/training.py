@@ -42,7 +42,7 @@ class Recipe(NamedTuple):
 
 RECIPES: dict[Medium, Recipe] = {
     "sound": Recipe(2, 1, 0.15, 22, 1200, augmentation.SOUNDS),
-    "image": Recipe(4, 2, 0.35, 100, 2400, augmentation.LINES),
+    "image": Recipe(4, 2, 0.35, 84, 2400, augmentation.LINES),
 }
 
 
@@ -116,15 +116,11 @@ def train_network(
         """The character error rate. The loss breaks ties, as when all is still blank or all is right."""
         scores = log_probabilities(network, [pictures[row] for row in held_out])
         references = [transcripts[row] for row in held_out]
-        nats = sum(
-            functional.ctc_loss(
-                torch.from_numpy(each), targets[row], (len(each),), (len(targets[row]),)
-            ).item()
-            for each, row in zip(scores, held_out, strict=True)
-        )
-        return error_rate([best_path(each, characters) for each in scores], references) + 0.05 * nats / len(
-            scores
-        )
+        nats = 0.0
+        for each, row in zip(scores, held_out, strict=True):
+            lengths = torch.tensor(len(each)), torch.tensor(len(targets[row]))
+            nats += functional.ctc_loss(torch.from_numpy(each), targets[row], *lengths).item() / len(scores)
+        return error_rate([best_path(each, characters) for each in scores], references) + 0.05 * nats
 
     per_epoch = len(plan(0, np.random.default_rng(0)))
     steps = math.ceil(epochs * per_epoch) if epochs else max(recipe.epochs * per_epoch, _LEAST_STEPS)
