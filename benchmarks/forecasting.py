@@ -5,9 +5,11 @@ m4/Hourly-test.csv. `fit` never gets a test row, and the scores are computed her
 """
 
 import argparse
+import sys
 import time
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +26,7 @@ MONTH = 30 * 24  # as the ETT papers count it
 class Result:
     metric: str
     model: float
-    linear: float  # the same model without its recurrent network
+    linear: float  # the same model without its recurrent networks
     naive: float
     coverage: float
 
@@ -50,7 +52,10 @@ def m4_hourly(folder: Path, seed: int) -> Result:
     actual = test.loc[rows["series"].unique()].to_numpy().ravel()
     assert actual.size == test.size
     naive = np.concatenate([np.tile(train.loc[name].dropna()[-24:], 2) for name in rows["series"].unique()])
-    model.model_.trust.zero_()
+    print(model.notes_[-1], *model.backtest_.parts_table()[1], sep="\n", file=sys.stderr)
+    design = model.model_.design
+    model.model_.design = replace(design, mix=replace(design.mix, pretrained=(0.0,)))
+    model.model_.fitted.shrinkage.zero_()
     rows["linear"] = model.predict(folder / "m4" / "Hourly-train.csv")["forecast"]
 
     def smape(forecast: np.ndarray) -> float:
@@ -66,8 +71,10 @@ def etth1(folder: Path, seed: int, months: int) -> Result:
     """
     frame = pd.read_csv(folder / "ETTh1.csv", parse_dates=["date"]).iloc[: 20 * MONTH]
     model = gatework.Forecaster(horizon=96, seed=seed).fit(frame.iloc[: months * MONTH])
+    print(model.notes_[-1], *model.backtest_.parts_table()[1], sep="\n", file=sys.stderr)
     rows = model.roll(frame.iloc[16 * MONTH - model.lookback_ :])
     values = frame.set_index("date")
+    rows = rows[values.index.get_indexer(rows["time"]) - rows["step"] + 1 >= 16 * MONTH]
     row, column = values.index.get_indexer(rows["time"]), values.columns.get_indexer(rows["target"])
     origin = row - rows["step"].to_numpy() + 1
     assert np.array_equal(np.unique(origin), np.arange(16 * MONTH, 20 * MONTH - 95))
@@ -108,9 +115,10 @@ def main() -> None:
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(ROWS):
         parser.error(f"there is no row {', '.join(unknown)}; choose from {', '.join(ROWS)}")
+    warnings.filterwarnings("ignore", "Set aside")
     folder = arguments.folder / "forecast" if (arguments.folder / "forecast").is_dir() else arguments.folder
     print(f"Seed {arguments.seed}, {torch.get_num_threads()} threads. Times include reading and scoring.\n")
-    print("| Data | Metric | Gatework | Without the LSTM | Naive | In the 80% band | Seconds |")
+    print("| Data | Metric | Gatework | Without the LSTM | Naive | In the 80% interval | Seconds |")
     print("|---|---|---|---|---|---|---|")
     for name in arguments.rows or ROWS:
         start = time.perf_counter()

@@ -89,7 +89,7 @@ def forecaster(everything, cell="lstm"):
     past = (Column("visits", "past"),) * everything
     targets, future = made.schema_.columns[:2], made.schema_.columns[-1:]
     mix = (
-        Mix((0.4, 0.7), (1.1, 0.9), (1.0, 1.2), (None, Naive(7, drift=True)))
+        Mix((0, 0), (1.1, 0.9), (1.0, 1.2), (None, Naive(7, drift=True)))
         if everything
         else Mix.of([0, 0])
     )

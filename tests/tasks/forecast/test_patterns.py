@@ -146,6 +146,12 @@ def test_one_closed_day_in_a_growing_series():
     assert forecast_error(days, values, 14)[0] < 0.15
 
 
+def test_a_closed_day_of_hours(hourly):
+    frame, model = hourly
+    closed = frame.assign(y=frame["y"].mask(frame.index.isin(range(456, 480)), 0))
+    assert_allclose(model.predict(closed)[BAND], model.predict(frame)[BAND], atol=40)
+
+
 def test_a_jump_in_a_price_is_no_outlier():
     prices = 100 * np.exp(0.01 * noise(200).cumsum())
     prices[-1] *= 0.8

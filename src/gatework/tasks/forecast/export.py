@@ -19,7 +19,7 @@ from gatework.tasks.export.steps import at, carried, finite, nearest_known, posi
 from gatework.tasks.forecast.adjustments.adjuster import Adjuster, take_out
 from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, apply_bounds
 from gatework.tasks.forecast.adjustments.events import exposure
-from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_outliers
+from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers
 from gatework.tasks.forecast.data.panel import Framing, Panel
 from gatework.tasks.forecast.data.sources import LEAST_VALUES
 from gatework.tasks.forecast.data.windows import Batch, Columns, Places, View, compress
@@ -172,11 +172,14 @@ class ForecastGraph(Graph):
     def _without_outliers(self, rule: OutlierRule, base: Tensor, filled: Tensor, first: Tensor) -> Tensor:
         horizon, rows = self.framing.horizon, torch.arange(base.shape[1] + self.framing.horizon)
         firsts = first[:, None].expand(-1, rows.shape[0], -1).flatten(0, 1).T
+        last = (self._offsets(base) + base.shape[1] - 1).expand(-1, rows.shape[0]).flatten()
         actual = self._end_to_end(base, horizon).T
+        if any(rule.closes):
+            actual = torch.where(find_closed(actual, firsts, rule, last), torch.nan, actual)
+            filled = self._refilled(self._by_series(actual, base)[:, :-horizon], filled)
         residuals = Residuals(actual, self._end_to_end(filled, horizon).T, firsts, rule.periods)
-        is_last = (rows == base.shape[1] - 1).expand(base.shape[0], -1).flatten()
-        cleaned = torch.where(find_outliers(residuals, rule, is_last), residuals.expected, actual)
-        return self._by_series(cleaned, base)[:, :-horizon]
+        far = find_outliers(residuals, rule, last == residuals.rows[0])
+        return self._by_series(torch.where(far, residuals.expected, actual), base)[:, :-horizon]
 
     def _fitted(
         self,

@@ -27,6 +27,7 @@ from gatework.tasks.forecast.training import Training
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run
 
+MOST_FORECASTS = 3_000  # the pretrained network takes about a millisecond for each
 FEW_VALUES = 300  # from which a fitted model learns too little to be worth its time
 
 
@@ -41,6 +42,7 @@ class Request:
     periods: tuple[int, ...] | None = None
     cell: Cell = "lstm"
     pretrained: bool = True
+    most_forecasts: int = MOST_FORECASTS  # in the backtest
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,8 +107,9 @@ class _Fitting:
         """All that comes before training. It raises InputError if the rows do not suffice."""
         splits = Splits.of(self.data, self.request.horizon)
         panel = self._panel(splits.training)
-        checking = held_out_origins(panel, splits.training, splits.validation, backtest.MOST_FORECASTS // 2)
-        testing = held_out_origins(panel, splits.validation, splits.backtest, backtest.MOST_FORECASTS)
+        most = self.request.most_forecasts
+        checking = held_out_origins(panel, splits.training, splits.validation, most // 2)
+        testing = held_out_origins(panel, splits.validation, splits.backtest, most)
         model = self._model(panel, splits.validation)
         adjusted = model.adjust(panel)
         lookback = self.earlier_fitted.lookback if self.earlier_fitted else self.request.lookback
@@ -135,7 +138,7 @@ class _Fitting:
         tested = Evidence.of(model, adjusted, testing, splits.backtest, request.share)
         scores = backtest.score(model, tested, self.data.schema, request.share, request.point, request.cell)
         scores = replace(scores, out_of_time=training.history.ended_by == "time")
-        tiles = tiling_origins(panel, splits.validation) or testing[:1]
+        tiles = tiling_origins(panel, splits.validation, request.most_forecasts // 4) or testing[:1]
         table = tables.backtest_table(
             panel, self.data.schema, tiles, model(adjusted, tiles, request.share, request.point)
         )
@@ -154,7 +157,7 @@ class _Fitting:
         request, schema = self.request, self.data.schema
         lengths = np.array([len(series.values) for series in self.data.series])
         panel = self._panel(lengths)
-        begins, testing = brief_origins(panel, backtest.MOST_FORECASTS)
+        begins, testing = brief_origins(panel, request.most_forecasts)
         final = self._model(panel, lengths)
         if not len(testing):
             return Fitted(
@@ -175,19 +178,22 @@ class _Fitting:
     def _settle(
         self, final: Ensemble, tried: Ensemble, mix: Mix, tested: Evidence, every: Evidence, scores: Backtest
     ) -> Backtest:
-        """Give the final model its mix, and the scores a record of any naive forecast that takes over."""
+        """Give the final model its mix, and the scores a record of what is delivered in place of the one tried."""
         # A backtest that ran before the events could be seen says little about a model that knows them.
-        if final.events and not tried.events:
-            return self._deliver(final, mix, scores)
-        with_naive = weighing.with_naive(tested, mix, final.design.framing.periods)
-        if any(with_naive.naive):
+        later_events = bool(final.events and not tried.events)
+        if not later_events and any((with_naive := weighing.with_naive(tested, mix)).naive):
             mix = weighing.calibrate(every, with_naive, self.request.share)
-        return self._deliver(final, mix, scores)
-
-    def _deliver(self, final: Ensemble, mix: Mix, scores: Backtest) -> Backtest:
-        final.design = replace(final.design, mix=ranks.broadcast(mix))
-        named = zip(self.data.schema.targets, final.design.mix.naive, strict=True)
-        return replace(scores, delivered={target: str(naive) for target, naive in named if naive})
+        mix = ranks.broadcast(mix)
+        final.design = replace(final.design, mix=mix)
+        before, after = (tested.losses(tested.paths(each)[0]) for each in (tried.design.mix, mix))
+        delivered = {}
+        for number, (name, naive) in enumerate(zip(self.data.schema.targets, mix.naive, strict=True)):
+            rows, own = tested.origins.target == number, scores.targets.get(name)
+            if naive:
+                delivered[name] = str(naive)
+            elif own and own.against_naive.gain < 0 and after[rows].sum() < 0.8 * before[rows].sum():
+                delivered[name] = f"giving the pretrained LSTM {mix.pretrained[number]:.0%} of the weight"
+        return replace(scores, delivered=delivered, later_events=later_events)
 
     def _panel(self, stops: np.ndarray) -> Panel:
         if self.earlier and self.earlier_fitted:
@@ -202,13 +208,14 @@ class _Fitting:
         for name, values in zip(schema.targets, panel.actual, strict=True):
             rows = panel.before(stops) & ~np.isnan(values)
             bounds.append(find_bounds(values[rows], panel.owner[rows], name, name in schema.percentages))
+        periods = self.request.periods
         if earlier and earlier.adjuster and earlier.adjuster.settings.span >= stops.max():
-            adjuster = earlier.adjuster  # a shorter history would forget what the longer one showed
+            # A shorter history would forget what the longer one showed.
+            adjuster, bounds, periods = earlier.adjuster, list(earlier.design.bounds), earlier.design.periods
         else:
             own_effects = fitted and fitted.blueprint.recipe.view.effects
             adjuster = fit_adjuster(panel, stops, schema, [each.total for each in bounds], not own_effects)
         weights = earlier.design.mix.pretrained if earlier and fitted and self.pretrained else None
-        periods = self.request.periods
         design = Design(
             panel.framing,
             Mix.of(list(weights or [float(self.pretrained is not None)] * panel.targets)),

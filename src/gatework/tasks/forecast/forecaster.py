@@ -32,7 +32,8 @@ from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import whole_number
 
-MOST_SCORED = 20_000  # forecasts in one call of `evaluate`
+MOST_SCORED = 4_000  # forecasts in one call of `evaluate`, if the pretrained network must make them
+FORECASTS_A_SECOND = 100  # of the time limit, for the backtest
 FAIR_HISTORY = 8  # rows before a scored forecast, where no fitted model needs more
 
 
@@ -225,7 +226,7 @@ class Forecaster(Estimator[nn.Module]):
             **reading: As for `read`.
         """
         panel, first, any_seen = self._unseen(self.read(data, **reading))
-        origins = scoring_origins(panel, first, panel.lengths, MOST_SCORED)
+        origins = scoring_origins(panel, first, panel.lengths, MOST_SCORED if self.model_.pretrained else 2**62)
         if not len(origins):
             if not any_seen:
                 raise InputError(f"Too few rows to score: a forecast needs {sources.LEAST_VALUES} before it.")
@@ -262,7 +263,7 @@ class Forecaster(Estimator[nn.Module]):
                 f"The data needs {count(panel.horizon, 'row')} that the model was not trained on."
             )
         model, adjusted = self.model_, self.model_.adjust(panel)
-        members = model.members(adjusted.base, origins, self._share(level))
+        members = model.members(adjusted.base, origins, self._share(level), self._point(point) == "mean")
         paths = combine(members, model.design.mix, torch.from_numpy(origins.target))
         made = model.deliver(adjusted, origins, paths, self._point(point))
         linear = model.linear_alone(adjusted, origins, members)
@@ -304,8 +305,9 @@ class Forecaster(Estimator[nn.Module]):
             if len(periods := tuple(sorted(given - {1}))) > 2:
                 raise InputError(f"{option('period')} takes one or two periods. Keep the strongest.")
         point = _checked_point(self.point, self.pretrained)
+        most = int(np.clip(FORECASTS_A_SECOND * (self.max_time or np.inf), 200, fitting.MOST_FORECASTS))
         return fitting.Request(
-            horizon, self._share(None), point, lookback, periods, self.cell, bool(self.pretrained)
+            horizon, self._share(None), point, lookback, periods, self.cell, bool(self.pretrained), most
         )
 
     def _share(self, level: float | None) -> float:

@@ -56,7 +56,7 @@ def _name_outliers(adjusted: Adjusted, schema: Schema, progress: Progress) -> No
     age = (panel.starts + panel.lengths - 1)[panel.owner[rows]] - rows
     newest, named = np.argsort(age, kind="stable")[:MOST_NAMED], []
     for target, row in zip(targets[newest], rows[newest], strict=True):
-        expected = adjusted.base.actual[target, row]
+        expected = adjusted.base.filled[target, row]
         if adjusted.effects:
             expected = expected * adjusted.effects[0][target, row] + adjusted.effects[1][target, row]
         where = quote(" ".join(filter(None, [panel.names[panel.owner[row]], schema.targets[target]])))

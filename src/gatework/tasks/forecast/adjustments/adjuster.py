@@ -17,7 +17,7 @@ from gatework.data.time.frequency import DAY, Frequency
 from gatework.tasks.forecast.adjustments.covariates import find_effects
 from gatework.tasks.forecast.adjustments.event_search import find_events, has_events
 from gatework.tasks.forecast.adjustments.events import Event, exposure
-from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_outliers, find_rule
+from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers, find_rule
 from gatework.tasks.forecast.data.panel import Origins, Panel
 
 CLOSED = 0.05  # a smaller factor is 0, and its row says nothing about the base
@@ -46,7 +46,7 @@ class Adjustments:
                 0 <= target < targets and 0 <= column < len(self.ranges)
                 for target, column, _ in self.closures
             ),
-            rule is None or {len(rule.ended), len(rule.ongoing), len(rule.unfinished)} == {targets},
+            rule is None or {len(rule.ended), len(rule.ongoing), len(rule.unfinished), len(rule.closes)} == {targets},
             rule is None or (rule.patience in (1, 2) and min(rule.periods, default=1) > 0),
         ]
         if not all(sound):
@@ -120,13 +120,16 @@ class Adjuster(nn.Module):
         base, rule = adjusted.base, self.settings.outliers
         if rule is None:
             return adjusted
-        residuals, is_last = _residuals(base, rule.periods), torch.zeros(len(base.owner), dtype=torch.bool)
-        is_last[base.starts + base.lengths - 1] = True
-        found = find_outliers(residuals, rule, is_last if hindsight else None).numpy()
-        if not found.any():
-            return adjusted
-        cleaned = base.with_targets(np.where(found, residuals.expected.numpy(), base.actual))
-        return replace(adjusted, base=cleaned, outliers=found)
+        last = torch.from_numpy((base.starts + base.lengths - 1)[base.owner]) if hindsight else None
+        found = np.zeros(base.actual.shape, bool)
+        if any(rule.closes):
+            found = find_closed(torch.from_numpy(base.actual), _first_rows(base), rule, last).numpy()
+            base = base.with_targets(np.where(found, np.nan, base.actual)) if found.any() else base
+        residuals = _residuals(base, rule.periods)
+        far = find_outliers(residuals, rule, None if last is None else last == torch.arange(len(last))).numpy()
+        if far.any():
+            base = base.with_targets(np.where(far, residuals.expected.numpy(), base.actual))
+        return replace(adjusted, base=base, outliers=found | far if (found | far).any() else None)
 
     def without_effects(self, panel: Panel) -> Adjusted:
         if not self.has_effects:
@@ -225,9 +228,13 @@ def _with_events(adjuster: Adjuster, base: Panel, holidays: str | None, totals: 
 
 
 def _residuals(panel: Panel, periods: tuple[int, ...]) -> Residuals:
+    return Residuals(torch.from_numpy(panel.actual), torch.from_numpy(panel.filled), _first_rows(panel), periods)
+
+
+def _first_rows(panel: Panel) -> Tensor:
+    """(C, N): the row of the first value in each row's series; past the end where it has none."""
     first = panel.first_values[:, panel.owner]
-    first = np.where(first < (panel.starts + panel.lengths)[panel.owner], first, len(panel.owner))
-    return Residuals(*map(torch.from_numpy, (panel.actual, panel.filled, first)), periods)
+    return torch.from_numpy(np.where(first < (panel.starts + panel.lengths)[panel.owner], first, len(panel.owner)))
 
 
 def _rounded_range(values: np.ndarray) -> tuple[float, float]:

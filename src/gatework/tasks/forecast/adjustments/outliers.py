@@ -16,6 +16,7 @@ LEAST_AGE = 8  # rows that must come before an outlier
 LEAST_THRESHOLD = 8.0  # in mean absolute residuals: about 6.4 standard deviations
 SIMILAR = 0.4  # the share of a run's first residual that keeps the run going
 UNFINISHED = 0.65  # the share of the expected value below which a last step may be only a part of its total
+RARE_ZEROS = 0.08
 NEVER = 1e30
 
 
@@ -28,6 +29,7 @@ class OutlierRule:
     ongoing: tuple[float, ...]  # for a run that may yet prove to be a change of level
     unfinished: tuple[float, ...]  # for a last value that is much too low
     patience: int  # an ongoing run that is longer than this is followed
+    closes: tuple[bool, ...] = ()  # for each target, whether a zero is so unusual that it means closed
 
 
 class Residuals:
@@ -91,13 +93,17 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> Outlier
     """
     guides = residuals.before(residuals.filled, 1), residuals.level, residuals.expected
     distances = [residuals.actual - guide for guide in guides]
-    thresholds = []
+    thresholds, closes = [], [False] * len(exempt)
     for target, spared in enumerate(exempt):
         counted = residuals.sizes[target] > 0
         values = residuals.actual[target][~residuals.actual[target].isnan()]
         if spared or not counted.any() or (values == 0).double().mean() > 0.3:  # sparse data is all spikes
             thresholds.append((NEVER, NEVER, NEVER))
             continue
+        rows = counted & (residuals.actual[target] > 0) & (residuals.level[target] > 0)
+        if rows.any() and values.min() >= 0 and (values == 0).double().mean() < RARE_ZEROS:
+            shares = residuals.actual[target][rows] / residuals.level[target][rows]
+            closes[target] = bool(np.quantile(shares.numpy(), 0.02) > 0.2)  # it otherwise stays well above zero
         sizes = residuals.sizes[target][counted].numpy()
         ended = max(LEAST_THRESHOLD, 3 * float(np.quantile(sizes, 0.95, method="lower")))
         # Where the last value is the better guide, as with prices, a jump usually lasts.
@@ -106,7 +112,30 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> Outlier
         ongoing = ended * (5 if step < 0.7 * residual and not is_seasonal else 1)
         thresholds.append((ended, ongoing, (ended if coarse else ongoing) / 2))
     ended_, ongoing_, unfinished = zip(*thresholds, strict=True)
-    return OutlierRule(residuals.periods, ended_, ongoing_, unfinished, 1 if coarse else 2)
+    return OutlierRule(residuals.periods, ended_, ongoing_, unfinished, 1 if coarse else 2, tuple(closes))
+
+
+def find_closed(actual: Tensor, first: Tensor, rule: OutlierRule, last: Tensor | None) -> Tensor:
+    """(C, N) bool: the stretches of zeros, of any length, in targets that otherwise stay well above zero.
+
+    Args:
+        actual: (C, N), NaN where missing.
+        first: As for `Residuals`.
+        rule: Says which targets those are.
+        last: (N,), the last row of each row's series. Given it, a stretch counts once it has ended. With None,
+            it counts until it has lasted for two seasons.
+    """
+    rows, is_zero = torch.arange(actual.shape[1]), (actual == 0) & torch.tensor(rule.closes)[:, None]
+    positives = (actual > 0).long().cumsum(1)
+
+    def earlier(x: Tensor, lag: int) -> Tensor:
+        return x.gather(1, (rows - lag).maximum(first).minimum(rows))
+
+    for period in rule.periods:  # a zero that comes back in each season is a pattern
+        is_zero = is_zero & ~((earlier(actual, period) == 0) & (positives > earlier(positives, period)))
+    if last is None:
+        return is_zero & (positives > earlier(positives, 2 * min(rule.periods, default=LONGEST_RUN)))
+    return is_zero & (positives.index_select(1, last) > positives)
 
 
 def find_outliers(residuals: Residuals, rule: OutlierRule, is_last: Tensor | None) -> Tensor:

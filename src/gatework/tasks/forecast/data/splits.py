@@ -14,7 +14,7 @@ MOST_HELD_OUT = 0.2  # even where that is less than one horizon
 ENOUGH_ROWS = 20_000  # over all series; holding out more would only leave less to learn from
 BRIEF_SHARE, BRIEF_HISTORY = 0.3, 6  # of a series in a backtest without training; and the rows before that
 BRIEF_TILES, BRIEF_ORIGINS = 16, 8  # its least rows and most horizons; and its least origins
-TILED_SERIES, TILED_ROWS = 40, 2_000  # as many as a report shows
+SHOWN_SERIES, SHOWN_ROWS = 40, 300  # as many as a report shows
 MOST_STEPS = 2_000_000  # that are forecast for one score
 MOST_ORIGINS = 4_000_000  # listed at once; past this, only every so many rows are origins
 
@@ -83,10 +83,12 @@ def held_out_origins(panel: Panel, begins: np.ndarray, stops: np.ndarray, most: 
     return origins
 
 
-def tiling_origins(panel: Panel, begins: np.ndarray) -> Origins:
-    """One horizon after another from `begins`, in the first series and their last rows."""
-    skipped = np.maximum(panel.lengths - begins - TILED_ROWS, 0) // panel.horizon * panel.horizon
-    last = np.where(np.arange(len(begins)) < TILED_SERIES, panel.lengths - 1, -1)
+def tiling_origins(panel: Panel, begins: np.ndarray, most: int) -> Origins:
+    """One horizon after another from `begins`, for a report: about `most` of the first series' last ones."""
+    series = min(-(-SHOWN_SERIES // panel.targets), len(begins))
+    each = np.clip(most // (series * panel.targets), 4, max(SHOWN_ROWS // panel.horizon, 12))
+    skipped = np.maximum((panel.lengths - begins) // panel.horizon - each, 0) * panel.horizon
+    last = np.where(np.arange(len(begins)) < series, panel.lengths - 1, -1)
     return panel.usable(panel.origins(begins + skipped, last, panel.horizon), panel.lengths)
 
 

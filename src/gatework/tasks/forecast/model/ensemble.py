@@ -146,7 +146,10 @@ class Ensemble(nn.Module):
 
     @torch.no_grad()
     def members(self, base: Panel, origins: Origins, share: float, every: bool = True) -> Members:
-        """Forecasts with intervals for this `share` of outcomes: of `every` member, or the weighted."""
+        """Forecasts with intervals for this `share` of outcomes.
+
+        Unless `every` member is wanted, a pretrained network without weight is skipped.
+        """
         mix, pretrained, fitted = self.design.mix, None, None
         if self.pretrained and (every or any(mix.pretrained)):
             size = max(PRETRAINED_VALUES // (self._context(origins) + 4 * base.horizon), 1)
@@ -155,7 +158,7 @@ class Ensemble(nn.Module):
                 for part in origins.batches(size)
             ]
             pretrained = torch.cat(parts, 1)
-        if self.fitted and (every or self.uses_fitted):
+        if self.fitted:
             fitted = torch.from_numpy(self.fitted.forecast(base, origins, share))
         return Members(pretrained, fitted, naive_forecasts({*filter(None, mix.naive)}, base, origins))
 

@@ -11,8 +11,6 @@ from gatework.tasks.forecast.model.weighing import Evidence
 from gatework.tasks.forecast.scoring import chance
 from gatework.tasks.forecast.scoring.scores import Backtest, Comparison, Score, TargetScores
 
-MOST_FORECASTS = 4_000  # in one backtest of training
-
 
 def score(
     model: Ensemble, evidence: Evidence, schema: Schema, share: float, point: Point, cell: str

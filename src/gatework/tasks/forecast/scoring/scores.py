@@ -67,8 +67,9 @@ class Backtest:
         parts: Against the model without a part: "pretrained", "fitted" (the linear path with the trained
             network), "trained" (that network alone) or "events". Only the parts that the model has are here.
         point: "median", which is judged by absolute errors, or "mean", which is judged by squared ones.
-        delivered: For each target on which a naive forecast did much better, that forecast, in words.
-        out_of_time: Whether the time limit left the network untrained.
+        delivered: For each target on which another forecast did much better, that forecast, in words.
+        later_events: Whether the final model has recurring events, though the one that was scored had none.
+        out_of_time: Whether the time limit cut the network's training short.
     """
 
     cell: str
@@ -84,6 +85,7 @@ class Backtest:
     parts: dict[str, Comparison] = field(default_factory=dict)
     point: str = "median"
     delivered: dict[str, str] = field(default_factory=dict)
+    later_events: bool = False
     out_of_time: bool = False
 
     @classmethod
@@ -146,7 +148,7 @@ class Backtest:
             some = f" for {listing(self.delivered, 4)}" if len(self.targets) > 1 else ""
             naive = " or ".join(dict.fromkeys(self.delivered.values()))
             standing = f"Against repeating {rival}, the model has {versus}."
-            return f"{standing} {naive.capitalize()} did much better{some}, so that forecast is delivered."
+            return f"{standing} {naive[0].upper()}{naive[1:]} did much better{some}, so that forecast is delivered."
         if versus.better:
             weak = sum(not scores.against_naive.better for scores in self.targets.values())
             but = f", but not clearly for {weak} of the {len(self.targets)} targets" if weak else ""
@@ -179,6 +181,8 @@ class Backtest:
             both = "pretrained" in self.parts and cell != "LSTM"
             subject = f"Using the {cell} and the pretrained LSTM" if both else f"The {cell}"
             lines.append(f"{subject} {effect}: against the linear path alone, it gives {versus}.")
+        if self.later_events:
+            lines.append("The recurring events could not be known before these rows, but the forecast has them.")
         if "events" in self.parts:
             lines.append(f"Recurring events give {self.parts['events']}.")
         narrow = " It was too narrow here." if self.coverage < self.level - 0.1 else ""
