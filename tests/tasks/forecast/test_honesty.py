@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gatework
 from gatework import Forecaster, InputError
 from gatework.data.series import read_series
 from gatework.tasks.forecast.data.splits import Splits
@@ -140,6 +141,21 @@ def test_a_naive_forecast_that_does_much_better_is_delivered():
         model.backtest_
     )
     assert model.predict(values)["forecast"].tolist() == pytest.approx(values[:5])
+
+
+def test_the_backtest_of_one_target_and_series(tmp_path):
+    steps = np.arange(40)
+    arrays = {
+        name: np.column_stack([noise(40, seed), 100 * noise(40, 9) + steps]) for seed, name in enumerate("ab")
+    }
+    model = fit(arrays, horizon=1)
+    rows = model.backtest_table_.query("series == 'b' and target == 'column 2'")
+    own = model.backtest_of("column 2", "b")
+    assert own.error_by_step["model"] == [pytest.approx((rows["forecast"] - rows["actual"]).abs().mean())]
+    model.save(tmp_path / "model.gw")
+    loaded = gatework.load(tmp_path / "model.gw")
+    assert loaded.backtest_of("column 2").targets == {"column 2": model.backtest_.targets["column 2"]}
+    assert loaded.backtest_of("column 2", "b") is None
 
 
 def test_a_few_unlucky_rows_do_not_displace_the_pretrained_network():

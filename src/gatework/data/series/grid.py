@@ -70,7 +70,7 @@ def place_on_grid(rows: Rows, schema: Schema, binned: bool, trained: bool) -> tu
         raise InputError(
             f"There are no values in {listing(schema.targets)}. Name another column with {option('target')}."
         )
-    warnings = []
+    warnings: list[str] = []
     if schema.adds_up and not phase.any():
         has_target, warnings = _whole_steps(rows.stamps, steps, has_target, frequency)
     first, last = _extent(steps[has_target], rows.series[has_target], len(rows.names))

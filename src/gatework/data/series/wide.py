@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -67,7 +68,7 @@ def stack_hours(
             f"series give {option('target', VALUE)}, and for several {option('target', 'all')}."
         )
     row = np.arange(len(frame)).repeat(len(clock))
-    stacked = {
+    stacked: dict[str, Any] = {
         TIME_OF_DAY: pd.to_timedelta(np.tile(list(clock.values()), len(frame)), "us"),
         VALUE: frame[list(clock)].to_numpy().ravel(),
     }

@@ -263,7 +263,8 @@ class ForecastGraph(Graph):
         values[:, targets:known] *= view.past_scales or 1.0
         values[:, known:] *= view.future_scales or 1.0
         if self.model.adjuster and schema.future:
-            values[:, known:] = random.uniform(*self.model.adjuster.settings.limits, values[:, known:].shape)
+            low, high = self.model.adjuster.settings.limits
+            values[:, known:] = random.uniform(low, high, values[:, known:].shape)
             for _, column, value in self.model.adjuster.settings.closures:
                 values[total - 1 :: -9, known + column] = value
         scales, own = np.array(view.asinh_scales), values[:, :targets]

@@ -1,6 +1,6 @@
 """From a data set to a forecaster: adjust, train, weigh the members, backtest, learn the newest rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,7 @@ from gatework.tasks.forecast.model.ensemble import Design, Ensemble, Mix, Point,
 from gatework.tasks.forecast.model.search import Search
 from gatework.tasks.forecast.model.weighing import Evidence
 from gatework.tasks.forecast.pretrained import ARCHITECTURE
-from gatework.tasks.forecast.scoring import backtest
+from gatework.tasks.forecast.scoring.backtest import Scorer, View
 from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.forecast.training import Training
 from gatework.tasks.training import ranks
@@ -51,6 +51,7 @@ class Fitted:
     backtest: Backtest
     history: History
     table: pd.DataFrame | None  # backtest forecasts, one horizon after another
+    views: dict[View, Backtest] = field(default_factory=dict)
 
 
 def fit(
@@ -136,8 +137,7 @@ class _Fitting:
         model.design = replace(model.design, mix=weighing.weigh(validation, prior, request.share))
         training.learn_rows(base, splits.validation)
         tested = Evidence.of(model, adjusted, testing, splits.backtest, request.share)
-        scores = backtest.score(model, tested, self.data.schema, request.share, request.point, request.cell)
-        scores = replace(scores, out_of_time=training.history.ended_by == "time")
+        scorer = Scorer(model, tested, self.data.schema, request.share, request.point, request.cell)
         tiles = tiling_origins(panel, splits.validation, request.most_forecasts // 4) or testing[:1]
         table = tables.backtest_table(
             panel, self.data.schema, tiles, model(adjusted, tiles, request.share, request.point)
@@ -149,8 +149,9 @@ class _Fitting:
         final.fitted = training.model.eval()
         final.design = replace(final.design, fitted=final.fitted.blueprint)
         both = validation + tested
-        scores = self._settle(final, model, weighing.weigh(both, prior, request.share), tested, both, scores)
-        return Fitted(final, scores, training.history, table)
+        scores = self._settle(final, model, weighing.weigh(both, prior, request.share), both, scorer)
+        scores = replace(scores, out_of_time=training.history.ended_by == "time")
+        return Fitted(final, scores, training.history, table, scorer.views())
 
     def without_training(self) -> Fitted:
         """Nothing is trained on these rows, so any of them can be a backtest's."""
@@ -166,19 +167,21 @@ class _Fitting:
         model = self._model(panel, begins)
         adjusted = model.adjust(panel)
         tested = Evidence.of(model, adjusted, testing, lengths, request.share)
-        scores = backtest.score(model, tested, schema, request.share, request.point, request.cell)
+        scorer = Scorer(model, tested, schema, request.share, request.point, request.cell)
         is_tile = (testing.row - begins[testing.series]) % request.horizon == 0
-        made = model.deliver(adjusted, testing, tested.combined(model.design.mix), request.point)
         table = tables.backtest_table(
-            panel, schema, testing[is_tile], made._make(each[is_tile] for each in made)
+            panel, schema, testing[is_tile], [each[is_tile] for each in scorer.made]
         )
         mix = weighing.weigh(tested, float(np.mean(model.design.mix.pretrained)), request.share)
-        return Fitted(final, self._settle(final, model, mix, tested, tested, scores), History(), table)
+        return Fitted(
+            final, self._settle(final, model, mix, tested, scorer), History(), table, scorer.views()
+        )
 
     def _settle(
-        self, final: Ensemble, tried: Ensemble, mix: Mix, tested: Evidence, every: Evidence, scores: Backtest
+        self, final: Ensemble, tried: Ensemble, mix: Mix, every: Evidence, scorer: Scorer
     ) -> Backtest:
-        """Give the final model its mix, and the scores a record of what is delivered in place of the one tried."""
+        """Give the final model its mix. The scores record what is delivered in place of the one tried."""
+        tested, scores = scorer.evidence, scorer.backtest()
         # A backtest that ran before the events could be seen says little about a model that knows them.
         later_events = bool(final.events and not tried.events)
         if not later_events and any((with_naive := weighing.with_naive(tested, mix)).naive):

@@ -27,7 +27,7 @@ from gatework.tasks.forecast.description import describe, sparse_advice
 from gatework.tasks.forecast.model import intervals
 from gatework.tasks.forecast.model.ensemble import Design, Ensemble, Point, combine
 from gatework.tasks.forecast.model.weighing import Evidence
-from gatework.tasks.forecast.scoring import backtest
+from gatework.tasks.forecast.scoring.backtest import Scorer
 from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import whole_number
@@ -44,6 +44,7 @@ class _Record:
     backtest: Backtest
     notes: tuple[str, ...]
     spans: seen.Spans | None  # None in a file from before they were kept
+    by_target: dict[str, Backtest] = field(default_factory=dict)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -146,7 +147,9 @@ class Forecaster(Estimator[nn.Module]):
             )
         run = self._run(session, sources.content(dataset))
         fitted = fitting.fit(main, request, session.device, run, earlier)
-        self.model_, self.backtest_ = model, scores = fitted.model, fitted.backtest
+        model, scores = fitted.model, fitted.backtest
+        self.model_: Ensemble = model
+        self.backtest_ = scores
         # Later data needs no column that the model does without.
         unused = () if model.fitted and model.fitted.blueprint.recipe.view.past_scales else ("past",)
         columns = tuple(column for column in dataset.schema.columns if column.role not in unused)
@@ -156,6 +159,7 @@ class Forecaster(Estimator[nn.Module]):
         self.notes_ = tuple(map(str, (*dataset.notes, *found)))
         # The backtest's forecasts, for the report. They hold the user's data, so no file keeps them.
         self.backtest_table_: pd.DataFrame | None = fitted.table
+        self._views = fitted.views
         self._spans: seen.Spans | None = seen.merged(self._spans if warm_start else None, seen.spans_of(main))
         if scores.delivered or not scores.against_naive.better:
             self.progress.poor_result(scores.verdict)
@@ -226,7 +230,9 @@ class Forecaster(Estimator[nn.Module]):
             **reading: As for `read`.
         """
         panel, first, any_seen = self._unseen(self.read(data, **reading))
-        origins = scoring_origins(panel, first, panel.lengths, MOST_SCORED if self.model_.pretrained else 2**62)
+        origins = scoring_origins(
+            panel, first, panel.lengths, MOST_SCORED if self.model_.pretrained else 2**62
+        )
         if not len(origins):
             if not any_seen:
                 raise InputError(f"Too few rows to score: a forecast needs {sources.LEAST_VALUES} before it.")
@@ -236,7 +242,9 @@ class Forecaster(Estimator[nn.Module]):
             return self.backtest_
         model, share = self.model_, self._share(level)
         evidence = Evidence.of(model, model.adjust(panel), origins, panel.lengths, share)
-        return backtest.score(model, evidence, self.schema_, share, self._point(point), self.backtest_.cell)
+        return Scorer(
+            model, evidence, self.schema_, share, self._point(point), self.backtest_.cell
+        ).backtest()
 
     def roll(
         self, data: Data, *, every: int = 1, level: float | None = None, point: str | None = None
@@ -270,13 +278,33 @@ class Forecaster(Estimator[nn.Module]):
         linear = np.full_like(made.forecast, np.nan) if linear is None else linear
         return tables.backtest_table(panel, self.schema_, origins, made, linear=linear)
 
+    def backtest_of(self, target: str, series: str | None = None) -> Backtest | None:
+        """`backtest_` for one target, or None if it is not known.
+
+        Args:
+            target: The target's name.
+            series: Narrows it to one series. Only the first 40 are known, and a model file keeps none.
+        """
+        self._check_fitted()
+        whole, only_series = self.backtest_, [*(self._spans or ())] == [series]
+        view = self._views.get((target, None if only_series else series))
+        if view is None:
+            return whole if (series is None or only_series) and self.schema_.targets == (target,) else None
+        delivered = {name: text for name, text in whole.delivered.items() if name == target}
+        return replace(
+            view, delivered=delivered, later_events=whole.later_events, out_of_time=whole.out_of_time
+        )
+
     @property
     def lookback_(self) -> int:
         """How many last rows a forecast reads, where there are so many."""
         return self.model_.lookback
 
     def _record(self) -> tuple[_Record, dict[str, torch.Tensor]]:
-        record = _Record(self.schema_, self.model_.design, self.backtest_, self.notes_, self._spans)
+        by_target = {target: scores for (target, series), scores in self._views.items() if series is None}
+        record = _Record(
+            self.schema_, self.model_.design, self.backtest_, self.notes_, self._spans, by_target
+        )
         return record, prefixed(self.model_.state_dict(), "model")
 
     def _restore(self, settings: dict[str, Any], tensors: Mapping[str, torch.Tensor]) -> nn.Module:
@@ -287,6 +315,7 @@ class Forecaster(Estimator[nn.Module]):
         )
         self.schema_, self.backtest_, self._spans = record.schema, record.backtest, record.spans
         self.notes_, self.backtest_table_ = record.notes, None
+        self._views = {(target, None): scores for target, scores in record.by_target.items()}
         self._share(None)
         self._point(None)
         return self._network()

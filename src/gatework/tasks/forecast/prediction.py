@@ -24,7 +24,7 @@ def predict(
     schema, framing = data.schema, model.design.framing
     closed = schema.holidays if schema.closed_on_holidays else None
     numbers: dict[object, int] = {}  # by last time, which most series share
-    schedules = []
+    schedules: list[tuple[pd.Index, np.ndarray]] = []
     for series in data.series:
         if numbers.setdefault(series.times[-1], len(numbers)) == len(schedules):
             schedules.append(upcoming(series, horizon, closed, framing.local_time))

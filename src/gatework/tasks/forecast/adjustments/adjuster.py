@@ -17,7 +17,13 @@ from gatework.data.time.frequency import DAY, Frequency
 from gatework.tasks.forecast.adjustments.covariates import find_effects
 from gatework.tasks.forecast.adjustments.event_search import find_events, has_events
 from gatework.tasks.forecast.adjustments.events import Event, exposure
-from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers, find_rule
+from gatework.tasks.forecast.adjustments.outliers import (
+    OutlierRule,
+    Residuals,
+    find_closed,
+    find_outliers,
+    find_rule,
+)
 from gatework.tasks.forecast.data.panel import Origins, Panel
 
 CLOSED = 0.05  # a smaller factor is 0, and its row says nothing about the base
@@ -46,7 +52,8 @@ class Adjustments:
                 0 <= target < targets and 0 <= column < len(self.ranges)
                 for target, column, _ in self.closures
             ),
-            rule is None or {len(rule.ended), len(rule.ongoing), len(rule.unfinished), len(rule.closes)} == {targets},
+            rule is None
+            or {len(rule.ended), len(rule.ongoing), len(rule.unfinished), len(rule.closes)} == {targets},
             rule is None or (rule.patience in (1, 2) and min(rule.periods, default=1) > 0),
         ]
         if not all(sound):
@@ -126,7 +133,9 @@ class Adjuster(nn.Module):
             found = find_closed(torch.from_numpy(base.actual), _first_rows(base), rule, last).numpy()
             base = base.with_targets(np.where(found, np.nan, base.actual)) if found.any() else base
         residuals = _residuals(base, rule.periods)
-        far = find_outliers(residuals, rule, None if last is None else last == torch.arange(len(last))).numpy()
+        far = find_outliers(
+            residuals, rule, None if last is None else last == torch.arange(len(last))
+        ).numpy()
         if far.any():
             base = base.with_targets(np.where(far, residuals.expected.numpy(), base.actual))
         return replace(adjusted, base=base, outliers=found | far if (found | far).any() else None)
@@ -208,7 +217,7 @@ def _with_covariates(panel: Panel, stops: np.ndarray, frequency: Frequency, want
 def _with_events(adjuster: Adjuster, base: Panel, holidays: str | None, totals: list[bool]) -> Adjuster:
     chosen = np.sort(np.argsort(-base.lengths, kind="stable")[:MOST_SERIES])
     spans = [slice(base.starts[i], base.starts[i] + base.lengths[i]) for i in chosen]
-    days, relative = (base.ticks // DAY).astype(np.int64), tuple((~(base.actual < 0).any(1)).tolist())
+    days, relative = (base.ticks // DAY).astype(np.int64), tuple(not (row < 0).any() for row in base.actual)
     effects: dict[Event, np.ndarray] = {}
     for target, values in enumerate(base.actual):
         if totals[target]:
@@ -228,13 +237,17 @@ def _with_events(adjuster: Adjuster, base: Panel, holidays: str | None, totals: 
 
 
 def _residuals(panel: Panel, periods: tuple[int, ...]) -> Residuals:
-    return Residuals(torch.from_numpy(panel.actual), torch.from_numpy(panel.filled), _first_rows(panel), periods)
+    return Residuals(
+        torch.from_numpy(panel.actual), torch.from_numpy(panel.filled), _first_rows(panel), periods
+    )
 
 
 def _first_rows(panel: Panel) -> Tensor:
     """(C, N): the row of the first value in each row's series; past the end where it has none."""
     first = panel.first_values[:, panel.owner]
-    return torch.from_numpy(np.where(first < (panel.starts + panel.lengths)[panel.owner], first, len(panel.owner)))
+    return torch.from_numpy(
+        np.where(first < (panel.starts + panel.lengths)[panel.owner], first, len(panel.owner))
+    )
 
 
 def _rounded_range(values: np.ndarray) -> tuple[float, float]:

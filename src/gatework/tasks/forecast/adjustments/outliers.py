@@ -103,7 +103,7 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> Outlier
         rows = counted & (residuals.actual[target] > 0) & (residuals.level[target] > 0)
         if rows.any() and values.min() >= 0 and (values == 0).double().mean() < RARE_ZEROS:
             shares = residuals.actual[target][rows] / residuals.level[target][rows]
-            closes[target] = bool(np.quantile(shares.numpy(), 0.02) > 0.2)  # it otherwise stays well above zero
+            closes[target] = bool(np.quantile(shares.numpy(), 0.02) > 0.2)  # well above zero
         sizes = residuals.sizes[target][counted].numpy()
         ended = max(LEAST_THRESHOLD, 3 * float(np.quantile(sizes, 0.95, method="lower")))
         # Where the last value is the better guide, as with prices, a jump usually lasts.
@@ -116,14 +116,14 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> Outlier
 
 
 def find_closed(actual: Tensor, first: Tensor, rule: OutlierRule, last: Tensor | None) -> Tensor:
-    """(C, N) bool: the stretches of zeros, of any length, in targets that otherwise stay well above zero.
+    """(C, N) bool: stretches of zeros, of any length, in targets that otherwise stay well above zero.
 
     Args:
         actual: (C, N), NaN where missing.
         first: As for `Residuals`.
         rule: Says which targets those are.
-        last: (N,), the last row of each row's series. Given it, a stretch counts once it has ended. With None,
-            it counts until it has lasted for two seasons.
+        last: (N,), the last row of each row's series. Given it, a stretch counts once it has ended. With
+            None, it counts until it has lasted for two seasons.
     """
     rows, is_zero = torch.arange(actual.shape[1]), (actual == 0) & torch.tensor(rule.closes)[:, None]
     positives = (actual > 0).long().cumsum(1)

@@ -100,7 +100,8 @@ class FittedModel(nn.Module):
         horizon, width = self.blueprint.framing.horizon, intervals.half_width(self.widths, share)
         if panel.horizon > horizon:
             panel = replace(panel, filled=panel.filled.copy())
-        blocks, last_scales = [], []
+        blocks: list[np.ndarray] = []
+        last_scales: list[Tensor] = []  # for each batch, the expected error at the horizon's end
         for begin in range(0, panel.horizon, horizon):
             windows, parts = Windows(panel, self.blueprint.recipe.view, horizon), []
             moved = replace(origins, row=origins.row + begin)

@@ -8,6 +8,7 @@ import msgspec
 from gatework.base.wording import count, listing
 
 LEAST_GAIN = 0.01  # a smaller difference is not worth a claim, however steady it is
+LARGE_GAIN = 0.25
 
 
 @dataclass(frozen=True)
@@ -148,15 +149,16 @@ class Backtest:
             some = f" for {listing(self.delivered, 4)}" if len(self.targets) > 1 else ""
             naive = " or ".join(dict.fromkeys(self.delivered.values()))
             standing = f"Against repeating {rival}, the model has {versus}."
-            return f"{standing} {naive[0].upper()}{naive[1:]} did much better{some}, so that forecast is delivered."
+            better = f"{naive[0].upper()}{naive[1:]} did much better{some}"
+            return f"{standing} {better}, so that forecast is delivered."
         if versus.better:
             weak = sum(not scores.against_naive.better for scores in self.targets.values())
             but = f", but not clearly for {weak} of the {len(self.targets)} targets" if weak else ""
             return f"The model beats repeating {rival}, with {versus}{but}."
         if versus.worse:
-            advice = " Do not rely on it." if versus.gain < -0.25 else ""
+            advice = " Do not rely on it." if versus.gain < -LARGE_GAIN else ""
             return f"The model is worse than repeating {rival}, with {versus}.{advice}"
-        if versus.steady is None and versus.gain >= LEAST_GAIN:
+        if versus.gain >= (LEAST_GAIN if versus.steady is None else LARGE_GAIN):
             return f"The model has {versus} than repeating {rival}, on too few rows to rule out chance."
         if abs(versus.gain) >= LEAST_GAIN:
             caveat = f"it has {versus}, but that may be chance"
@@ -182,7 +184,7 @@ class Backtest:
             subject = f"Using the {cell} and the pretrained LSTM" if both else f"The {cell}"
             lines.append(f"{subject} {effect}: against the linear path alone, it gives {versus}.")
         if self.later_events:
-            lines.append("The recurring events could not be known before these rows, but the forecast has them.")
+            lines.append("The recurring events came too late for the backtest. The forecast has them.")
         if "events" in self.parts:
             lines.append(f"Recurring events give {self.parts['events']}.")
         narrow = " It was too narrow here." if self.coverage < self.level - 0.1 else ""
