@@ -58,19 +58,19 @@ def _race(timer, case, *peers):
 
 
 def _table(title, cases, peers):
-    heading(title, "Model", "T, B, I, H", "Layers", "Gatework", *peers, "Share of peak", "Share of limit")
+    heading(title, "Model", "T, B, I, H", "Layers", "Gatework", *peers, "Share of limit")
     with arena() as timer:
         for name, case in cases.items():
             ours, *theirs = _race(timer, case, *(at_each_thread_count(each, case) for each in peers.values()))
             least, limit = least_seconds(case)
-            shares = f"{case.operations / ours / peak():.0%}", f"{least / ours:.0%} ({limit})"
+            share = f"{least / ours:.0%} ({limit})"
             row(
                 name,
                 case.shape,
                 _layers(case),
                 duration(ours),
                 *(f"{t / ours:.2f}x" for t in theirs),
-                *shares,
+                share,
             )
 
 

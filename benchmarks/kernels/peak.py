@@ -53,10 +53,10 @@ def _best_seconds(function, addresses, *arguments, runs):
 
 
 @cache
-def peak(precision="fp32"):
+def peak(precision):
     """Operations a second."""
     if precision == "fp64":
-        return peak() / 2
+        return peak("fp32") / 2
     target = required_host()
     precision = target.precision_for(precision)
     buffers = np.full((CORES, 1024), 1e-9, np.float32)
