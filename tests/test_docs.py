@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 # A comment on the line above a block: `source: PATH` quotes that file, and `needs: WHAT` cannot run here.
 BLOCK = re.compile(r"^(?:<!-- (source|needs): (.*) -->\n)?```python\n((?:.*\n)*?)```", re.MULTILINE)
 
@@ -36,4 +36,4 @@ def test_links(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
-    assert [page.name for page in PAGES[2:] if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
