@@ -51,13 +51,16 @@ def suggest(
     prefix: Annotated[str, Argument(metavar="PREFIX", help="What has been typed so far.")],
     top: Annotated[int, Option(metavar="N", help="How many to offer.")] = 5,
     length: Annotated[int, Option(metavar="N", help="Let each grow to this many characters while sure.")] = 1,
+    pinyin: Annotated[
+        str | None, Option(metavar="LETTERS", help="Offer the Chinese characters that these letters spell.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print one JSON list.")] = False,
 ) -> None:
     """Offer the likeliest continuations, with their probabilities."""
     from gatework.cli.results import print_text
 
     with _language_model(model) as loaded:
-        suggestions = loaded.suggest(prefix, top, length=length)
+        suggestions = loaded.suggest(prefix, top, length=length, pinyin=pinyin)
     if as_json:
         print_text([json.dumps([each._asdict() for each in suggestions], ensure_ascii=False, indent=2), "\n"])
     else:

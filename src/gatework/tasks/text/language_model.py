@@ -23,7 +23,9 @@ from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import MOST_SEED, whole_number
 from gatework.tasks.scripts import scripts_of, unseen_script
 from gatework.tasks.text.alphabet import UNKNOWN, Alphabet, token_counts
+from gatework.tasks.text.conversion import Converter
 from gatework.tasks.text.network import Shape, TextNetwork
+from gatework.tasks.text.pinyin import normalise
 from gatework.tasks.text.reader import Reader
 from gatework.tasks.text.recipe import choose_recipe
 from gatework.tasks.text.sampling import continuation
@@ -163,7 +165,9 @@ class LanguageModel(Estimator[TextNetwork]):
             continuation(reader, self.alphabet_, prompt, float(temperature), float(top_p), seed), length
         )
 
-    def suggest(self, prefix: str, top: int = 5, *, length: int = 1) -> list[Suggestion]:
+    def suggest(
+        self, prefix: str, top: int = 5, *, length: int = 1, pinyin: str | None = None
+    ) -> list[Suggestion]:
         """The `top` likeliest next characters, as (text, probability), likeliest first.
 
         Call it after each keystroke with all that is typed: only what has changed is read.
@@ -172,9 +176,17 @@ class LanguageModel(Estimator[TextNetwork]):
             prefix: What has been typed so far.
             top: How many to offer.
             length: Let each grow to this many characters, for as long as the model is sure of them.
+            pinyin: Letters typed after the prefix, as whole syllables or initials. Each suggestion spells
+                all of them in Chinese characters, and its probability is its share among such spellings.
         """
         top, length = whole_number("top", top, 1, 10**6), whole_number("length", length, 1, 100)
-        suggestions = self._suggester(_typed(prefix), top, length)
+        letters = "" if pinyin is None else normalise(pinyin)
+        if letters and length > 1:
+            raise InputError(f"With pinyin, the letters decide the length. Leave out {option('length')}.")
+        if letters:
+            suggestions = self._converter(_typed(prefix), letters, top)
+        else:
+            suggestions = self._suggester(_typed(prefix), top, length)
         if prefix and self.alphabet_.token(prefix[-1]) == UNKNOWN:
             self.progress.show(unseen_script([prefix], self._scripts))
         return suggestions
@@ -216,7 +228,7 @@ class LanguageModel(Estimator[TextNetwork]):
 
     def __getstate__(self) -> dict[str, Any]:
         """Without the streams, which hold machine code and copied weights, and are made on demand."""
-        made = ("_reader", "_suggester", "_scripts")
+        made = ("_reader", "_suggester", "_converter", "_scripts")
         return {name: value for name, value in self.__dict__.items() if name not in made}
 
     @cached_property
@@ -227,6 +239,10 @@ class LanguageModel(Estimator[TextNetwork]):
     @cached_property
     def _suggester(self) -> Suggester:
         return Suggester(self._reader.copy(), self.alphabet_)
+
+    @cached_property
+    def _converter(self) -> Converter:
+        return Converter(self._reader, self.alphabet_)
 
     @cached_property
     def _scripts(self) -> frozenset[str]:

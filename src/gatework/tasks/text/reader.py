@@ -41,6 +41,19 @@ class Reader:
         for start in range(0, len(tokens), _BLOCK):
             self.stream.run(self._inputs[tokens[start : start + _BLOCK]])
 
+    def inputs(self, tokens: np.ndarray) -> NDArray[np.float32]:
+        """(B, E), for a fork of the stream with B rows."""
+        return self._inputs[tokens, 0]
+
+    def log_probabilities(self, outputs: NDArray[np.float32]) -> Logits:
+        """(B, V), from (B, H)."""
+        if self._projection is not None:
+            outputs = outputs @ self._projection.T
+        logits = outputs @ self._weight.T + self._bias
+        logits -= logits.max(1, keepdims=True)
+        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
+        return logits
+
     def logits(self, output: NDArray[np.float32]) -> Logits:
         """(V,), for the token that follows."""
         if self._projection is not None:

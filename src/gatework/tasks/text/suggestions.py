@@ -45,6 +45,11 @@ class Suggester:
             found = [self._extend(mark, index, float(chances[index]), length) for index in likeliest]
         return sorted(found, key=lambda each: (-each.probability, each.text))
 
+    def after(self, prefix: str) -> tuple[Any, NDArray[np.float32]]:
+        """The state and the output of the recurrent layers."""
+        with self._lock:
+            return self._read(prefix)[1:]
+
     def _read(self, prefix: str) -> _Mark:
         reader, marks = self._reader, self._marks
         while marks and not prefix.startswith(self._text[: marks[-1].length]):
