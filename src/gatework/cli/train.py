@@ -29,7 +29,7 @@ def command(name: str) -> Callable[..., None]:
             estimator.fit(data, checkpoint=checkpoint, **fitting)
         getattr(module_of(estimator.task), "show_training", show_held_out)(estimator)
 
-    train.__doc__ = module_of(name).HELP
+    train.__doc__ = "\n\n".join(module_of(task).HELP for task in _served_by(name))
     return flattened(train, options=merged("TrainOptions", _served_by(name)))
 
 

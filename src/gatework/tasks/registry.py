@@ -38,6 +38,7 @@ TASKS = {
         Task("forecast", "forecaster.Forecaster"),
         Task("classify", "classifier.Classifier"),
         Task("tag", "tagger.Tagger"),
+        Task("words", "word_tagger.WordTagger", under="tag"),
         Task("transcribe", "transcriber.Transcriber"),
         Task("text", "language_model.LanguageModel"),
         Task("translate", "translator.Translator"),

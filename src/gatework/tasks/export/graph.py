@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gatework.base.errors import InputError
+
+if TYPE_CHECKING:
+    import onnx
 
 Run = Callable[..., dict[str, np.ndarray]]  # the exported file: inputs by name, to outputs by name
 LOOKUP = "LabelEncoder"
@@ -49,6 +52,9 @@ class Graph(nn.Module):
     def difference(self, run: Run, random: np.random.Generator) -> float:
         """How far the file is at worst from the model's own predictions, on made-up and awkward input."""
         raise NotImplementedError
+
+    def complete(self, model: "onnx.ModelProto") -> None:
+        """Write into the traced model what torch cannot trace, such as a loop."""
 
     def add_table(self, table: Table) -> Callable[[Tensor], Tensor]:
         """A function that looks each entry of a tensor up. torch traces an empty node, to be filled later."""

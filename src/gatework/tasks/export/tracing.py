@@ -47,6 +47,7 @@ def trace(graph: Graph) -> onnx.ModelProto:
     for node in model.graph.node:
         if node.op_type == LOOKUP:
             _fill(node, graph.tables[node.attribute.pop().i])
+    graph.complete(model)
     _declare(model.graph, graph)
     return model
 

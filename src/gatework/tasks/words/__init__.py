@@ -1,0 +1,1 @@
+"""Word tagging: entities, parts of speech and word boundaries."""
