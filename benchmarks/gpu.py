@@ -1,8 +1,10 @@
-"""Runs the GPU tests, then times the Triton kernels beside cuDNN. It needs no network and no installation:
+"""Runs the GPU tests, trains each task briefly, and times the Triton kernels beside cuDNN.
+
+It needs no network and no installation, and ends within 8 minutes:
 
     PYTHONPATH=src python -m benchmarks.gpu
 
-`--rehearse` runs tiny cases on the CPU under TRITON_INTERPRET=1, to check this script. Ignore its times.
+`--rehearse` checks this script without a GPU, on tiny cases in Triton's interpreter. Ignore its times.
 """
 
 import argparse
@@ -10,110 +12,242 @@ import os
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
 from unittest import mock
 
 import torch
+from torch.nn.utils.rnn import pack_padded_sequence
 
-from benchmarks.kernels import contenders
-from benchmarks.kernels.case import Case
+import gatework
 from benchmarks.kernels.table import duration, heading, row
+from gatework.tasks.registry import TASKS
 
-TEST_SECONDS, TOTAL_SECONDS = 240, 440
-DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-CASES = [
-    ("LSTM", "float32", Case("LSTM", 512, 32, 64, 64)),
-    ("LSTM", "float32", Case("LSTM", 512, 32, 128, 256)),
-    ("LSTM", "bfloat16", Case("LSTM", 512, 64, 128, 512)),
-    ("LSTM", "float16", Case("LSTM", 1024, 16, 768, 768)),
-    ("GRU", "float32", Case("GRU", 512, 32, 128, 256)),
-    ("LSTM, lengths", "float32", Case("LSTM", 512, 32, 128, 256, ragged="lengths")),
-    ("LSTM, projection", "float32", Case("LSTM", 512, 32, 128, 256, projection=128)),
-    ("LSTM, resets", "float32", Case("LSTM", 128, 64, 64, 256, ragged="reset")),
-    ("LSTM, layer norm", "float32", Case("LSTM", 128, 64, 64, 256, options={"layer_norm": True})),
+CHECK_SECONDS, LAST_START_SECONDS = 210, 440
+
+
+class Case(NamedTuple):
+    sizes: tuple[int, int, int, int]  # T, B, I, H
+    dtype: str
+    kind: str = "LSTM"
+    feature: str = ""
+
+    @property
+    def columns(self):
+        return ", ".join(filter(None, [self.kind, self.feature])), ", ".join(map(str, self.sizes)), self.dtype
+
+
+AHEAD = [
+    Case((512, 32, 64, 64), "bfloat16"),
+    Case((512, 32, 128, 128), "bfloat16"),
+    Case((512, 32, 128, 256), "float32"),
+    Case((512, 32, 128, 256), "bfloat16"),
+    Case((200, 20, 100, 300), "float32"),
+    Case((365, 256, 32, 256), "float32"),
+    Case((512, 64, 128, 512), "float32"),
+    Case((512, 64, 128, 512), "bfloat16"),
+    Case((512, 16, 768, 768), "float32"),
+    Case((256, 64, 1024, 1024), "bfloat16"),
+    Case((250, 2048, 64, 128), "float32"),
+    Case((250, 2048, 64, 128), "bfloat16"),
 ]
+OTHERS = [
+    Case((512, 32, 128, 256), "float32", feature="packed"),
+    Case((512, 32, 128, 256), "float32", feature="two layers, both directions"),
+    Case((96, 32, 8, 64), "float32"),
+]
+HANDED_OVER = [
+    Case((512, 32, 128, 128), "float32"),
+    Case((512, 16, 1024, 1024), "float16"),
+    Case((256, 64, 1024, 1024), "float32"),
+    Case((64, 4096, 64, 256), "bfloat16"),
+    Case((8, 32, 128, 256), "float32"),
+]
+BUILT_WITH = {
+    "two layers, both directions": {"num_layers": 2, "bidirectional": True},
+    "recurrent dropout": {"recurrent_dropout": 0.1},
+    "zoneout": {"zoneout": 0.1},
+    "peepholes": {"peephole": True},
+    "layer norm": {"layer_norm": True},
+}
+FEATURES = ["", "resets", "mask", "recurrent dropout", "zoneout", "peepholes", "layer norm"]
 
 
-def seconds(case, contender, device, dtype, **environment):
-    """The median time of a forward and backward pass."""
-    torch.set_default_dtype(dtype)
-    with mock.patch.dict(os.environ, environment):
-        with torch.device(device):
-            call = contender(case, torch.get_num_threads())
-        samples = []
-        for _ in range(9 if device == "cuda" else 2):
-            start = time.perf_counter()
+class Training:
+    """Forward and backward through one layer, whose input takes no gradient."""
+
+    def __init__(self, case, home, device):
+        steps, batch, inputs, hidden = case.sizes if device == "cuda" else (2, 2, 2, 4)
+        like = {"device": device, "dtype": getattr(torch, case.dtype if device == "cuda" else "float32")}
+        built = BUILT_WITH.get(case.feature, {}) | ({"init": "torch"} if home is gatework else {})
+        self.layer = getattr(home, case.kind)(inputs, hidden, **built, **like)
+        self.x, flags = (
+            torch.randn(steps, batch, inputs, **like),
+            torch.rand(steps, batch, device=device) < 0.05,
+        )
+        self.options = {"resets": {"reset": flags}, "mask": {"mask": ~flags}}.get(case.feature, {})
+        if case.feature == "packed":
+            self.x = pack_padded_sequence(self.x, torch.linspace(steps, min(20, steps), batch).long())
+        self._weights, self._gradient = list(self.layer.parameters()), None
+
+    def __call__(self):
+        output = self.layer(self.x, **self.options)[0]
+        output = output if isinstance(output, torch.Tensor) else output.data
+        if self._gradient is None:
+            self._gradient = torch.randn_like(output)
+        torch.autograd.grad(output, self._weights, self._gradient)
+
+
+def seconds(call, repeats=9):
+    """The median wall time, and the median time until the host was free."""
+    whole, host = [], []
+    for _ in range(repeats if torch.cuda.is_available() else 1):
+        start = time.perf_counter()
+        call()
+        host.append(time.perf_counter() - start)
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        whole.append(time.perf_counter() - start)
+    return statistics.median(whole), statistics.median(host)
+
+
+def seconds_in_graph(call):
+    if not torch.cuda.is_available():
+        return seconds(call)[0]
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        call()
+    with torch.cuda.graph(graph, stream=stream):
+        call()
+    return seconds(graph.replay)[0]
+
+
+def forced():
+    return mock.patch.dict(os.environ, GATEWORK_BACKEND="triton")
+
+
+def beside_cudnn(case, device):
+    """The kernels are forced, so that a row also shows whether the default is the right choice."""
+    ours, theirs = Training(case, gatework, device), Training(case, torch.nn, device)
+    with forced():
+        first = seconds(ours, 1)[0]
+        (eager, host), graph = seconds(ours), seconds_in_graph(ours)
+    default = "Triton" if gatework.explain(ours.layer, ours.x).startswith("Triton") else "cuDNN"
+    theirs()
+    their_eager, their_graph = seconds(theirs)[0], seconds_in_graph(theirs)
+    return (
+        default,
+        *(duration(eager), duration(their_eager), f"{their_eager / eager:.1f}x"),
+        *(duration(graph), duration(their_graph), f"{their_graph / graph:.1f}x"),
+        *(duration(host), f"{first:.1f} s"),
+    )
+
+
+def print_tables(device, deadline):
+    """Returns whether every case that was started ran."""
+    card, failures = torch.cuda.get_device_name() if device == "cuda" else "no GPU", []
+
+    def rows(cases, measure):
+        for case in cases:
+            try:
+                row(*case.columns, *(measure(case) if time.monotonic() < deadline else ["out of time"]))
+            except RuntimeError as error:
+                failures.append(case)
+                row(*case.columns, str(error).splitlines()[0])
+
+    def beside_plain(case):
+        with forced():
+            call = Training(case, gatework, device)
             call()
-            if device == "cuda":
-                torch.cuda.synchronize()
-            samples.append(time.perf_counter() - start)
-    return statistics.median(samples[1:])
+            times.append(seconds(call)[0])
+        return duration(times[-1]), f"{times[-1] / times[0]:.2f}"
+
+    names, times = ("Layer", "T, B, I, H", "dtype"), []
+    columns = (
+        "Default",
+        "Triton",
+        "cuDNN",
+        "Ratio",
+        "Triton, graph",
+        "cuDNN, graph",
+        "Ratio",
+        "Host",
+        "First call",
+    )
+    heading(f"Training on {card}, torch {torch.__version__}", *names, *columns)
+    rows([*AHEAD, *OTHERS] if device == "cuda" else OTHERS, lambda case: beside_cudnn(case, device))
+    heading("What cuDNN lacks", *names, "Triton", "Times the plain layer's")
+    rows([Case((128, 64, 64, 256), "float32", feature=feature) for feature in FEATURES], beside_plain)
+    heading("The GRU, and what is handed over", *names, *columns)
+    later = [*(case._replace(kind="GRU") for case in AHEAD), *HANDED_OVER]
+    rows(later if device == "cuda" else later[:1], lambda case: beside_cudnn(case, device))
+    return not failures
 
 
-def peer_for(case, device, dtype):
-    """cuDNN where it has the case, and otherwise a loop over steps."""
-    if case.ragged == "reset":
-        return "loop of cells", seconds(replace(case, cell_modules=True), contenders.torch, device, dtype)
-    if case.options:
-        return "reference loop", seconds(
-            case, contenders.gatework, device, dtype, GATEWORK_BACKEND="reference"
-        )
-    return "cuDNN", seconds(case, contenders.torch, device, dtype)
-
-
-def run_tests():
-    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", "tests/gpu/test_kernels.py"]
+def outcome(arguments, deadline):
+    """Whether a Python process succeeded, and the end of what it printed."""
     try:
-        return subprocess.run(command, timeout=TEST_SECONDS).returncode == 0
-    except subprocess.TimeoutExpired:
-        print(
-            f"The tests did not finish in {TEST_SECONDS} s. Triton keeps what it compiled, so run this again."
+        done = subprocess.run(
+            [sys.executable, *map(str, arguments)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            timeout=max(deadline - time.monotonic(), 0.1),
+            env=os.environ | {"OMP_NUM_THREADS": "1"},
         )
-        return False
+    except subprocess.TimeoutExpired:
+        return False, f"No end after {CHECK_SECONDS} s. Triton keeps what it compiled, so run this again."
+    return done.returncode == 0, done.stdout[-4000:]
+
+
+def run_checks(device, with_tests):
+    """The tests and one short training of each task, side by side, since most of their time is compiling."""
+    commands, workers, deadline = {}, min(os.cpu_count() or 1, 8), time.monotonic() + CHECK_SECONDS
+    if with_tests:
+        parallel = ["-n", workers] if find_spec("xdist") else []
+        commands["tests"] = [
+            "-m",
+            "pytest",
+            "-q",
+            *parallel,
+            "tests/gpu",
+            "--ignore=tests/gpu/test_compiling.py",
+        ]
+    with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(workers) as pool:
+        for name, task in TASKS.items():
+            case = import_module(f"tests.tasks.{name}.samples").CASES[0]
+            options = [f"--{option.replace('_', '-')}={value}" for option, value in case.options.items()]
+            commands[f"train {name}"] = [
+                *("-m", "gatework", "train", task.under or name, case.write(Path(folder), 0), *options),
+                *("--model", Path(folder, f"{name}.gw"), "--device", device),
+            ]
+        outcomes = dict(zip(commands, pool.map(lambda each: outcome(each, deadline), commands.values()), strict=True))
+    heading(f"Checks with --device {device}", "Check", "Result")
+    for name, (passed, _) in outcomes.items():
+        row(name, "passed" if passed else "FAILED")
+    for name, (passed, printed) in outcomes.items():
+        if not passed or "the Triton kernels" in printed:  # a warning that they fell back
+            print(f"\n{name}:\n{printed}")
+    return all(passed for passed, _ in outcomes.values())
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rehearse", action="store_true")
-    parser.add_argument("--no-tests", action="store_true")
-    options, deadline = parser.parse_args(), time.monotonic() + TOTAL_SECONDS
+    parser.add_argument("--no-tests", action="store_true", help="only the tables")
+    options, deadline = parser.parse_args(), time.monotonic() + LAST_START_SECONDS
     if not (options.rehearse or torch.cuda.is_available()):
         sys.exit("There is no CUDA device.")
-    passed = options.no_tests or run_tests()
     device = "cpu" if options.rehearse else "cuda"
-    card = "a rehearsal" if options.rehearse else torch.cuda.get_device_name()
-    heading(f"Training on {card}", "Case", "dtype", "T, B, I, H", "Triton", "Persistent", "Peer", "Ratio")
-    for label, name, case in CASES:
-        if time.monotonic() > deadline:
-            print("Out of time; the other cases were not run.")
-            break
-        case = (
-            replace(case, steps=2, batch=2, hidden=16, projection=8 * bool(case.projection))
-            if options.rehearse
-            else case
-        )
-        ours = [
-            seconds(
-                case,
-                contenders.gatework,
-                device,
-                DTYPES[name],
-                GATEWORK_BACKEND="triton",
-                GATEWORK_TRITON=how,
-            )
-            for how in ("graph", "persistent")
-        ]
-        peer, theirs = peer_for(case, device, DTYPES[name])
-        row(
-            label,
-            name,
-            case.shape,
-            *map(duration, ours),
-            f"{duration(theirs)}, {peer}",
-            f"{theirs / min(ours):.2f}x",
-        )
-    sys.exit(0 if passed else "The GPU tests did not pass.")
+    passed = options.no_tests or run_checks(device, with_tests=not options.rehearse)
+    if options.rehearse:
+        os.environ["TRITON_INTERPRET"] = "1"
+    sys.exit(0 if print_tables(device, deadline) and passed else "Something failed; see above.")
 
 
 if __name__ == "__main__":

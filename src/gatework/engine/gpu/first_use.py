@@ -19,6 +19,7 @@ from gatework.engine.gpu.steps import steps_of
 STEPS = 3
 PATIENCE = 1 << 21
 _ZONEOUT = 0.25
+_TF32_ERROR = 2**-9  # of a product whose factors were both cut to 10 bits
 # Rounding can put a value on the other side of a cell's threshold, but hardly in each of several trials.
 _TRIALS = 3
 
@@ -86,10 +87,9 @@ class _Random:
         self._generator = torch.Generator(plan.device).manual_seed(seed)  # torch's own is left alone
         spec, geometry = plan.spec, plan.geometry
         loops = [plan.forward, plan.backward] if spec.training else [plan.forward]
-        blocks = [each.partition.room[0] if geometry.cooperates else 1 for each in loops]
-        batch = self.batch = 1 + max(
-            n * each.partition.tiles.rows for n, each in zip(blocks, loops, strict=True)
-        )
+        blocks = [1 + (each.partition.room[0] if geometry.cooperates else 1) for each in loops]
+        rows = max(n * each.partition.tiles.rows for n, each in zip(blocks, loops, strict=True))
+        batch = self.batch = max(rows - 1, 2)
         sizes = [batch, batch - 1, (batch + 1) // 2]
         leading = {
             Layout.TIME_MAJOR: (STEPS, batch),
@@ -137,7 +137,7 @@ def _agrees(plan: Plan, call: _Random) -> bool:
     if timed_out.item():
         raise KernelError("could not run all their programs at once")
 
-    rounding = max(torch.finfo(plan.spec.narrow).eps, torch.finfo(plan.spec.dtype).eps, 2**-10)  # TF32's
+    rounding = max(torch.finfo(plan.spec.narrow).eps, torch.finfo(plan.spec.dtype).eps, _TF32_ERROR)
     exact = [tensor.float() for tensor in call.tensors]
     rounded = [tensor * (1 + rounding * call.uniform(tensor.shape, -1).float()) for tensor in exact]
     excesses = []

@@ -86,6 +86,8 @@ class Forward(StepWriter):
                 (place, f"rows < tl.where(tl.program_id(0) == 0, {self.size(NOW)}, 0)"), self.value(symbol)
             )
         if geometry.in_slots:
+            if not geometry.cooperates:  # another thread of this program may not have read the sums yet
+                self.line("tl.debug_barrier()")
             values = [
                 *map(self.value, geometry.in_slots),
                 *[None] * (geometry.slots - len(geometry.in_slots)),
