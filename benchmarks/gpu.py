@@ -226,7 +226,9 @@ def run_checks(device, with_tests):
                 *("-m", "gatework", "train", task.under or name, case.write(Path(folder), 0), *options),
                 *("--model", Path(folder, f"{name}.gw"), "--device", device),
             ]
-        outcomes = dict(zip(commands, pool.map(lambda each: outcome(each, deadline), commands.values()), strict=True))
+        outcomes = dict(
+            zip(commands, pool.map(lambda each: outcome(each, deadline), commands.values()), strict=True)
+        )
     heading(f"Checks with --device {device}", "Check", "Result")
     for name, (passed, _) in outcomes.items():
         row(name, "passed" if passed else "FAILED")

@@ -1,27 +1,33 @@
-"""Compiles the time loops for an H100 and counts what is in them. It needs Triton, but no GPU:
+"""Counts what is in the time loops, compiled for an H100, and times the host. It needs no GPU:
 
 python -m benchmarks.gpu_code
 """
 
+import os
 import re
 import subprocess
 import tempfile
+import timeit
 from collections import Counter
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 import triton
 
-from benchmarks.kernels.table import heading, row
+import gatework
+from benchmarks.kernels.table import duration, heading, row
 from gatework.cells import Variant
-from gatework.engine.gpu.card import Card
+from gatework.engine.gpu import calls, card, first_use
 from gatework.engine.gpu.geometry import Geometry
+from gatework.engine.gpu.kernels import compiler
 from gatework.engine.gpu.kernels.backward import Backward
 from gatework.engine.gpu.kernels.compiler import compiled_for
 from gatework.engine.gpu.kernels.forward import Forward
 from gatework.engine.gpu.spec import Spec
 from gatework.engine.gpu.tiles import Partition, tiles_for
 
-H100 = Card("H100", 90, 132, 227 << 10)
+H100 = card.Card("H100", 90, 132, 227 << 10)
 CASES = [
     (32, 64, "bfloat16"),
     (32, 128, "bfloat16"),
@@ -76,6 +82,28 @@ def counts(compiled):
     return *in_dialect, barriers, len(code), usage["REG"], usage["STACK"]
 
 
+def host_seconds():
+    """A training call at T, B, I, H = 96, 32, 8, 64, whose launches and products do nothing."""
+    kernel = SimpleNamespace(fits=True, spilled_bytes=0, launch=lambda grid, values: None)
+    layer, x, gradient = gatework.LSTM(8, 64), torch.randn(96, 32, 8), torch.randn(96, 32, 64)
+    weights = list(layer.parameters())
+    with (
+        mock.patch.dict(os.environ, GATEWORK_BACKEND="triton"),
+        mock.patch.object(card, "card_for", return_value=H100),
+        mock.patch.object(compiler, "kernel_for", return_value=kernel),
+        mock.patch.object(first_use, "_agrees", return_value=True),
+        mock.patch.object(calls, "multiply", lambda *_: None),  # noqa: PT008 (a Mock is slow)
+    ):
+        return (
+            min(
+                timeit.repeat(
+                    lambda: torch.autograd.grad(layer(x)[0], weights, gradient), number=100, repeat=20
+                )
+            )
+            / 100
+        )
+
+
 def main():
     columns = "Layout changes", "Loads", "Stores", "exp", "Barriers", "Instructions", "Registers", "Stack"
     heading(f"An LSTM's step on sm_90, with Triton {triton.__version__}", "B, H, dtype", "Pass", *columns)
@@ -92,6 +120,7 @@ def main():
                 writer.__name__.lower(),
                 *map(str, counts(compiled_for(listing, 90))),
             )
+    print(f"\nThe host's own time for a training call: {duration(host_seconds())}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +22,7 @@ from tests.support.parity import environment
 
 pytest.importorskip("triton")
 from benchmarks.gpu_code import resources, time_loop
+from gatework.engine.gpu.kernels import compiler
 from gatework.engine.gpu.kernels.backward import Backward
 from gatework.engine.gpu.kernels.compiler import compiled_for
 from gatework.engine.gpu.kernels.forward import Forward
@@ -65,12 +67,27 @@ def test_plain_layers_fit(cell, hidden, dtype, batch, card):
         (spec_of("gru_reset_before", 128, BF16, layout=Layout.PACKED, heads=2, directions=2), A100),
         (spec_of("min_gru", 384, FP32, layout=Layout.BATCH_MAJOR), RTX_3060),
         (spec_of("slstm", 2048, BF16), H100),
-        (spec_of("gru", 40, FP32, tf32=False), A100),
+        (spec_of("gru", 128, FP32, tf32=False), A100),
     ],
     ids=["64 KB", "every option", "heads", "no matrix", "streamed weights", "no TF32"],
 )
 def test_other_layers_fit(spec, card):
     assert_fits(spec, 16, card)
+
+
+def test_a_large_batch_fits_in_registers_without_hoppers_tensor_cores():
+    assert_fits(spec_of("lstm", 256, FP32), 1024, RTX_3060)
+
+
+def test_a_compiled_kernel_is_launched_with_its_arguments_in_order():
+    listing = Packing(Geometry(spec_of("gru", 8, FP32), H100), False).listing(4)
+    with mock.patch.object(compiler, "compiled_for") as compiled_for:
+        compiled = compiled_for.return_value
+        compiled.metadata.shared = H100.shared_bytes
+        assert not compiler.Kernel(listing, A100).fits
+        compiler.Kernel(listing, H100).launch((3, 1, 1), {each.name: each for each in listing.arguments})
+    compiled.__getitem__.assert_called_with((3, 1, 1))
+    compiled.__getitem__.return_value.assert_called_once_with(*listing.arguments)
 
 
 def test_users_cells_and_packing_compile():

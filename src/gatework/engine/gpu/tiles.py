@@ -20,6 +20,7 @@ from gatework.engine.gpu.geometry import (
 
 COUNTER_STRIDE = 32  # each team's counter has a cache line to itself
 _LARGEST_GRID = 65535  # CUDA's limit on a grid's second and third dimensions
+_HOPPER = 90
 _LARGEST_TENSOR = 1 << 20  # Triton's limit, in elements
 
 
@@ -80,6 +81,9 @@ class Partition(NamedTuple):
             return depth
         staged = tiles.rows if tiles.resident else 2 * power_of_two(tiles.rows + width)
         fitting = tiles.staging_bytes // (staged * self.geometry.spec.narrow.itemsize)
+        if self.geometry.spec.narrow.itemsize == 4 and not self.geometry.spec.tf32:
+            # Without tensor cores, each thread holds all terms of its part of the chunk.
+            fitting = min(fitting, 32 * (tiles.warps if tiles.splits else 1))
         with_little_padding = min(max(depth & -depth, 128), power_of_two(depth))
         return max(min(with_little_padding, fitting, _LARGEST_TENSOR // width), SMALLEST_SUM)
 
@@ -128,14 +132,21 @@ def _team_tiles(geometry: Geometry, batch: int, backward: bool) -> Tiles:
             max(min(rows_with(units), 32, 8192 // (geometry.slots * units)), 1), units, 8, False, False
         )
     # Wider tiles leave room for more teams, each with fewer rows.
-    for wider, most_rows in [(16, 0), (32, 16), (64, 128 if backward else 64)]:
+    is_float32, is_hopper = geometry.spec.narrow.itemsize == 4, geometry.card.capability == _HOPPER
+    widenings = [(16, 0), (32, 16)]
+    if is_hopper and not (backward or is_float32):  # otherwise 64 by 64 spills registers
+        widenings.append((64, 64))
+    for wider, most_rows in widenings:
         if units < wider and rows_with(units) > most_rows and fits(wider, room):
             units = wider
-    rows, is_float32 = min(rows_with(units), 64), geometry.spec.narrow.itemsize == 4
+    rows = min(rows_with(units), 64)
     if backward:
         is_long = is_float32 and units == 8
         rows = min(rows, 32) if is_long else rows
         return Tiles(rows, units, 8 if is_long or rows == 64 else 4, rows <= 16 or is_long)
+    if rows >= 16 and not is_hopper:
+        # Hopper's tensor cores read shared memory. On Ampere and Ada, a chunk must fit in registers.
+        return Tiles(rows, units, 8, units == 8 and rows == 16, True, STAGING_BYTES // 4)
     is_large = units >= 32 or (is_float32 and rows * units >= 256 and units > 8)
     return Tiles(rows, units, 8 if is_large else 4, units == 8 and rows <= 16)
 
@@ -147,8 +158,10 @@ def _rows(batch: int, blocks: int, least: int, most: int) -> int:
 def ever_smaller(geometry: Geometry, tiles: Tiles) -> Iterator[Tiles]:
     """`tiles`, and what to try while the compiled kernel needs more memory than the card has."""
     yield tiles
+    tiles = tiles._replace(staging_bytes=tiles.staging_bytes // 4, warps=8)
+    yield tiles
     for _ in range(2):
-        tiles = tiles._replace(rows=max(tiles.rows // 2, 1), staging_bytes=tiles.staging_bytes // 4, warps=8)
+        tiles = tiles._replace(rows=max(tiles.rows // 2, 1), staging_bytes=tiles.staging_bytes // 2)
         yield tiles
     if geometry.cooperates:
         yield tiles._replace(resident=False)

@@ -39,6 +39,8 @@ def compiled_for(listing: Listing, capability: int) -> Any:
         "num_stages": 1,  # with more, loads could be moved ahead of the wait for their data
         "launch_cooperative_grid": listing.cooperative,
         "enable_fp_fusion": True,
+        # Such a program has its multiprocessor to itself, and without this ptxas may spill most registers.
+        "maxnreg": 255 if listing.cooperative else None,
     }
     source = triton.compiler.ASTSource(function_of(listing), signature, {}, aligned)
     return triton.compile(source, GPUTarget("cuda", capability, 32), options)
