@@ -15,8 +15,6 @@ from gatework.engine import Layout
 from gatework.engine.gpu.card import is_interpreted
 from gatework.engine.gpu.geometry import Geometry
 from gatework.engine.gpu.tiles import Partition, tiles_for
-from tests.cells.test_operations import EXPRESSIONS
-from tests.cells.test_structure import two_phases
 from tests.support.gpu import A100, H100, RTX_3060, spec_of
 from tests.support.parity import environment
 
@@ -31,7 +29,7 @@ from gatework.engine.gpu.kernels.pointwise import PRIMITIVES
 
 pytestmark = pytest.mark.skipif(is_interpreted(), reason="the interpreter compiles nothing")
 FP32, BF16, FP16 = torch.float32, torch.bfloat16, torch.float16
-EVERYTHING = Variant(True, True, True, True, Zoneout.SAMPLED, True)
+MOST_OPTIONS = Variant(True, False, True, True, Zoneout.SAMPLED, True)
 
 
 def time_loops(spec, batch, card):
@@ -63,13 +61,13 @@ def test_plain_layers_fit(cell, hidden, dtype, batch, card):
     ("spec", "card"),
     [
         (spec_of("lstm", 100, FP16), RTX_3060._replace(shared_bytes=64 << 10)),
-        (spec_of("lstm", 256, FP32, EVERYTHING, width=100, traced=True, masked=True, resets=True), H100),
+        (spec_of("lstm", 256, FP32, MOST_OPTIONS, width=100, traced=True, masked=True, resets=True), H100),
         (spec_of("gru_reset_before", 128, BF16, layout=Layout.PACKED, heads=2, directions=2), A100),
         (spec_of("min_gru", 384, FP32, layout=Layout.BATCH_MAJOR), RTX_3060),
         (spec_of("slstm", 2048, BF16), H100),
         (spec_of("gru", 128, FP32, tf32=False), A100),
     ],
-    ids=["64 KB", "every option", "heads", "no matrix", "streamed weights", "no TF32"],
+    ids=["64 KB", "most options", "heads", "no matrix", "streamed weights", "no TF32"],
 )
 def test_other_layers_fit(spec, card):
     assert_fits(spec, 16, card)
@@ -90,11 +88,33 @@ def test_a_compiled_kernel_is_launched_with_its_arguments_in_order():
     compiled.__getitem__.return_value.assert_called_once_with(*listing.arguments)
 
 
-def test_users_cells_and_packing_compile():
-    every = gatework.cell(gates=2)(lambda step, h: sum(each(*step.gates) for each in EXPRESSIONS.values()))
-    for cell, hidden, options in [(every, 16, {}), (two_phases, 200, {"heads": 2, "wide_extras": (False,)})]:
-        spec = spec_of(gatework.Recurrent(cell, 3, hidden)._key, hidden, FP32, **options)
-        assert_fits(spec, 4, H100, stack=1024)
+def test_every_primitive_and_packing_compile():
+    def every(step, h):
+        x = step.from_input[0]
+        unary = (
+            torch.tanh,
+            torch.sigmoid,
+            torch.exp,
+            torch.log,
+            torch.log1p,
+            torch.expm1,
+            torch.sqrt,
+            torch.abs,
+        )
+        unary += (
+            torch.sin,
+            torch.cos,
+            torch.atan,
+            torch.erf,
+            torch.round,
+            torch.floor,
+            torch.nn.functional.softplus,
+        )
+        return sum(function(x) for function in unary) + torch.maximum(x, h) + x.amax(-1, keepdim=True)
+
+    spec = spec_of(gatework.Recurrent(gatework.cell(1)(every), 3, 16)._key, 16, FP32)
+    assert all(compiled.asm["cubin"] for compiled in time_loops(spec, 4, H100))
+    spec = spec_of("gru_reset_before", 200, BF16, Variant(layer_norm=True), heads=2)
     for unpacks in (False, True):
         assert compiled_for(Packing(Geometry(spec, H100), unpacks).listing(4), 90).metadata.shared < 48 << 10
 

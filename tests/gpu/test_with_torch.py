@@ -15,7 +15,7 @@ import gatework
 from examples.cell_gallery import time_aware_lstm
 from gatework.engine import Masks
 from gatework.engine.gpu import blas, first_use, recompute, steps
-from tests.support.gpu import DEVICE, kernels, on_device, simulated_only
+from tests.support.gpu import DEVICE, kernels, on_device, posing_as, simulated_only
 from tests.support.parity import (
     assert_close,
     assert_matches,
@@ -139,6 +139,17 @@ def test_operators_agree_with_their_schemas_and_fakes(segmented, monkeypatch):
         with Recorder() as recorder:
             layer(x)
         torch.library.opcheck(operator, recorder.arguments, test_utils=["test_schema", "test_faketensor"])
+
+
+def test_an_exported_program_also_runs_where_the_kernels_cannot():
+    layer, x = gatework.GRU(2, 5).to(DEVICE), torch.randn(2, 2, 2, device=DEVICE)
+    with kernels() as seen:
+        exported = torch.export.export(layer, (x,)).module()
+        found = exported(x)
+        launched = len(seen.launches)
+        with posing_as(None):
+            assert_close(exported(x), found)
+    assert len(seen.launches) == launched > 0
 
 
 def test_products_are_counted():

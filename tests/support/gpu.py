@@ -95,12 +95,11 @@ def posing_as(chosen):
 
 @contextmanager
 def allowing_tf32(allowed):
-    settings, before = torch.backends.cudnn.rnn, torch.backends.cudnn.rnn.fp32_precision
-    settings.fp32_precision = "tf32" if allowed else "ieee"
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
     try:
         yield
     finally:
-        settings.fp32_precision = before
+        torch.backends.cudnn.allow_tf32 = before
 
 
 def _forget_plans():

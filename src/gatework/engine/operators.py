@@ -85,7 +85,7 @@ def layer_backward(*args: Any) -> list[Tensor]:
 
 
 @layer_backward.register_fake
-def _(*args: Any) -> list[Tensor]:
+def empty_gradients(*args: Any) -> list[Tensor]:
     return [
         each.new_empty(each.shape)
         for each, need in zip(args[SHARED_ARGUMENTS], args[-1], strict=True)
@@ -132,16 +132,21 @@ def product_flops(setup: Setup, positions: int, needed: Sequence[bool] | None = 
     return 2 * positions * total
 
 
-def _register_flops(flop_counter: Any) -> None:
+def count_flops(forward: Any, backward: Any) -> None:
+    """Teach `FlopCounterMode` a back end's two operators."""
+
     def count(*args: Any, out_shape: Any, backward: bool) -> int:
         setup, _, shapes, *rest = parse(*args)
         return product_flops(setup, prod(shapes[0][:-1]), rest[-1] if backward else None)
 
-    flop_counter.register_flop_formula(torch.ops.gatework.layer)(partial(count, backward=False))
-    flop_counter.register_flop_formula(torch.ops.gatework.layer_backward)(partial(count, backward=True))
+    def register(flop_counter: Any) -> None:
+        flop_counter.register_flop_formula(forward)(partial(count, backward=False))
+        flop_counter.register_flop_formula(backward)(partial(count, backward=True))
+
+    when_imported("torch.utils.flop_counter", register)
 
 
-when_imported("torch.utils.flop_counter", _register_flops)
+count_flops(torch.ops.gatework.layer, torch.ops.gatework.layer_backward)
 
 
 def run(setup: Setup, masks: Masks, tensors: Tensors, training: bool) -> list[Tensor]:

@@ -5,13 +5,11 @@ A graph cannot change its path, so where the kernels fail their first use, these
 
 from collections.abc import Sequence
 from functools import partial
-from math import prod
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from gatework.base.import_hooks import when_imported
 from gatework.engine import reference
 from gatework.engine.call import Masks, Setup, Tensors
 from gatework.engine.gpu import card
@@ -25,13 +23,16 @@ from gatework.engine.operators import (
     SETUP_SCHEMA,
     SHARED_ARGUMENTS,
     arguments,
+    count_flops,
+    empty_gradients,
     parse,
-    product_flops,
 )
 
 
 def _layer(setup: Setup, masks: Masks, tensors: Tensors, training: bool, tf32: bool) -> Layer | None:
     """None where the kernels cannot run."""
+    if card.card_for(tensors[0].device) is None:  # an exported program, moved to another device
+        return None
     layer = Layer(setup, masks, tensors[0], setup_extras(setup, tensors), training, tf32)
     if problem := layer.mismatch(tensors):
         raise RuntimeError(problem)
@@ -113,15 +114,6 @@ def triton_layer_backward(*args: Any) -> list[Tensor]:
     return [gradient for gradient, need in zip(found, needed, strict=True) if need and gradient is not None]
 
 
-@triton_layer_backward.register_fake
-def _(*args: Any) -> list[Tensor]:
-    return [
-        each.new_empty(each.shape)
-        for each, need in zip(args[SHARED_ARGUMENTS], args[-1], strict=True)
-        if need
-    ]
-
-
 def _save(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
     *shared, tensors, ctx.training, ctx.tf32 = inputs
     ctx.settings, ctx.needed = shared[: -len(Masks._fields)], [tensor.requires_grad for tensor in tensors]
@@ -145,20 +137,8 @@ def _differentiate(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
 
 
 triton_layer.register_autograd(_differentiate, setup_context=_save)
-
-
-def _register_flops(flop_counter: Any) -> None:
-    def count(*args: Any, out_shape: Any, backward: bool) -> int:
-        setup, _, shapes, *rest = parse(*args)
-        return product_flops(setup, prod(shapes[0][:-1]), rest[-1] if backward else None)
-
-    for name, backward in [("triton_layer", False), ("triton_layer_backward", True)]:
-        flop_counter.register_flop_formula(getattr(torch.ops.gatework, name))(
-            partial(count, backward=backward)
-        )
-
-
-when_imported("torch.utils.flop_counter", _register_flops)
+triton_layer_backward.register_fake(empty_gradients)
+count_flops(torch.ops.gatework.triton_layer, torch.ops.gatework.triton_layer_backward)
 
 
 def run(setup: Setup, masks: Masks, tensors: Tensors, training: bool, tf32: bool) -> Sequence[Tensor]:
