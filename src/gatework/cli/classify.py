@@ -15,15 +15,17 @@ if TYPE_CHECKING:
 
     from gatework.tasks.classify.classifier import Classifier
 
-HELP = """Train a classifier on labelled texts or signals.
+HELP = """Train a classifier on labelled texts or signals. An example may have several labels.
 
 It reads tables, UCR .ts or .tsv files, .npz arrays, or a folder for each class."""
 RESULT = TABLE
-show_scores = labelling.show_scores
 
 
 @dataclass(frozen=True)
 class ReadOptions(labelling.LabelOptions):
+    label: Annotated[  # type: ignore[assignment]
+        list[str] | None, option("COLUMN", "A name, a number, `first` or `last`; repeat for 0/1 columns.")
+    ] = None
     text: Annotated[list[str] | None, option("COLUMN", "The text; repeat to join several.")] = None
 
 
@@ -34,6 +36,10 @@ EvaluateOptions = ReadOptions
 class TrainOptions(ReadOptions):
     epochs: labelling.Epochs = None
     members: Annotated[int | None, option("N", "Networks to average. Default: 1 to 5.")] = None
+    multilabel: Annotated[
+        bool | None,
+        Option("--multilabel/--single-label", help="Whether `a,b` is two labels. Default: as they look."),
+    ] = None
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,22 @@ class PredictOptions(ReadOptions):
     probabilities: Annotated[bool | None, Option("--probabilities", help="Add a column for each class.")] = (
         None
     )
+
+
+def show_scores(scores: dict[str, Any]) -> None:
+    from gatework.base.wording import listing
+    from gatework.cli.terminal import output, say
+
+    if "micro_f1" not in scores:
+        return labelling.show_scores(scores)
+    baseline = scores["baseline"]
+    say(
+        f"Micro F1 {scores['micro_f1']:.3f}, macro F1 {scores['macro_f1']:.3f}, every label right in "
+        f"{scores['accuracy']:.3f}, on {scores['count']:,}. Always answering {listing(baseline['labels'])} "
+        f"gives {baseline['micro_f1']:.3f}, {baseline['macro_f1']:.3f} and {baseline['accuracy']:.3f}.",
+        console=output,
+    )
+    return labelling.show_rates(scores["classes"])
 
 
 def predict(model: "Classifier", data: Path, probabilities: bool = False, **reading: Any) -> "pd.DataFrame":
@@ -51,7 +73,15 @@ def predict(model: "Classifier", data: Path, probabilities: bool = False, **read
 
     examples = model.read(data, **reading)
     found = model.predict_proba(examples)
-    table = {"prediction": model.classes_[found.argmax(1)], "confidence": found.max(1).round(4)}
+    if model.label_sets_:  # the confidence is that of the least certain label
+        chosen = model.label_sets_.chosen(found)
+        lists = [",".join(map(str, model.classes_[row])) for row in chosen]
+        table = {
+            "prediction": np.array(lists),
+            "confidence": np.where(chosen, found, 1 - found).min(1).round(4),
+        }
+    else:
+        table = {"prediction": model.classes_[found.argmax(1)], "confidence": found.max(1).round(4)}
     if probabilities:
         table |= {f"p({name})": column.round(4) for name, column in zip(model.classes_, found.T, strict=True)}
     if examples.item_of_row is not None:

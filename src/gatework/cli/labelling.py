@@ -37,6 +37,14 @@ def show_scores(scores: dict[str, Any]) -> None:
             f"balanced {baseline['balanced_accuracy']:.3f}.",
             console=output,
         )
+    show_rates(rows)
+    names = [name or NO_LABEL for name in scores["confusion"]["labels"]]
+    show_table(*_confusion_table(names, scores["confusion"]["matrix"]), output)
+
+
+def show_rates(rows: dict[str, dict[str, Any]]) -> None:
+    from gatework.cli.terminal import output, show_table
+
     cells = [
         [
             name,
@@ -46,11 +54,6 @@ def show_scores(scores: dict[str, Any]) -> None:
         for name, row in rows.items()
     ]
     show_table(["label", "count", "precision", "recall", "F1"], cells, output)
-    names, matrix = (
-        [name or NO_LABEL for name in scores["confusion"]["labels"]],
-        scores["confusion"]["matrix"],
-    )
-    show_table(*_confusion_table(names, matrix), output)
 
 
 def _confusion_table(names: list[str], matrix: list[list[int]]) -> tuple[list[str], list[list[str]]]:

@@ -37,6 +37,7 @@ TASKS = {
     for task in (
         Task("forecast", "forecaster.Forecaster"),
         Task("classify", "classifier.Classifier"),
+        Task("regress", "regressor.Regressor"),
         Task("tag", "tagger.Tagger"),
         Task("words", "word_tagger.WordTagger", under="tag"),
         Task("transcribe", "transcriber.Transcriber"),

@@ -6,6 +6,7 @@ import pandas as pd
 from tests.support.tasks import Case
 
 FILLER = ["the", "a", "food", "shop", "was", "很", "的", "了", "菜", "today"]
+TOPICS = {"service": "rude staff", "price": "too costly", "food": "cold soup"}
 
 
 def reviews(count, seed=0):
@@ -45,7 +46,24 @@ def signal_table(seed):
     return pd.concat(parts)
 
 
+def complaints(seed):
+    """A 0/1 column for each topic that a text brings up."""
+    marks = pd.DataFrame(np.random.default_rng(seed).integers(0, 2, (100, 3)), columns=list(TOPICS))
+    texts = [
+        " and ".join(["we came", *np.array([*TOPICS.values()])[row == 1], f"paid {n}"])
+        for n, row in enumerate(marks.to_numpy())
+    ]
+    return marks.assign(text=texts)
+
+
+def complaint_lists(seed):
+    table = complaints(seed)
+    labels = [",".join(np.array([*TOPICS])[row == 1]) for row in table[list(TOPICS)].to_numpy()]
+    return table[["text"]].assign(labels=labels)
+
+
 CASES = [
+    Case("classify", "classify-several", complaints, {"epochs": 3, "members": 1}, convert=False),
     Case("classify", "classify-text", review_table, {"epochs": 3, "members": 2}, convert=False),
     Case("classify", "classify-signal", signal_table, {"epochs": 6, "members": 1}, convert=False),
 ]

@@ -18,14 +18,13 @@ def is_ts(text: str) -> bool:
     return bool(_DATA.search(top) and re.search(r"(?im)^[ \t]*@(problemname|classlabel|univariate)\b", top))
 
 
-def read_ts(text: str, name: str) -> tuple[list[np.ndarray], list[str] | None]:
-    """The signals, each (steps, channels), and their labels if the file has any."""
+def read_ts(text: str, name: str, numbers: bool = False) -> tuple[list[np.ndarray], list[str] | None]:
+    """The signals, each (steps, channels), and their labels if the file has any, which may be `numbers`."""
     head, body = _DATA.split(text, maxsplit=1)
     settings = {setting.lower(): value.lower() == "true" for setting, value in _SETTING.findall(head)}
-    if settings.get("targetlabel"):
-        raise InputError(
-            f"{name} has a number to predict for each signal, not a class. Give it class labels."
-        )
+    labelled = settings.get("classlabel") or settings.get("targetlabel")
+    if settings.get("targetlabel") and not numbers:
+        raise InputError(f"{name} has a number to predict for each signal, not a class. Use `train regress`.")
     check_size(name, body.count(",") + body.count(":"), "cells")
     check_size(name, body.count("\n"), "examples")
     signals, labels, cells = [], [], 0
@@ -34,7 +33,7 @@ def read_ts(text: str, name: str) -> tuple[list[np.ndarray], list[str] | None]:
             continue
         check_size(f"Line {number} of {name}", len(line), "characters")
         fields = (_STAMPED_VALUE.sub(r"\1", line) if settings.get("timestamps") else line).split(":")
-        if settings.get("classlabel"):
+        if labelled:
             labels.append(fields.pop().strip())
         if not fields:
             raise InputError(f"Line {number} of {name} has no colon before its label. Add the label.")
@@ -53,4 +52,4 @@ def read_ts(text: str, name: str) -> tuple[list[np.ndarray], list[str] | None]:
             signals[-1][: len(values), channel] = values
     if not signals:
         raise InputError(f"{name} has no signals after @data. Check that it is whole.")
-    return signals, labels if settings.get("classlabel") else None
+    return signals, labels if labelled else None

@@ -15,7 +15,7 @@ from gatework.data.series.keys import is_key_name
 from gatework.data.sources import File, Folder
 from gatework.data.table import Source, Table, TableOptions, open_table
 from gatework.data.values.missing import BLANKS
-from gatework.data.values.names import find_columns, fold, words
+from gatework.data.values.names import Names, find_columns, fold, words
 from gatework.data.values.numbers import read_numbers
 
 # Likeliest first: of `category` and `label`, the second is the label.
@@ -72,14 +72,27 @@ def open_labelled_table(
     return table.without(frame.isna().all(axis=1).to_numpy(), "empty row")
 
 
-def named_label(frame: pd.DataFrame, wanted: str | None) -> str | None:
+def named_columns(frame: pd.DataFrame, wanted: Names, role: str) -> list[str]:
+    """The columns that the option `role` names, each by its name, a number from 1, "first" or "last"."""
+    columns = [name for name in frame.columns if name not in (FILE, FOLDER)]
+    places = {"first": 0, "last": -1} | {str(i + 1): i for i in range(len(columns))}
+    found = []
+    for name in map(str, [wanted] if isinstance(wanted, str | int) else wanted or ()):
+        parts = [fold(part) for part in name.split(",")]
+        if name not in columns and all(part in places and part not in columns for part in parts):
+            found += [columns[places[part]] for part in parts]
+        else:
+            found += find_columns(name, frame.columns, f"Check {option(role)}.")
+    return list(dict.fromkeys(found))
+
+
+def named_label(frame: pd.DataFrame, wanted: Names) -> str | None:
     """The column that the user names in `wanted`, or else one whose name marks it out."""
     columns = [name for name in frame.columns if name not in (FILE, FOLDER)]
-    if wanted is not None:
-        places = {"first": 0, "last": -1} | {str(i + 1): i for i in range(len(columns))}
-        if str(wanted) not in columns and fold(wanted) in places:
-            return columns[places[fold(wanted)]]
-        return find_columns(str(wanted), frame.columns, f"Check {option('label')}.")[0]
+    if named := named_columns(frame, wanted, "label"):
+        if len(named) > 1:
+            raise InputError(f"{option('label')} names {listing(named)}, but takes one column here.")
+        return named[0]
     folded = {fold(name): name for name in reversed(columns)}
     exact = [folded[name] for name in LABEL_NAMES if name in folded]
     partly = [name for name in columns if {*words(name)} & {*LABEL_NAMES[:6]} and may_be_label(frame[name])]

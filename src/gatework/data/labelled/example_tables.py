@@ -19,10 +19,12 @@ from gatework.data.labelled.columns import (
     is_counter,
     is_row_index,
     may_be_label,
+    named_columns,
     named_label,
     trained_column,
 )
 from gatework.data.labelled.example_types import Examples, ExampleSchema
+from gatework.data.labelled.label_sets import LISTS, indicator_columns, with_lists
 from gatework.data.labelled.labels import (
     BLANK,
     FILE,
@@ -60,6 +62,10 @@ def read_example_table(
     """
     if like and options.missing is None:
         options = replace(options, missing=like.missing)
+    if indicators := _indicators(table.frame, options, like):
+        note = Note(f"Each of {listing(indicators)} says whether an example has that label.")
+        table, options = with_lists(table, indicators), replace(options, label=LISTS)
+        table = replace(table, remarks=(*table.remarks, note))
     frame = table.frame
     label = named_label(frame, options.label)
     if like and options.label is None and has_header(frame) and like.label != FOLDER:
@@ -74,8 +80,26 @@ def read_example_table(
             examples = _step_in_each_row(table, label, series, options, like)
         else:
             examples = _signal_in_each_row(table, label, options, like, classes)
-    schema = replace(examples.schema, missing=options.missing_codes)
+    schema = replace(examples.schema, missing=options.missing_codes, label_columns=tuple(indicators))
     return replace(examples, schema=schema, notes=(*table.notes, *examples.notes))
+
+
+def _indicators(frame: pd.DataFrame, options: LabelOptions, like: ExampleSchema | None) -> list[str]:
+    """The columns of the labels, if each label has its own. They are only guessed beside a text."""
+    if named := named_columns(frame, options.label, "label"):
+        return named if len(named) > 1 else []
+    if like:
+        found = [trained_column(frame, name) for name in like.label_columns]
+        return [name for name in found if name] if all(found) else []
+    if named_label(frame, None) or FOLDER in frame.columns:
+        return []
+    if frame.shape[1] > 100 and not options.text:
+        return []
+    spare = [name for name in frame.columns if name != FILE]
+    if options.text:
+        spare = [name for name in spare if name not in named_columns(frame, options.text, "text")]
+    found = indicator_columns(frame, spare)
+    return found if found and text_columns(frame.drop(columns=found), LISTS, options, None) else []
 
 
 def _series(

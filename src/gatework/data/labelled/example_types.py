@@ -21,6 +21,7 @@ class ExampleSchema:
         series: The columns that tell the signals apart, where a row is one step.
         label_first: Whether to look for unnamed labels from the left.
         missing: The codes for missing values.
+        label_columns: The 0/1 columns, where each label has one.
     """
 
     kind: Literal["text", "signal"]
@@ -29,6 +30,7 @@ class ExampleSchema:
     series: tuple[str, ...] = ()
     label_first: bool = True
     missing: tuple[str, ...] = ()
+    label_columns: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

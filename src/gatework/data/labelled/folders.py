@@ -28,7 +28,7 @@ from gatework.data.sources import File, Folder
 from gatework.data.table import Table
 from gatework.data.text.running_text import is_text
 from gatework.data.time.dates import looks_like_date
-from gatework.data.values.names import fold
+from gatework.data.values.names import Names, fold
 
 _LISTING = re.compile(r"label|class|meta|index|manifest|annotation|reference|target|^train$", re.IGNORECASE)
 _SAMPLE = 9  # files that show what a folder holds
@@ -116,7 +116,7 @@ def with_origin_columns(
 
 
 def _take_labels(
-    folder: Folder, listing: File, table: Table, key: str, files: list[str | None], wanted: str | None
+    folder: Folder, listing: File, table: Table, key: str, files: list[str | None], wanted: Names
 ) -> Folder:
     """`files` holds the path that each row of the table names in its column `key`."""
     frame = table.frame

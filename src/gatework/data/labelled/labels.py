@@ -30,14 +30,14 @@ class LabelOptions(TableOptions):
     """Which column of a labelled table is which. Each field is the option of that name.
 
     Args:
-        label: A name, a number from 1, "first" or "last".
+        label: A name, a number from 1, "first" or "last". Examples may have several 0/1 columns.
         text: Several columns are joined.
         series: The columns that say which signal or recording a row belongs to, or "none".
         time: The columns that order the steps, or "none" for row order.
         channels: The columns of measurements.
     """
 
-    label: str | None = None
+    label: Names = None
     text: Names = None
     series: Names = None
     time: Names = None
@@ -63,6 +63,9 @@ def label_key(label: object) -> str:
 def column_labels(table: Table, name: str) -> np.ndarray:
     """A column's labels, (rows,) strings as the file spells them, with `BLANK` for an empty cell."""
     codes, distinct = pd.factorize(table.as_written(name), use_na_sentinel=False)
+    if any(re.fullmatch(r"\d+(,\d+){2,}", str(label)) for label in distinct[:MOST_CLASSES]):
+        distinct = distinct.map(lambda label: label.replace(",", ", ") if isinstance(label, str) else label)
+        # these are lists, so `3,0` is not the number 3
     return np.array([label_text(label) for label in distinct], object)[codes]
 
 

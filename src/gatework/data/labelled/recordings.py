@@ -177,7 +177,7 @@ def _from_table(
         check_usable(table, steps, options)
     parts = list(zip(steps.rows, steps.names, strict=True))
     if by_file and label != FOLDER:
-        parts = _join_continuing(frame, steps, series)
+        parts = join_continuing(frame, steps, series)
     labels = _compact(table.as_written(label)) if label and labelled else None
     schema = RecordingSchema(tuple(steps.channels), label, tuple(series), None, options.missing_codes)
     summary = f"Channels: {listing(steps.channels, 6)}." + (f" Label: {quote(label)}." if labelled else "")
@@ -219,9 +219,7 @@ def _guess_step_label(frame: pd.DataFrame, candidates: list[str]) -> str:
     return guess_label(frame, candidates, behaves)
 
 
-def _join_continuing(
-    frame: pd.DataFrame, steps: StepTable, series: list[str]
-) -> list[tuple[np.ndarray, str]]:
+def join_continuing(frame: pd.DataFrame, steps: StepTable, series: list[str]) -> list[tuple[np.ndarray, str]]:
     """The rows and the name of each recording. Files whose times follow on, as daily exports', are one."""
     parts, ticks = list(zip(steps.rows, steps.names, strict=True)), steps.ticks
     if ticks is None or np.isnan(ticks).any():

@@ -21,6 +21,7 @@ from gatework.data.labelled.columns import (
     trained_column,
 )
 from gatework.data.labelled.example_types import Examples, ExampleSchema
+from gatework.data.labelled.label_sets import LISTS
 from gatework.data.labelled.labels import FILE, FOLDER, Label, LabelOptions, column_labels, has_header
 from gatework.data.series.keys import is_key_name
 from gatework.data.sources import File
@@ -99,7 +100,7 @@ def read_text_rows(
     columns = [table.as_written(name).astype(object) for name in text]
     cells = [column.where(column.notna(), "").tolist() for column in columns]
     items = [" ".join(map(str, row)).strip() for row in zip(*cells, strict=True)]
-    note = Note(f"Text: {listing(text)}." + (f" Label: {quote(label)}." if label else ""))
+    note = Note(f"Text: {listing(text)}." + (f" Label: {quote(label)}." if label and label != LISTS else ""))
     return Examples(
         items,
         column_labels(table, label) if label else None,

@@ -33,7 +33,7 @@ def read_record(
     first, last = step_range(record.frames * steps_per_frame, rate, start, stop)
     values = record.values(first, last, chosen, steps_per_frame)
     units = _convert_units(values, record, chosen, like, notes)
-    annotations = record.annotations(options.label) if labelled else None
+    annotations = record.annotations(str(options.label) if options.label else None) if labelled else None
     return Recording(
         values,
         None if annotations is None else _step_labels(annotations, rate, first, last),

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 import msgspec
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor, nn
 
 from gatework.base.errors import InputError
@@ -16,49 +17,67 @@ from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, listing, option, quote
 from gatework.data.labelled.example_tables import Examples, ExampleSchema
 from gatework.data.labelled.examples import as_examples, read_examples
+from gatework.data.labelled.label_sets import as_lists, given_lists, holds_lists, indicator_matrix
 from gatework.data.labelled.labels import BLANK, Label, LabelOptions, match_labels
 from gatework.data.labelled.signals import check_channels
 from gatework.data.values.names import Names
-from gatework.tasks.classify.fitting import Effort, Validation, fit_model
-from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model
+from gatework.tasks.classify.fitting import Effort, OutOfFold, fit_model
+from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length_range
+from gatework.tasks.classify.multilabel import LabelSets, multilabel_scores, set_scores
+from gatework.tasks.classify.objectives import OneClass, SeveralLabels
 from gatework.tasks.classify.vocabulary import Vocabulary
 from gatework.tasks.estimator import HeldOut, paths_among
 from gatework.tasks.footprint import Footprint
-from gatework.tasks.labelling.estimator import LabelEstimator, is_path
+from gatework.tasks.labelling.estimator import LabelEstimator, class_array, is_path
 from gatework.tasks.labelling.scores import confusion_matrix, label_scores
 from gatework.tasks.options import check_epochs, whole_number
+
+
+class Validation(msgspec.Struct, frozen=True):
+    """Accuracy, or with several labels micro F1, on examples that were held out of what scored them."""
+
+    examples: int
+    accuracy: float
+    recurrent: float | None = None  # for text, each part alone
+    ngrams: float | None = None
+    baseline: float = 0.0  # that of always giving the commonest
 
 
 @dataclass(frozen=True)
 class _Record:
     schema: ExampleSchema
     classes: list[Label]
-    counts: list[Annotated[int, msgspec.Meta(ge=1)]]
+    counts: list[Annotated[int, msgspec.Meta(ge=0)]]
     blueprint: Blueprint
     validation: Validation | None
     lengths: tuple[int, int] | None = None  # of the shortest and the longest signal
+    label_sets: LabelSets | None = None
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Classifier(LabelEstimator):
-    """Gives each text or signal one label. It is a scikit-learn estimator.
+    """Gives each text or signal one label, or several. It is a scikit-learn estimator.
 
     It also takes the options of `LabelEstimator`, which name a table's columns, and those of `Estimator`.
 
     Args:
         members: How many networks are averaged. By default 1 to 5, by the size of the data.
         text: The text's column in a table. Several are joined.
+        multilabel: Whether a label such as "a, b" is a list of labels. By default it is in a table where
+            the parts also come apart, and it is not in `y`.
 
     Attributes:
+        label_sets_: None, unless an example may have several labels.
         validation_: The accuracy on held-out examples; for text, also that of each part of the model.
         history_: The first network's learning curve.
     """
 
     members: int | None = None
     text: Names = None
+    multilabel: bool | None = None
 
     task = "classify"
-    structural = ("cell", "members")
+    structural = ("cell", "members", "multilabel")
 
     def fit(
         self,
@@ -74,7 +93,8 @@ class Classifier(LabelEstimator):
         Args:
             X: Strings, or arrays of (steps,) or (steps, channels) of any lengths. Without `y`, a path or a
                 DataFrame that holds the labels too, or a list of those.
-            y: The labels, (examples,).
+            y: The labels, (examples,). For several labels, a list of them for each example, or an array or
+                a DataFrame of (examples, labels) zeros and ones.
             checkpoint: A file in which unfinished training is kept.
             resume: Go on from that file.
             warm_start: Go on training this model, instead of starting from random weights.
@@ -82,23 +102,34 @@ class Classifier(LabelEstimator):
         session = self._begin(checkpoint, resume, warm_start)
         members = None if self.members is None else whole_number("members", self.members, 1, MOST_MEMBERS)
         effort = Effort(check_epochs(self.epochs), members)
-        examples = self._labelled(X, y, self._reading(LabelOptions), self.schema_ if warm_start else None)
-        items, is_text = examples.items, examples.schema.kind == "text"
-        labels, classes, counts = self._encode(examples.labels, y is not None, warm_start)
-        self.progress.note(_describe(examples, classes.tolist(), np.bincount(labels)))
+        like = self.schema_ if warm_start else None
+        examples = self._labelled(X, y, self._reading(LabelOptions), like)
+        items, is_text, sets = examples.items, examples.schema.kind == "text", None
+        if _are_lists(examples):
+            labels, classes, counts = self._encode_lists(examples, y is not None, warm_start)
+            as_columns = bool(examples.schema.label_columns)
+            sets = LabelSets.of(
+                labels, self.label_sets_.as_columns if like and self.label_sets_ else as_columns
+            )
+        else:
+            labels, classes, counts = self._encode(examples.labels, y is not None, warm_start)
+        objective = SeveralLabels(labels) if sets else OneClass(labels, len(classes))
+        self.progress.note(
+            _describe(examples, classes.tolist(), labels.sum(0) if sets else np.bincount(labels))
+        )
         if counts.max() > 5 and (lone := classes[counts == 1].tolist()):
             self.progress.warn(f"Check the labels {listing(lone)}: each has one example, too few to learn.")
-        lengths = [] if is_text else [*map(_length, items), *((warm_start and self._lengths) or ())]
+        lengths = None if is_text else length_range(items, self._lengths if warm_start else None)
         content = (repr(item).encode() if is_text else item.tobytes() for item in items)
         run = self._run(session, chain([labels], content))
         earlier = self.model_ if warm_start else None
-        model, self.validation_, history = fit_model(
-            items, labels, len(classes), self.cell, effort, run, session.device, earlier
-        )
+        model, held, history = fit_model(items, objective, self.cell, effort, run, session.device, earlier)
+        self.label_sets_: LabelSets | None = sets
+        self.validation_ = _validation(held, labels[held.rows], sets) if len(held.rows) else None
         self.model_: Model = model
         self.classes_, self.class_counts_ = classes, counts
         self.schema_: ExampleSchema = self.schema_ if warm_start else examples.schema
-        self._lengths: tuple[int, int] | None = None if is_text else (min(lengths), max(lengths))
+        self._lengths: tuple[int, int] | None = lengths
         paths = paths_among(X) if y is None else []
         return self._finish(self.model_.network, history, self._held_out(), Footprint.of(items, paths), paths)
 
@@ -123,32 +154,48 @@ class Classifier(LabelEstimator):
             X: As for `read`.
 
         Returns:
-            (rows, classes), in the order of `classes_`.
+            (rows, classes), in the order of `classes_`. With several labels, each has its own.
         """
         examples = self.read(X)
         probabilities = self._probabilities(examples.items)
         return probabilities if examples.item_of_row is None else probabilities[examples.item_of_row]
 
     def predict(self, X: Any) -> np.ndarray:
-        """Each row's likeliest label, (rows,).
+        """Each row's likeliest label.
 
         Args:
             X: As for `read`.
+
+        Returns:
+            (rows,). Several labels come as they did in training: as (rows,) lists, or as (rows, classes)
+            zeros and ones.
         """
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
+        probabilities = self.predict_proba(X)
+        if not self.label_sets_:
+            return self.classes_[probabilities.argmax(1)]
+        chosen = self.label_sets_.chosen(probabilities)
+        if self.label_sets_.as_columns:
+            return chosen.astype(np.int64)
+        return np.fromiter((self.classes_[row].tolist() for row in chosen), object, len(chosen))
 
     def evaluate(self, X: Any, y: Any = None, **reading: Any) -> dict[str, Any]:
         """Accuracy, scores for each class, a confusion matrix and a baseline, as plain JSON values.
 
+        Several labels get micro and macro F1 in place of the matrix, and accuracy needs every label right.
+
         Args:
             X: As for `fit`.
-            y: The labels, (examples,), unless `X` holds them.
+            y: As for `fit`.
             **reading: Options of the constructor, where this data differs.
         """
         self._check_fitted()
         examples = self._labelled(X, y, self._later_options(reading), self.schema_)
         self._check_unseen(Footprint.of(examples.items, paths_among(X) if y is None else ()))
+        if sets := self.label_sets_:
+            codes, names = match_labels(_flattened(examples), self.classes_.tolist())
+            self._warn_of_new(names)
+            present = indicator_matrix(np.asarray(examples.labels), codes, len(names))
+            return multilabel_scores(present, sets.chosen(self._probabilities(examples.items)), names, sets)
         truth, names = match_labels(examples.labels, self.classes_.tolist())
         self._warn_of_new(names)
         matrix = confusion_matrix(truth, self._probabilities(examples.items).argmax(1), len(names))
@@ -159,11 +206,13 @@ class Classifier(LabelEstimator):
 
         Args:
             X: As for `fit`.
-            y: The labels, (examples,), unless `X` holds them.
+            y: As for `fit`.
             sample_weight: A weight for each example, (examples,).
         """
-        if y is None:
-            return self.evaluate(X)["accuracy"]
+        if y is None or getattr(self, "label_sets_", None):
+            if sample_weight is not None and y is not None:
+                raise InputError("Several labels are scored without weights. Leave sample_weight out.")
+            return self.evaluate(X, y)["accuracy"]
         return float(np.average(self.predict(X) == np.ravel(y), weights=sample_weight))
 
     def __sklearn_tags__(self) -> Any:
@@ -193,17 +242,8 @@ class Classifier(LabelEstimator):
 
     def _probabilities(self, items: Sequence[Any]) -> np.ndarray:
         """(items, classes), with a warning for items that are unlike those of training."""
-        if isinstance(self.model_.encoder, Vocabulary):
-            self.progress.show(self.model_.encoder.doubts(items))
-        elif self._lengths:
-            (shortest, longest), lengths = self._lengths, np.array([*map(_length, items)])
-            if len(odd := lengths[(2 * lengths < shortest) | (lengths > 2 * longest)]):
-                self.progress.warn(
-                    f"The model was trained on signals of {_range(shortest, longest)} steps, and "
-                    f"{len(odd):,} of these {len(items):,} have {_range(odd.min(), odd.max())}. "
-                    "Its results there mean little. Cut or resample them as for training."
-                )
-        return self.model_.probabilities(items)
+        self.progress.show(self.model_.doubts(items, self._lengths))
+        return self.model_.probabilities(items, exclusive=not self.label_sets_)
 
     def _held_out(self) -> HeldOut | None:
         if (scores := self.validation_) is None:
@@ -212,9 +252,10 @@ class Classifier(LabelEstimator):
         if scores.ngrams is not None:
             parts = f"network alone {scores.recurrent:.3f}, n-grams alone {scores.ngrams:.3f}"
         sample = count(scores.examples, "held-out example")
-        return HeldOut(
-            "Accuracy", scores.accuracy, True, sample, scores.baseline, "The commonest label", parts
-        )
+        name, baseline = "Accuracy", "The commonest label"
+        if self.label_sets_:
+            name, baseline = "Micro F1", "Choosing the commonest labels"
+        return HeldOut(name, scores.accuracy, True, sample, scores.baseline, baseline, parts)
 
     def _examples(self, X: Any, options: LabelOptions, like: ExampleSchema | None, tables: bool) -> Examples:
         """`tables` says that X holds the labels too, so that strings in it are paths."""
@@ -248,8 +289,18 @@ class Classifier(LabelEstimator):
         return examples
 
     def _labelled(self, X: Any, y: Any, options: LabelOptions, like: ExampleSchema | None) -> Examples:
+        """The examples that have labels. Where one may have several, the labels are tuples."""
         examples = self._examples(X, options, like, y is None)
-        labels = examples.labels if y is None else np.asarray(y, object)
+        several = bool(self.label_sets_) if like else self.multilabel
+        if lists := None if y is None else given_lists(y):
+            labels, columns = lists
+            if like and not isinstance(y, pd.DataFrame) and len(columns or ()) == len(self.classes_):
+                named = (tuple(self.classes_[list(row)].tolist()) for row in labels)
+                labels, columns = np.fromiter(named, object, len(labels)), self.classes_.tolist()
+            schema = replace(examples.schema, label_columns=tuple(map(str, columns or ())))
+            examples = replace(examples, schema=schema)
+        else:
+            labels = examples.labels if y is None else np.asarray(y, object)
         if labels is None:
             raise InputError(
                 f"There are no labels. Name their column with {option('label')}. "
@@ -260,20 +311,54 @@ class Classifier(LabelEstimator):
                 f"X has {len(examples.items):,} examples, and y the shape {labels.shape}. "
                 "Give one label for each."
             )
-        kept = np.flatnonzero(pd.Series(labels.ravel()).fillna(BLANK) != BLANK)
+        labels = labels.ravel()
+        if several is False and (lists or examples.schema.label_columns):
+            raise InputError(
+                "This model gives each example one label, and these have several. Train a new one."
+            )
+        if not lists and (
+            several or examples.schema.label_columns or self._detects_lists(labels, y, several)
+        ):
+            labels = as_lists(labels)
+        kept = np.flatnonzero(pd.Series(labels).fillna(BLANK) != BLANK)
         if not len(kept):
             raise InputError(
                 f"Every label is blank. Fill them in, or name another column with {option('label')}."
             )
         if len(kept) < len(labels):
             self.progress.warn(f"Left out {count(len(labels) - len(kept), 'example')} with no label.")
-        return replace(
-            examples, items=[examples.items[row] for row in kept.tolist()], labels=labels.ravel()[kept]
-        )
+        return replace(examples, items=[examples.items[row] for row in kept.tolist()], labels=labels[kept])
+
+    def _detects_lists(self, labels: np.ndarray, y: Any, several: bool | None) -> bool:
+        if found := several is None and y is None and holds_lists(labels):
+            self.progress.note(
+                "Took the labels for lists. If each is one label, add --single-label / multilabel=False."
+            )
+        return found
+
+    def _encode_lists(
+        self, examples: Examples, from_python: bool, warm_start: bool
+    ) -> tuple[np.ndarray, ...]:
+        """Like `_encode`, but it first gives which labels each example has, (examples, classes) bool."""
+        flat, columns = _flattened(examples), examples.schema.label_columns
+        if not len(flat):
+            raise InputError(
+                f"No example has a label. Check the data, or name the columns with {option('label')}."
+            )
+        codes, classes, counts = self._encode(flat, from_python, warm_start)
+        if columns and not warm_start:  # the columns keep their order, and an empty one its place
+            known = {str(name): name for name in classes.tolist()}
+            numbered = from_python and columns == tuple(map(str, range(len(columns))))
+            names = [*range(len(columns))] if numbered else [known.get(name, name) for name in columns]
+            codes, classes = match_labels(flat, names)[0], class_array(names)
+            counts = np.bincount(codes, minlength=len(names))
+        return indicator_matrix(np.asarray(examples.labels), codes, len(classes)), classes, counts
 
     def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
         classes = self.classes_.tolist(), self.class_counts_.tolist()
-        record = _Record(self.schema_, *classes, self.model_.blueprint, self.validation_, self._lengths)
+        record = _Record(
+            self.schema_, *classes, self.model_.blueprint, self.validation_, self._lengths, self.label_sets_
+        )
         return record, self.model_.tensors()
 
     def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> nn.Module:
@@ -281,18 +366,32 @@ class Classifier(LabelEstimator):
         self._adopt_classes(record.classes, record.counts, record.blueprint.shape.classes)
         self.model_ = Model.rebuild(record.blueprint, tensors)
         self.schema_, self.validation_, self._lengths = record.schema, record.validation, record.lengths
+        self.label_sets_ = record.label_sets
+        if record.label_sets and not {*record.label_sets.usual} <= {*range(len(record.classes))}:
+            raise ValueError("the usual labels are not among the classes")
         return self.model_.network
 
 
-def _length(signal: np.ndarray) -> int:
-    """Without the padding of NaN at its end."""
-    if signal[-1, 0] == signal[-1, 0]:
-        return len(signal)
-    return int(np.flatnonzero(~np.isnan(signal).all(1)).max(initial=0)) + 1
+def _are_lists(examples: Examples) -> bool:
+    return isinstance(np.asarray(examples.labels)[0], tuple)
 
 
-def _range(least: int, most: int) -> str:
-    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
+def _flattened(examples: Examples) -> np.ndarray:
+    """The labels of all the examples, end to end."""
+    return np.fromiter(chain.from_iterable(np.asarray(examples.labels)), object)
+
+
+def _validation(held: OutOfFold, truth: np.ndarray, sets: LabelSets | None) -> Validation:
+    def score(logits: np.ndarray) -> float:
+        if sets:
+            return set_scores(truth, sets.chosen(torch.from_numpy(logits).sigmoid().numpy()))["micro_f1"]
+        return float((logits.argmax(1) == truth).mean())
+
+    recurrent, ngrams = (None if part is None else score(part) for part in (held.recurrent, held.ngrams))
+    usual = (
+        set_scores(truth, sets.baseline(truth))["micro_f1"] if sets else np.bincount(truth).max() / len(truth)
+    )
+    return Validation(len(truth), score(held.outputs), recurrent, ngrams, float(usual))
 
 
 def _describe(examples: Examples, classes: Sequence[Label], counts: np.ndarray) -> str:

@@ -1,5 +1,7 @@
 """A classifier with all its networks: from tokens, with their n-grams, or from raw signals."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -7,7 +9,8 @@ from torch.nn import functional
 
 from gatework.tasks.classify import ngrams
 from gatework.tasks.classify.classifier import Classifier
-from gatework.tasks.classify.model import MOST_TOKENS_READ
+from gatework.tasks.classify.model import MOST_TOKENS_READ, Model
+from gatework.tasks.classify.multilabel import LabelSets
 from gatework.tasks.classify.vocabulary import TOKEN, UNKNOWN, Vocabulary, tokenise
 from gatework.tasks.export.graph import Graph, Port, Run, Table, choice_gap, largest_gap, stacked
 from gatework.tasks.export.signals import signal_like
@@ -18,14 +21,29 @@ _PADDING = -1
 
 
 def graph(model: Classifier) -> Graph:
-    encoder = model.model_.encoder
-    return _Signals(model, encoder) if isinstance(encoder, Scaling) else _Texts(model, encoder)
+    sets = model.label_sets_
+    return example_graph(model.model_, _SeveralLabels(model, sets) if sets else _OneClass(model))
 
 
-class _Classes(Graph):
+class Answer(Graph):
+    """The end of a graph: `forward` takes the model's outputs (B, outputs)."""
+
+    def gap(self, found: dict[str, np.ndarray], source: Model, items: list[Any]) -> float:
+        """How far what the file `found` for these items is from the model's own answer."""
+        raise NotImplementedError
+
+
+def example_graph(source: Model, answer: Answer) -> Graph:
+    """From texts or signals to the `answer`."""
+    if isinstance(source.encoder, Scaling):
+        return _Signals(source, answer, source.encoder)
+    return _Texts(source, answer, source.encoder)
+
+
+class _OneClass(Answer):
     def __init__(self, model: Classifier) -> None:
         super().__init__()
-        self.source, self.network, self.classes = model.model_, model.model_.network, model.classes_.tolist()
+        self.classes = model.classes_.tolist()
         self.names = self.add_names(self.classes)
         self.outputs = {
             "prediction": Port(str, ("batch",)),
@@ -33,24 +51,53 @@ class _Classes(Graph):
         }
         self.description = {"classes": self.classes, "columns": model.schema_.values}
 
-    def _answer(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         return self.names(logits.argmax(1)), logits.softmax(1)
 
-    def _gap(self, found: dict[str, np.ndarray], items: list[str] | list[np.ndarray]) -> float:
-        expected = self.source.probabilities(items)
+    def gap(self, found: dict[str, np.ndarray], source: Model, items: list[Any]) -> float:
+        expected = source.probabilities(items)
         chosen = choice_gap(found["prediction"], self.classes, expected)
         return max(largest_gap(found["probabilities"], expected), chosen)
 
 
-class _Signals(_Classes):
-    def __init__(self, model: Classifier, scaling: Scaling) -> None:
-        super().__init__(model)
+class _SeveralLabels(Answer):
+    def __init__(self, model: Classifier, sets: LabelSets) -> None:
+        super().__init__()
+        self.sets, shape = sets, ("batch", len(model.classes_))
+        self.outputs = {"prediction": Port(np.bool_, shape), "probabilities": Port(np.float32, shape)}
+        self.description = {"classes": model.classes_.tolist(), "columns": model.schema_.values}
+
+    def forward(self, logits: Tensor) -> tuple[Tensor, Tensor]:
+        probabilities = logits.sigmoid()
+        return self.sets.choose(probabilities), probabilities
+
+    def gap(self, found: dict[str, np.ndarray], source: Model, items: list[Any]) -> float:
+        """The choice is judged on the file's own probabilities, so that a near tie may go either way."""
+        if not np.array_equal(found["prediction"], self.sets.chosen(found["probabilities"])):
+            return np.inf
+        return largest_gap(found["probabilities"], source.probabilities(items, exclusive=False))
+
+
+class _Examples(Graph):
+    def __init__(self, source: Model, answer: Answer) -> None:
+        super().__init__()
+        self.source, self.network, self.answer = source, source.network, answer
+        self.tables, self.outputs, self.unit = answer.tables, answer.outputs, answer.unit
+        self.description = answer.description
+
+    def _gap(self, found: dict[str, np.ndarray], items: list[Any]) -> float:
+        return self.answer.gap(found, self.source, items)
+
+
+class _Signals(_Examples):
+    def __init__(self, source: Model, answer: Answer, scaling: Scaling) -> None:
+        super().__init__(source, answer)
         self.scaling, self.scale = scaling, Scale(scaling)
         self.stride = int(self.network.members[0].stride)  # type: ignore[arg-type]
         self.example_steps = 7 * self.stride + 3
         self.inputs = {"signals": Port(np.float64, ("batch", "steps", len(scaling.mean)))}
 
-    def forward(self, signals: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, signals: Tensor) -> tuple[Tensor, ...]:
         x = self.scale(signals)
         known = ~x.isnan()
         before, after = nearest_known(known)
@@ -58,7 +105,7 @@ class _Signals(_Classes):
         share = (positions(x) - before) / (after - before).clamp_min(1)
         left, right = at(x, before), at(x, after)
         bridged = (left + share * (right - left)).nan_to_num()
-        return self._answer(self.network(bridged, length_of(known.any(2)).clamp_min(1)))
+        return self.answer(self.network(bridged, length_of(known.any(2)).clamp_min(1)))
 
     def difference(self, run: Run, random: np.random.Generator) -> float:
         sizes = [1, *random.integers(10 * self.stride, 40 * self.stride, 11)]
@@ -66,9 +113,9 @@ class _Signals(_Classes):
         return max(self._gap(run(signals=stacked(some, np.nan)), some) for some in (items, items[:1]))
 
 
-class _Texts(_Classes):
-    def __init__(self, model: Classifier, vocabulary: Vocabulary) -> None:
-        super().__init__(model)
+class _Texts(_Examples):
+    def __init__(self, source: Model, answer: Answer, vocabulary: Vocabulary) -> None:
+        super().__init__(source, answer)
         assert self.source.ngrams is not None
         self.vocabulary, self.keys = vocabulary, self.source.ngrams.keys
         self.numbers = self.add_table(
@@ -81,14 +128,14 @@ class _Texts(_Classes):
         self.inputs = {"tokens": Port(str, ("batch", "steps"))}
         self.description["token_pattern"] = TOKEN.pattern
 
-    def forward(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, tokens: Tensor) -> tuple[Tensor, ...]:
         numbers = functional.pad(self.numbers(tokens), (0, 1), value=_PADDING)
         lengths = length_of(numbers != _PADDING).clamp_min(1)  # an empty text is one unknown token
         numbers = torch.where(numbers == _PADDING, UNKNOWN, numbers)
         steps = torch.arange(torch.sym_min(numbers.shape[1], MOST_TOKENS_READ))
         middle = (lengths[:, None] - MOST_TOKENS_READ).clamp_min(0)
         ends = numbers.gather(1, steps + middle * (steps >= MOST_TOKENS_READ // 2))
-        return self._answer(self.network(ends, lengths - middle[:, 0]) + self._ngram_logits(numbers))
+        return self.answer(self.network(ends, lengths - middle[:, 0]) + self._ngram_logits(numbers))
 
     def _ngram_logits(self, numbers: Tensor) -> Tensor:
         keys, following = [numbers], numbers

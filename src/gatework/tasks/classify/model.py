@@ -1,4 +1,4 @@
-"""A trained classifier: how its input is prepared, its networks, and for text its n-gram weights."""
+"""A trained model of whole examples: how its input is prepared, its networks, and its n-gram weights."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gatework.base.notes import Note
 from gatework.tasks.classify.networks import Shape, build_network
 from gatework.tasks.classify.ngrams import NGrams
 from gatework.tasks.classify.sequences import Sequences, logits_of
@@ -57,8 +58,13 @@ class Model:
     network: Ensemble
     ngrams: NGrams | None = None
 
-    def probabilities(self, items: Sequence[Any]) -> np.ndarray:
-        """(items, classes)"""
+    def probabilities(self, items: Sequence[Any], exclusive: bool = True) -> np.ndarray:
+        """(items, classes). They add up to 1 if the classes are `exclusive`."""
+        logits = torch.from_numpy(self.outputs(items))
+        return (logits.softmax(1) if exclusive else logits.sigmoid()).numpy()
+
+    def outputs(self, items: Sequence[Any]) -> np.ndarray:
+        """(items, outputs): logits, or scaled numbers."""
         parts, sizes = [], np.cumsum([getattr(item, "size", len(item)) + 1 for item in items])
         bounds = [0, *np.flatnonzero(np.diff(sizes // _AT_ONCE)) + 1, len(items)]
         for start, stop in pairwise(bounds):
@@ -66,7 +72,21 @@ class Model:
             read = sequences.ends(MOST_TOKENS_READ) if self.ngrams else sequences
             logits = logits_of(self.network, read, np.arange(stop - start))
             parts.append(logits + self.ngrams.logits(sequences) if self.ngrams else logits)
-        return torch.from_numpy(np.concatenate(parts)).softmax(1).numpy()
+        return np.concatenate(parts)
+
+    def doubts(self, items: Sequence[Any], trained: tuple[int, int] | None) -> list[Note]:
+        """A warning for items that are unlike those of training, whose `length_range` was `trained`."""
+        if isinstance(self.encoder, Vocabulary):
+            return self.encoder.doubts(items)
+        (shortest, longest), lengths = trained or (0, 2**62), np.array([*map(_length, items)])
+        if not len(odd := lengths[(2 * lengths < shortest) | (lengths / 2 > longest)]):
+            return []
+        text = (
+            f"The model was trained on signals of {_range(shortest, longest)} steps, and "
+            f"{len(odd):,} of these {len(items):,} have {_range(odd.min(), odd.max())}. "
+            "Its results there mean little. Cut or resample them as for training."
+        )
+        return [Note(text, "warning")]
 
     @property
     def blueprint(self) -> Blueprint:
@@ -100,6 +120,23 @@ def encode(encoder: Vocabulary | Scaling, items: Sequence[Any]) -> Sequences:
         return scaled
     filled = [*map(_without_gaps, scaled)]
     return Sequences.of(np.concatenate(filled), [*map(len, filled)])
+
+
+def length_range(signals: Sequence[np.ndarray], earlier: Sequence[int] | None = None) -> tuple[int, int]:
+    """The steps of the shortest and the longest signal, those of an `earlier` range among them."""
+    lengths = [*map(_length, signals), *(earlier or ())]
+    return min(lengths), max(lengths)
+
+
+def _length(signal: np.ndarray) -> int:
+    """Without the padding of NaN at its end."""
+    if signal[-1, 0] == signal[-1, 0]:
+        return len(signal)
+    return int(np.flatnonzero(~np.isnan(signal).all(1)).max(initial=0)) + 1
+
+
+def _range(least: int, most: int) -> str:
+    return f"{least:,}" if least == most else f"{least:,} to {most:,}"
 
 
 def _without_gaps(signal: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """A front end, a bidirectional recurrent layer, pooling over the real steps, and a score for each class."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated
 
 import msgspec
@@ -64,7 +65,9 @@ class TextNetwork(nn.Module):
         x, _ = self.recurrent(x, lengths=lengths)
         return self.output(self.dropout(pool(x, lengths)))
 
-    def adversarial_logits(self, tokens: Tensor, lengths: Tensor, targets: Tensor, size: float) -> Tensor:
+    def adversarial_logits(
+        self, tokens: Tensor, lengths: Tensor, loss: Callable[[Tensor], Tensor], size: float
+    ) -> Tensor:
         """The logits once each text's embeddings have moved by `size` along the gradient of the loss.
 
         Adversarial training (Miyato, Dai and Goodfellow, 2017) keeps a network from overfitting few texts.
@@ -72,9 +75,7 @@ class TextNetwork(nn.Module):
         clean = self.embedding(tokens)
         x = self.dropout(clean)
         probe = x.detach().requires_grad_()
-        (gradient,) = torch.autograd.grad(
-            nn.functional.cross_entropy(self.from_vectors(probe, lengths), targets), probe
-        )
+        (gradient,) = torch.autograd.grad(loss(self.from_vectors(probe, lengths)), probe)
         scale = (
             size * clean.detach().square().mean().sqrt() / (gradient.norm(dim=(1, 2), keepdim=True) + 1e-12)
         )

@@ -53,27 +53,29 @@ def apply(features: sparse.csr_array, weight: np.ndarray) -> np.ndarray:
     return (features @ weight[:-1] + weight[-1]).astype(np.float64)
 
 
-def fit_weights(features: sparse.csr_array, labels: np.ndarray, classes: int, clock: Clock) -> np.ndarray:
+def fit_weights(
+    features: sparse.csr_array, members: sparse.csr_array, clock: Clock, exclusive: bool
+) -> np.ndarray:
     """(3, F + 1, classes): a regression, naive Bayes and the prior, for validation to weigh.
 
     The regression is on features that are scaled by naive Bayes' log ratios (Wang and Manning, 2012).
-    It is left at 0 if time runs out.
+    It is left at 0 if time runs out. `members` (classes, texts) marks the texts of each class, and
+    `exclusive` says that each text has exactly one.
     """
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
+    (classes, texts), counts = members.shape, members.sum(1)
     weights = np.zeros((3, features.shape[1] + 1, classes), np.float32)
-    counts = np.bincount(labels, minlength=classes)
-    members = sparse.csr_array(
-        (np.ones(len(labels)), (labels, np.arange(len(labels)))), (classes, len(labels))
-    )
     inside = (members @ (features > 0)).toarray()
     outside = inside.sum(0) - inside
     ratios = np.log((inside + 1) / (outside + 1))
     ratios -= np.log(((inside + 1).sum(1, keepdims=True) + 1) / ((outside + 1).sum(1, keepdims=True) + 1))
-    weights[1, :-1], weights[2, -1] = ratios.T, np.log(counts.clip(0.5) / len(labels))
-    separable = np.flatnonzero((counts > 0) & (counts < len(labels)) & (features.nnz > 0))
-    for label in separable[1:] if classes == 2 else separable:
+    others = texts if exclusive else (texts - counts).clip(0.5)
+    weights[1, :-1], weights[2, -1] = ratios.T, np.log(counts.clip(0.5) / others)
+    separable = np.flatnonzero((counts > 0) & (counts < texts) & (features.nnz > 0))
+    binary = exclusive and classes == 2
+    for label in separable[1:] if binary else separable:
         if clock.used >= 1:
             weights[0] = 0
             break
@@ -83,9 +85,9 @@ def fit_weights(features: sparse.csr_array, labels: np.ndarray, classes: int, cl
             C=10, solver="liblinear", dual=True, tol=0.1, max_iter=40, random_state=0
         )
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression.fit(scaled, labels == label)
+            regression.fit(scaled, members[[label]].toarray()[0] > 0)
         weights[0, :, label] = np.append(regression.coef_[0] * ratios[label], regression.intercept_)
-    if classes == 2:  # one regression serves both, so naive Bayes must not count twice either
+    if binary:  # one regression serves both, so naive Bayes must not count twice either
         weights[1, :, 0] = 0
     return weights
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from gatework.tasks.cells import Cell
 from gatework.tasks.classify.networks import Block, Shape
+from gatework.tasks.classify.objectives import Objective
 from gatework.tasks.classify.sequences import Sequences
 from gatework.tasks.classify.vocabulary import UNKNOWN
 from gatework.tasks.training.loop import Stage
@@ -19,7 +20,7 @@ USUAL_MEMBERS = 5
 _RECURRENT_STEPS = 40  # a typical signal is shortened to at most so many
 _SIGNAL_BATCH = 32
 
-Batch = tuple[Tensor, Tensor, Tensor]  # inputs, lengths, and classes (B,) or their probabilities (B, classes)
+Batch = tuple[Tensor, Tensor, Tensor]  # inputs, lengths, and targets (B, outputs)
 Draw = Callable[[np.random.Generator], Batch]
 
 
@@ -85,40 +86,43 @@ def text_sampler(texts: Sequences, rows: np.ndarray, size: int, seed: int) -> Sa
     return Sampler(plan)
 
 
-def text_batches(texts: Sequences, labels: np.ndarray, sampler: Sampler[np.ndarray]) -> Draw:
+def text_batches(texts: Sequences, objective: Objective, sampler: Sampler[np.ndarray]) -> Draw:
     """With word dropout: a tenth of the tokens are shown as unknown."""
 
     def draw(generator: np.random.Generator) -> Batch:
         batch = sampler.next(generator)
         tokens, lengths = texts.padded(batch)
         dropped = torch.from_numpy(generator.random(tokens.shape, np.float32) < 0.1)
-        return tokens.masked_fill_(dropped, UNKNOWN), lengths, torch.from_numpy(labels[batch])
+        return tokens.masked_fill_(dropped, UNKNOWN), lengths, torch.from_numpy(objective.targets(batch))
 
     return draw
 
 
-def signal_batches(signals: Sequences, labels: np.ndarray, rows: np.ndarray, recipe: Recipe) -> Draw:
-    """Signals get time warping, scaling, mixup and noise. Rare classes are drawn more often.
+def signal_batches(signals: Sequences, objective: Objective, rows: np.ndarray, recipe: Recipe) -> Draw:
+    """Signals get time warping and noise, and where the objective allows it scaling and mixup.
 
     These batches mix all lengths, since length often goes with class and would bias the batch norm.
     """
-    cumulative = np.cumsum(np.bincount(labels[rows])[labels[rows]] ** -0.5)
+    cumulative = np.cumsum(objective.weights[rows])
     longest = int(2 * np.quantile(signals.lengths, 0.9))
-    diff_std, one_hot = np.array(recipe.shape.diff_std, np.float32), np.eye(recipe.shape.classes, dtype="f")
+    diff_std = np.array(recipe.shape.diff_std, np.float32)
     # Resampling would smooth a signal whose neighbouring steps have little in common, such as a sound.
     varied = _stretched if np.median(diff_std) < 1 else _shifted
 
     def draw(generator: np.random.Generator) -> Batch:
         pairs = rows[np.searchsorted(cumulative, generator.random((2, recipe.batch)) * cumulative[-1])]
         lengths = np.minimum(signals.lengths[pairs[0]], longest)
-        first, second = (varied(signals, each, lengths, generator) for each in pairs)
-        share = generator.beta(0.4, 0.4, (recipe.batch, 1)).astype(np.float32)
-        share = np.minimum(share, 1 - share)
-        x = first + share[..., None] * (second - first)
+        x, targets = varied(signals, pairs[0], lengths, generator), objective.targets(pairs[0])
+        if objective.mixup:
+            second = varied(signals, pairs[1], lengths, generator)
+            share = generator.beta(0.4, 0.4, (recipe.batch, 1)).astype(np.float32)
+            share = np.minimum(share, 1 - share)
+            x = x + share[..., None] * (second - x)
+            targets = (1 - share) * targets + share * objective.targets(pairs[1])
         strength = 0.2 * generator.random((len(x), 1, 1), np.float32) ** 2  # many stay nearly as they are
-        x *= 1 + strength * generator.standard_normal((len(x), 1, x.shape[2]), np.float32)
+        if objective.mixup:
+            x *= 1 + strength * generator.standard_normal((len(x), 1, x.shape[2]), np.float32)
         x += strength * diff_std * generator.standard_normal(x.shape, np.float32)
-        targets = (1 - share) * one_hot[labels[pairs[0]]] + share * one_hot[labels[pairs[1]]]
         return torch.from_numpy(x), torch.from_numpy(lengths), torch.from_numpy(targets)
 
     return draw

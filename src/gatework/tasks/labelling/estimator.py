@@ -31,6 +31,7 @@ class LabelEstimator(Estimator[nn.Module]):
     Args:
         epochs: Passes over the data. By default it follows from the size of the data.
         label: The labels' column: a name, a number from 1, "first" or "last". For WFDB, an annotator.
+            A classifier also takes several 0/1 columns.
         series: The columns that tell signals or recordings apart, or "none".
         time: The time's columns, or "none" for row order.
         channels: The channels' columns. By default, the other numbers.
@@ -44,7 +45,7 @@ class LabelEstimator(Estimator[nn.Module]):
     """
 
     epochs: float | None = None
-    label: str | None = None
+    label: Names = None
     series: Names = None
     time: Names = None
     channels: Names = None

@@ -1,0 +1,1 @@
+"""Reading data with numbers to predict: for each text, each signal or each step."""

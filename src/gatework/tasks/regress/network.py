@@ -1,0 +1,113 @@
+"""One-way networks that give numbers for each step of a recording, from that step and those before it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from gatework.base.notes import Note
+from gatework.tasks.blocks.dense import Dense
+from gatework.tasks.blocks.dropout import Dropout
+from gatework.tasks.cells import LAYERS, Cell
+from gatework.tasks.classify.model import MOST_MEMBERS
+from gatework.tasks.classify.sequences import Sequences, by_length
+from gatework.tasks.labelling.scaling import Scaling
+
+_MAX_LAG = 100  # steps, for the chrono initialisation
+_FAR = 8  # standard deviations
+_HEAD = 32  # units
+_PIECE = 2**14  # steps of a long recording that are read at once
+
+
+class Shape(msgspec.Struct, frozen=True):
+    cell: Cell
+    channels: int
+    targets: int
+    hidden: int
+    members: Annotated[int, msgspec.Meta(ge=1, le=MOST_MEMBERS)]
+
+
+class StepNetwork(nn.Module):
+    """The gates start with long memories. Soil and wear change slowly, and short ones learn that badly."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        chrono = {"init": "chrono", "max_lag": _MAX_LAG} if shape.cell in ("lstm", "gru", "mingru") else {}
+        self.recurrent = LAYERS[shape.cell](shape.channels, shape.hidden, batch_first=True, **chrono)
+        self.dropout = Dropout(0.25)
+        self.linear = nn.Linear(shape.hidden, shape.targets)
+        self.head = nn.Sequential(Dense(shape.hidden, _HEAD), nn.SiLU(), nn.Linear(_HEAD, shape.targets))
+
+    def forward(self, x: Tensor, state: Any = None, reset: Tensor | None = None) -> tuple[Tensor, Any]:
+        """(B, T, channels) to (B, T, targets), both scaled. `reset` (B, T) marks where a series starts."""
+        hidden, state = self.recurrent(x, state, reset=reset)
+        hidden = self.dropout(hidden)
+        return self.linear(hidden) + self.head(hidden), state
+
+
+class StepEnsemble(nn.Module):
+    """The mean of its members. Its state is a list of theirs."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.members = nn.ModuleList(StepNetwork(shape) for _ in range(shape.members))
+
+    def forward(self, x: Tensor, states: Sequence[Any] | None = None) -> tuple[Tensor, list[Any]]:
+        pairs = zip(self.members, states or [None] * len(self.members), strict=True)
+        results = [member(x, state) for member, state in pairs]
+        return torch.stack([outputs for outputs, _ in results]).mean(0), [state for _, state in results]
+
+
+@dataclass(frozen=True, eq=False)
+class StepModel:
+    """The counterpart for recordings of the classifier's `Model`."""
+
+    encoder: Scaling
+    network: StepEnsemble
+
+    def outputs(self, items: Sequence[np.ndarray]) -> np.ndarray:
+        """(the steps of all items, targets), scaled."""
+        return outputs_of(self.network, prepared(items, self.encoder))
+
+    def doubts(self, items: Sequence[np.ndarray], _: object) -> list[Note]:
+        """A warning, if a channel mostly lies far outside its range in training."""
+        stride = sum(map(len, items)) // 10_000 + 1
+        sample = self.encoder(np.concatenate([item[::stride] for item in items]))
+        far = (np.abs(sample) > _FAR).sum(0) > 0.5 * np.isfinite(sample).sum(0)
+        text = (
+            f"Input {', '.join(map(str, np.flatnonzero(far)[:8] + 1))} lies far outside its range in "
+            "training, so the predictions mean little. Check the units and the columns."
+        )
+        return [Note(text, "warning")] if far.any() else []
+
+
+def prepared(recordings: Sequence[np.ndarray], scaling: Scaling) -> Sequences:
+    """Scaled. A gap repeats the value before it, and at a recording's start takes the mean."""
+    lengths = [*map(len, recordings)]
+    values = scaling(np.concatenate(recordings))
+    if np.isnan(values).any():
+        filled = pd.DataFrame(values).groupby(np.repeat(np.arange(len(lengths)), lengths)).ffill()
+        values = np.nan_to_num(filled.to_numpy(np.float32))
+    return Sequences.of(values, lengths)
+
+
+@torch.no_grad()
+def outputs_of(network: nn.Module, recordings: Sequences) -> np.ndarray:
+    """(all steps, targets), from a network or an ensemble in eval mode. Each recording starts afresh."""
+    device, found, places = next(network.parameters()).device, [], []
+    for rows in by_length(recordings.lengths, np.arange(len(recordings))):
+        (x, lengths), state, pieces = recordings.padded(rows), None, []
+        for piece in x.split(_PIECE, 1):
+            outputs, state = network(piece.to(device), state)
+            pieces.append(outputs.cpu())
+        steps = np.arange(x.shape[1])
+        real = steps < lengths.numpy()[:, None]
+        found.append(torch.cat(pieces, 1).numpy()[real])
+        places.append((recordings.starts[rows, None] + steps)[real])
+    return np.concatenate(found)[np.argsort(np.concatenate(places), kind="stable")]

@@ -1,0 +1,413 @@
+"""`Regressor`: the public face of regression."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import chain
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from gatework.base.errors import InputError
+from gatework.base.overwriting import FilePath
+from gatework.base.wording import count, listing, option, quote
+from gatework.data.labelled.recordings import is_several
+from gatework.data.labelled.signals import check_channels
+from gatework.data.regression.arrays import as_observations, with_target_columns
+from gatework.data.regression.reading import read_observations
+from gatework.data.regression.types import MOST_TARGETS, Observations, RegressionSchema, TargetOptions
+from gatework.data.values.names import Names, says
+from gatework.tasks.classify.fitting import Effort, OutOfFold, fit_model
+from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length_range
+from gatework.tasks.estimator import Estimator, HeldOut, Session, paths_among
+from gatework.tasks.footprint import Footprint
+from gatework.tasks.forecast.model.intervals import as_share
+from gatework.tasks.labelling.estimator import is_path
+from gatework.tasks.labelling.scaling import Scaling
+from gatework.tasks.model_file import prefixed, rebuild, section
+from gatework.tasks.options import check_epochs, whole_number
+from gatework.tasks.regress.calibration import Calibration
+from gatework.tasks.regress.network import Shape, StepEnsemble, StepModel, prepared
+from gatework.tasks.regress.objective import Numbers
+from gatework.tasks.regress.scores import errors, regression_scores
+from gatework.tasks.regress.training import Steps, fit_steps
+from gatework.tasks.training.loop import History
+
+LARGEST_TARGET = 1e100
+_AT_ONCE = 2**18  # predictions that get their intervals together
+
+
+@dataclass(frozen=True)
+class _Record:
+    schema: RegressionSchema
+    examples: Blueprint | None = None  # for texts and signals
+    lengths: tuple[int, int] | None = None  # of the shortest and the longest signal
+    shape: Shape | None = None  # for recordings, as is the scaling
+    scaling: Scaling | None = None
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Regressor(Estimator[nn.Module]):
+    """Predicts numbers for each text, signal or step of a recording. It never reads a target's own past.
+
+    It is a scikit-learn estimator, and also takes the options of `Estimator`.
+
+    Args:
+        target: The columns to predict: names, numbers from 1, "first" or "last".
+        remaining_life: A cap on the target, such as 125, or `math.inf`. Without `target`, each series ends
+            in a failure, and the target is the time that is left until then.
+        per: What gets a number: each "step", or each "example", which is a text or a whole signal. By default
+            it follows from the data's layout.
+        level: The percentage of outcomes that the prediction interval should hold.
+        epochs: Passes over the data. By default it follows from the size of the data.
+        members: How many networks are averaged. By default 1 to 10, by the size of the data.
+        text: The text's column in a table. Several are joined.
+        series: The columns that tell signals or recordings apart, or "none".
+        time: The time's columns, or "none" for row order.
+        channels: The columns of the inputs. By default, all the others.
+        missing: Codes that stand for a missing value, such as -200.
+        decimal: The decimal mark, "." or ",".
+        sheet: The sheet of a workbook.
+
+    Attributes:
+        targets_: The names of the targets.
+        history_: The first network's learning curve.
+    """
+
+    target: Names = None
+    remaining_life: float | None = None
+    per: str | None = None
+    level: float = 80
+    epochs: float | None = None
+    members: int | None = None
+    text: Names = None
+    series: Names = None
+    time: Names = None
+    channels: Names = None
+    missing: str | float | Sequence[str | float] | None = None
+    decimal: str | None = None
+    sheet: str | None = None
+
+    task = "regress"
+    structural = ("cell", "members", "per", "channels")
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        checkpoint: FilePath | None = None,
+        resume: bool = False,
+        warm_start: bool = False,
+    ) -> Self:
+        """Train on data with known targets. Any of them may be missing.
+
+        Args:
+            X: Strings; signals or recordings, each (steps,) or (steps, channels); one recording; or a
+                DataFrame. Without `y`, a path or a DataFrame that holds the targets too, or a list of those.
+            y: (examples,) or (examples, targets). For recordings, (steps,) or (steps, targets) for each.
+            checkpoint: A file in which unfinished training is kept.
+            resume: Go on from that file.
+            warm_start: Go on training this model, instead of starting from random weights.
+        """
+        session = self._begin(checkpoint, resume, warm_start)
+        as_share(self.level)
+        members = None if self.members is None else whole_number("members", self.members, 1, MOST_MEMBERS)
+        effort, like = Effort(check_epochs(self.epochs), members), self.schema_ if warm_start else None
+        data, targets = self._with_targets(X, y, self._reading(TargetOptions), like)
+        schema, items = like or data.schema, data.items
+        _check_learnable(targets, schema.targets, warm_start)
+        known = ~np.isnan(targets).all(1)
+        blank = f", of which {(~known).sum():,} have no target" if not known.all() else ""
+        self.progress.note(f"Read {count(len(targets), schema.kind)}{blank}. Each gets its own prediction.")
+        calibration = Calibration.of(targets, self.calibration_ if warm_start else None)
+        if schema.kind == "step":
+            model, held, history, sample = self._fit_steps(
+                session, items, calibration.scaled(targets), schema, effort
+            )
+            lengths = None
+        else:
+            kept, targets = [items[row] for row in np.flatnonzero(known)], targets[known]
+            model, held, history, sample = self._fit_examples(
+                session, kept, calibration.scaled(targets), schema, effort
+            )
+            lengths = None if schema.kind == "text" else length_range(kept, self._lengths if like else None)
+        calibration.learn_errors(held.outputs, calibration.scaled(targets[held.rows]))
+        self.model_: Model | StepModel = model
+        self.calibration_: Calibration = calibration
+        self.schema_: RegressionSchema = schema
+        self._lengths: tuple[int, int] | None = lengths
+        held_out = _held_out(
+            targets[held.rows], calibration.predictions(torch.from_numpy(held.outputs)).numpy(), sample
+        )
+        paths = paths_among(X) if y is None else []
+        return self._finish(model.network, history, held_out, Footprint.of(items, paths), paths)
+
+    @property
+    def targets_(self) -> tuple[str, ...]:
+        return self.schema_.targets
+
+    def read(self, X: Any, **reading: Any) -> Observations:
+        """Read data as the training data was read. `predict` takes the result, and then reads nothing.
+
+        Args:
+            X: As for `fit`. It needs no targets.
+            **reading: Options of the constructor, where this data differs.
+        """
+        self._check_fitted()
+        if isinstance(X, str) and self.schema_.kind == "text" and not os.path.exists(os.path.expanduser(X)):
+            raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")
+        if isinstance(X, Observations):
+            return X
+        return self._observations(X, None, self._later_options(reading), self.schema_, False)
+
+    def predict(self, X: Any) -> Any:
+        """The expected value of each target.
+
+        Args:
+            X: As for `read`.
+
+        Returns:
+            (rows,), or (rows, targets) if there are several. A table keeps the order of its rows. Several
+            recordings in arrays give a list.
+        """
+        data = self.read(X)
+        return self._shaped(self.calibration_.predictions(self._outputs(data)).numpy(), data, X)
+
+    def predict_interval(self, X: Any, level: float | None = None) -> tuple[Any, Any, Any]:
+        """The predictions, and the lower and the upper ends of their intervals, each as `predict` gives it.
+
+        Args:
+            X: As for `read`.
+            level: The percentage of outcomes that the interval should hold. By default, the model's.
+        """
+        data = self.read(X)
+        predicted, lower, upper = (self._shaped(each, data, X) for each in self._intervals(data, level))
+        return predicted, lower, upper
+
+    def evaluate(
+        self, X: Any, y: Any = None, *, level: float | None = None, **reading: Any
+    ) -> dict[str, Any]:
+        """RMSE, MAE, R² and the intervals' coverage, beside the training mean's, as plain JSON values.
+
+        Each target has its own under "targets", and the others are their means. A step without a target is
+        read, and not scored.
+
+        Args:
+            X: As for `fit`.
+            y: As for `fit`.
+            level: As for `predict_interval`.
+            **reading: Options of the constructor, where this data differs.
+        """
+        self._check_fitted()
+        data, truth = self._with_targets(X, y, self._later_options(reading), self.schema_)
+        self._check_unseen(Footprint.of(data.items, paths_among(X) if y is None else ()))
+        found, means = self._intervals(data, level), self.calibration_.mean.tolist()
+        return regression_scores(truth, found, self.targets_, means) | {
+            "level": round(100 * self._share(level), 6)
+        }
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """R², averaged over the targets.
+
+        Args:
+            X: As for `fit`.
+            y: As for `fit`.
+        """
+        r2 = self.evaluate(X, y)["r2"]
+        return np.nan if r2 is None else r2
+
+    def __sklearn_tags__(self) -> Any:
+        # Deriving from scikit-learn's classes would add its import time to every prediction.
+        from sklearn.utils import InputTags, RegressorTags, Tags, TargetTags
+
+        inputs = InputTags(three_d_array=True, string=True, allow_nan=True)
+        targets = TargetTags(required=True, multi_output=True)
+        return Tags("regressor", targets, regressor_tags=RegressorTags(), input_tags=inputs)
+
+    def _fit_steps(
+        self,
+        session: Session,
+        items: Sequence[Any],
+        scaled: np.ndarray,
+        schema: RegressionSchema,
+        effort: Effort,
+    ) -> tuple[Model | StepModel, OutOfFold, History, str]:
+        earlier = self.model_ if session.warm_start and isinstance(self.model_, StepModel) else None
+        scaling = earlier.encoder if earlier else Scaling.of(items)
+        steps = Steps(prepared(items, scaling), scaled, schema.series_channels)
+        run = self._run(
+            session, map(np.ascontiguousarray, [scaled, steps.recordings.values, steps.recordings.lengths])
+        )
+        network, held, history = fit_steps(
+            steps, self.cell, effort, run, session.device, earlier.network if earlier else None
+        )
+        where = "series" if steps.holds_out_series else "periods"
+        return (
+            StepModel(scaling, network),
+            held,
+            history,
+            f"{count(len(held.rows), 'step')} of held-out {where}",
+        )
+
+    def _fit_examples(
+        self,
+        session: Session,
+        items: Sequence[Any],
+        scaled: np.ndarray,
+        schema: RegressionSchema,
+        effort: Effort,
+    ) -> tuple[Model | StepModel, OutOfFold, History, str]:
+        earlier = self.model_ if session.warm_start and isinstance(self.model_, Model) else None
+        content = (repr(item).encode() if schema.kind == "text" else item.tobytes() for item in items)
+        run = self._run(session, chain([scaled.tobytes()], content))
+        model, held, history = fit_model(
+            items, Numbers(scaled), self.cell, effort, run, session.device, earlier
+        )
+        return model, held, history, count(len(held.rows), f"held-out {schema.kind}")
+
+    def _outputs(self, data: Observations) -> Tensor:
+        """(examples or steps, targets), scaled."""
+        self.progress.show(self.model_.doubts(data.items, self._lengths))
+        return torch.from_numpy(self.model_.outputs(data.items))
+
+    def _intervals(self, data: Observations, level: float | None) -> list[np.ndarray]:
+        offsets = self.calibration_.offsets(self._share(level))
+        pieces = self._outputs(data).split(_AT_ONCE // len(self.targets_))
+        return [
+            torch.cat(parts).numpy()
+            for parts in zip(*(self.calibration_(each, offsets) for each in pieces), strict=True)
+        ]
+
+    def _share(self, level: float | None) -> float:
+        return as_share(self.level if level is None else level)
+
+    def _shaped(self, values: np.ndarray, data: Observations, X: Any) -> Any:
+        values = values[:, 0] if values.shape[1] == 1 else values
+        if data.order is not None:
+            return values[data.order]
+        if data.schema.kind == "step" and is_several(X):
+            return np.split(values, np.cumsum([*map(len, data.items)])[:-1])
+        return values
+
+    def _later_options(self, given: dict[str, Any]) -> TargetOptions:
+        """Later data keeps only those options of training that name no column."""
+        unused = [role for role in ("time", "series") if says(getattr(self, role), "none")]
+        counted = [] if self.target else ["remaining_life"]
+        return self._reading(TargetOptions, given, kept=["missing", "decimal", "sheet", *counted, *unused])
+
+    def _observations(
+        self, X: Any, y: Any, options: TargetOptions, like: RegressionSchema | None, with_targets: bool
+    ) -> Observations:
+        sources = list(X) if isinstance(X, list | tuple) and X else [X]
+        if isinstance(X, pd.DataFrame) and y is not None and (like is None or like.columns):
+            table, names = with_target_columns(X, y, like)
+            data = read_observations([table], replace(options, target=names), like)
+        elif y is None and _are_sources(X, like, with_targets):
+            data = read_observations(sources, options, like, with_targets=with_targets)
+        else:
+            data = as_observations(X, y, options.per, like)
+        if like and data.schema.kind != like.kind:
+            raise InputError(f"This model reads {like.kind}s, and these are {data.schema.kind}s.")
+        if data.schema.kind != "text":
+            scaling = self.model_.encoder if like else None
+            channels = len(scaling.mean) if isinstance(scaling, Scaling) else data.items[0].shape[1]
+            check_channels(data.items, channels, "Signal" if data.schema.kind == "signal" else "Recording")
+        self.progress.show(data.notes)
+        return data
+
+    def _with_targets(
+        self, X: Any, y: Any, options: TargetOptions, like: RegressionSchema | None
+    ) -> tuple[Observations, np.ndarray]:
+        data = self._observations(X, y, options, like, True)
+        if (targets := data.targets) is None:
+            raise InputError("There are no targets. Give y, or check the paths.")
+        if like and targets.shape[1] != len(like.targets):
+            raise InputError(
+                f"The model predicts {listing(like.targets)}, and these are "
+                f"{count(targets.shape[1], 'target')}. Give the same."
+            )
+        targets = np.where(np.isfinite(targets), targets, np.nan)
+        if np.isnan(targets).all():
+            raise InputError(
+                f"Every target is blank. Fill some in, or name another column with {option('target')}."
+            )
+        if np.nanmax(np.abs(targets)) > LARGEST_TARGET:
+            raise InputError(
+                f"A target is past ±{LARGEST_TARGET:g}, which is the limit. If it stands for a missing "
+                f"value, name it with {option('missing')}."
+            )
+        return data, targets if self.remaining_life is None else np.minimum(targets, self.remaining_life)
+
+    def _lasting_options(self) -> dict[str, Any]:
+        """JSON has no infinity."""
+        cap = self.remaining_life
+        return super()._lasting_options() | {"remaining_life": cap and min(float(cap), LARGEST_TARGET)}
+
+    def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
+        model, tensors = self.model_, prefixed(self.calibration_.state_dict(), "calibration")
+        if isinstance(model, Model):
+            return _Record(self.schema_, model.blueprint, self._lengths), tensors | model.tensors()
+        record = _Record(self.schema_, shape=model.network.shape, scaling=model.encoder)
+        return record, tensors | prefixed(model.network.state_dict(), "network")
+
+    def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> nn.Module:
+        record = msgspec.convert(settings, _Record)
+        targets = len(record.schema.targets)
+        if (shape := record.shape) and (scaling := record.scaling) and record.schema.kind == "step":
+            network = rebuild(lambda: StepEnsemble(shape), section(tensors, "network"))
+            self.model_, sound = (
+                StepModel(scaling, network),
+                (shape.channels, shape.targets) == (len(scaling.mean), targets),
+            )
+        elif record.examples and record.schema.kind == ("signal" if record.examples.scaling else "text"):
+            self.model_, sound = (
+                Model.rebuild(record.examples, tensors),
+                record.examples.shape.classes == targets,
+            )
+        else:
+            sound = False
+        if not sound:
+            raise ValueError("the network does not match its inputs and its targets")
+        self.calibration_ = rebuild(lambda: Calibration(targets), section(tensors, "calibration"))
+        self.schema_, self._lengths = record.schema, record.lengths
+        return self.model_.network
+
+
+def _are_sources(X: Any, like: RegressionSchema | None, with_targets: bool) -> bool:
+    """Whether these are tables and paths to read, and not the texts or the values themselves."""
+    items = X if isinstance(X, list | tuple) and X else [X]
+    if all(isinstance(each, pd.DataFrame) for each in items):
+        return with_targets or bool(like and like.columns)
+    are_texts = items is X and isinstance(items[0], str) and not with_targets and like and like.kind == "text"
+    return all(map(is_path, items)) and not are_texts
+
+
+def _check_learnable(targets: np.ndarray, names: Sequence[str], warm_start: bool) -> None:
+    if len(names) > MOST_TARGETS:
+        raise InputError(f"There are {len(names):,} targets, and the limit is {MOST_TARGETS}. Use fewer.")
+    for name, low, high in zip(names, np.fmin.reduce(targets), np.fmax.reduce(targets), strict=True):
+        if np.isnan(low) or (low == high and not warm_start):
+            cause = "is blank" if np.isnan(low) else f"is always {low:g}"
+            raise InputError(
+                f"The target {quote(name)} {cause}, so there is nothing to learn. Check {option('target')}."
+            )
+
+
+def _held_out(truth: np.ndarray, predicted: np.ndarray, sample: str) -> HeldOut | None:
+    """Both are (rows, targets). The score is R², which needs no unit."""
+    pairs = [
+        (true[known], found[known])
+        for true, found in zip(truth.T, predicted.T, strict=True)
+        if (known := ~np.isnan(true)).any()
+    ]
+    scores = [each for each in (errors(*pair) for pair in pairs) if each["r2"] is not None]
+    if len(truth) < 5 or not scores:
+        return None
+    detail = "RMSE " + ", ".join(f"{each['rmse']:.4g}" for each in scores[:8])
+    r2 = float(np.mean([each["r2"] for each in scores]))
+    return HeldOut("R²", r2, True, sample, 0.0, "Always predicting the mean", detail)
