@@ -19,13 +19,14 @@ from gatework.tasks.forecast.pretrained.seasonal import FAST, SLOW
 
 LONGEST_PERIOD = 2200
 SLOWEST = 0.01
+FLOOR = 1e-5  # keeps scales above zero, in units of the mean absolute change
 GAP_WEIGHT = 0.05  # of a filled value in a mean, against a known one
 LEVELS = 8  # the candidates that have no season
 AVERAGES = slice(2, 5)  # those of them that are means of many steps
 CANDIDATES = LEVELS + 2 * seasonal.CANDIDATES
 DAMPING = (8.0, 16.0, 64.0, 256.0, 256.0, 64.0, 32.0, 256.0)  # the steps over which each slope dies away
 SLOPES = len(DAMPING)
-STEP_INPUTS = 20 + SLOPES  # the LSTM's inputs, besides three for each candidate
+STEP_INPUTS = 20 + SLOPES  # the LSTM's inputs, besides four for each candidate
 HORIZON_INPUTS = 10
 _NAMED_PERIODS = (4, 7, 12, 24, 52)
 
@@ -56,6 +57,8 @@ class Features:
         unit: (B, 1) the mean absolute change. Values here are `(value - centre) / unit`, in float32.
         age: (B, W) steps since the first known value; negative in the padding.
         scale: (B, W) a usual one-step error, which an outlier moves little.
+        inputs: (B, W, STEP_INPUTS + 4C) for the LSTM.
+        record: (B, W, C) the logarithm of each candidate's usual one-step error, in scales.
     """
 
     def __init__(self, history: Tensor, periods: Sequence[int]) -> None:
@@ -91,27 +94,35 @@ class Features:
         self.is_zero = history[:, -WINDOW:] == 0
         self.was_negative = (history < 0).long().cumsum(1)[:, -WINDOW:] > 0
         self.x = x[:, -WINDOW:]
-        self._summarise(x, adjusted, zero, weight, age)
+        self._measure_scale(x, known, weight, age)
+        self._measure_trend(x, adjusted, zero, weight, age)
+        self.inputs, self.record = self._step_inputs()
 
-    def _summarise(self, x: Tensor, adjusted: Tensor, zero: Tensor, weight: Tensor, age: Tensor) -> None:
-        """Set the scale, the levels and the slopes."""
-        period = min(self.periods, default=1)
-        change = (x - lagged(x, 1)) * (age > 0)
-        unseasonal = change
-        if self.periods:
+    def _measure_scale(self, x: Tensor, known: Tensor, weight: Tensor, age: Tensor) -> None:
+        """Set `scale`, the mean absolute change `long_run`, and how far the season explains changes."""
+        change = unseasonal = (x - lagged(x, 1)) * (age > 0)
+        for period in self.periods[:1]:
             unseasonal = torch.where(age > period, (change - lagged(change, period)) / math.sqrt(2), change)
-        growth = (x - lagged(x, period)) * (age >= period) / period
-        size = filters.moving_sum((x - zero).abs() * (age >= 0), period + 1) / (age + 1).clamp(1, period + 1)
-        x, adjusted, weight, age, change, unseasonal, growth, size = (
-            each[:, -RECENT:] for each in (x, adjusted, weight, age, change, unseasonal, growth, size)
-        )
-
+        # A gap takes the mean change so far, or a long one would look calm.
+        so_far = (change.abs() * known).cumsum(1) / (known.long().cumsum(1) - 1).clamp_min(1)
+        changes = torch.where(known[:, None], torch.stack([change, unseasonal], 1).abs(), so_far[:, None])
+        changes, paired = changes[..., -RECENT:], weight * (age > 0)
         # The square of a mean of roots, since one outlier would rule a plain mean.
-        changes, paired = torch.stack([change, unseasonal], 1).abs(), weight * (age > 0)
-        roots = filters.smoothed(changes.sqrt(), paired, SLOW).square()
+        usual = filters.smoothed(changes.sqrt(), paired, SLOW).square()
+        # A second pass shrinks each change that is far above what was usual two steps before it.
+        judged = (self.age > 8) & (torch.arange(usual.shape[2], device=x.device) > 1)
+        excess = (changes[..., -WINDOW:] - 10 * lagged(usual, 2)).clamp_min(0) * judged[:, None]
+        shrunk = changes - 0.95 * functional.pad(excess, (changes.shape[2] - usual.shape[2], 0))
+        usual = filters.smoothed(shrunk.sqrt(), paired, SLOW).square()
         self.long_run = filters.smoothed(changes[:, :1], paired, SLOWEST)[:, 0]
-        self.scale = roots.amin(1) + 0.05 * self.long_run + 1e-5
-        self.size, self.seasonality = size[:, -WINDOW:], (roots[:, 0] + 1e-5) / (roots[:, 1] + 1e-5)
+        self.scale = usual.amin(1) + 0.05 * self.long_run + FLOOR
+        self.seasonality = (usual[:, 0] + FLOOR) / (usual[:, 1] + FLOOR)
+
+    def _measure_trend(self, x: Tensor, adjusted: Tensor, zero: Tensor, weight: Tensor, age: Tensor) -> None:
+        """Set `levels` (B, W, LEVELS), `slopes` (B, W, SLOPES), and `size`, the distance from zero."""
+        period = min(self.periods, default=1)
+        size = filters.moving_sum((x - zero).abs() * (age >= 0), period + 1) / (age + 1).clamp(1, period + 1)
+        self.size = size[:, -WINDOW:]
 
         median = filters.moving_median(x, age)
         time = torch.arange(-x.shape[1], 0, device=x.device).float().expand_as(x)
@@ -121,16 +132,15 @@ class Features:
         levels = [self.x, filters.smoothed(x[:, None], weight, 0.6)[:, 0], fast[:, 0], slow[:, 0]]
         self.levels = torch.stack([*levels, slowest[:, 0], median[:, -WINDOW:], fast[:, 3], towards_zero], 2)
 
-        whole = weight * (age >= period)
-        rates = torch.stack([growth, growth / (size + 1e-5), growth.sign() * growth.abs().sqrt()], 1)
+        # Growth for each step: as it is, relative to the size, and as a root, which resists outliers.
+        growth, whole = (x - lagged(x, period)) * (age >= period) / period, weight * (age >= period)
+        rates = torch.stack([growth, growth / (size + FLOOR), growth.sign() * growth.abs().sqrt()], 1)
         quick, steady, lasting = (filters.smoothed(rates, whole, rate) for rate in (FAST, SLOW, SLOWEST))
         slopes = [growth[:, -WINDOW:], quick[:, 0], steady[:, 0], lasting[:, 0], lasting[:, 1] * self.size]
         slopes.append(steady[:, 2] * steady[:, 2].abs())
         # Two means of a straight line differ by its slope times the distance between their mean times.
-        slopes += [
-            (a[:, 1] - b[:, 1]) / (a[:, 2] - b[:, 2]).clamp_min(0.1)
-            for a, b in ((fast, slow), (slow, slowest))
-        ]
+        for newer, older in (fast, slow), (slow, slowest):
+            slopes.append((newer[:, 1] - older[:, 1]) / (newer[:, 2] - older[:, 2]).clamp_min(0.1))
         self.slopes = (torch.stack(slopes, 2) / self.scale[..., None]).clamp(-4, 4)
 
     def candidates(self, origins: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
@@ -168,22 +178,29 @@ class Features:
             inputs += [angle.sin(), angle.cos(), (steps % period == 0).float(), (ahead / period).log1p()]
         return functional.pad(torch.stack(inputs, 2), (0, HORIZON_INPUTS - len(inputs)))
 
-    def step_inputs(self) -> Tensor:
-        """(B, W, STEP_INPUTS + 3C). Each candidate gives its next forecast, its last error and its size."""
+    def _step_inputs(self) -> tuple[Tensor, Tensor]:
+        """`inputs` and `record`. A candidate gives its next forecast, and its last and usual errors."""
         origins = torch.arange(self.x.shape[1], device=self.x.device)
         found, reference = (
             each[:, :, 0] for each in self.candidates(origins, torch.ones_like(origins)[:, None])
         )
         scale, follows = self.scale[..., None], (self.age > 0) & (origins > 0)
         earlier = functional.pad(found, (0, 0, 1, -1))
-        errors = signed_log((self.x[..., None] - earlier) * (follows & self.known)[..., None] / scale)
-        by_candidate = torch.stack([signed_log((found - reference) / scale), errors, errors.abs() - 0.5], 3)
+        scored = follows & self.known
+        missed = (self.x[..., None] - earlier) * scored[..., None]
+        errors = signed_log(missed / scale)
+        bounded = missed.abs().minimum(10 * scale)
+        usual = filters.smoothed(bounded.sqrt().mT, scored.float(), 0.025).mT.square()
+        record = (usual / scale + 0.05).log()
+        by_candidate = torch.stack(
+            [signed_log((found - reference) / scale), errors, errors.abs() - 0.5, record], 3
+        )
 
         age, log_scale = self.age.clamp_min(0).float(), self.scale.log()
         varying = [
             (log_scale - lagged(log_scale, 1)).clamp(-1, 1) * follows * 4,
-            (log_scale - (self.size + 1e-5).log()).clamp(-7, 2) / 2 + 1.5,
-            (log_scale - (self.long_run + 1e-5).log()),
+            (log_scale - (self.size + FLOOR).log()).clamp(-7, 2) / 2 + 1.5,
+            (log_scale - (self.long_run + FLOOR).log()),
             self.seasonality.log().clamp(-4, 4),
             age.log1p() / 2 - 1.5,
             3 / (age + 1),
@@ -201,7 +218,9 @@ class Features:
             *(float(first == each) for each in _NAMED_PERIODS),
         ]
         constants = torch.tensor(fixed, device=age.device).expand(age.shape[0], age.shape[1], -1)
-        return torch.cat([torch.stack(varying, 2), constants, 2 * self.slopes, by_candidate.flatten(2)], 2)
+        return torch.cat(
+            [torch.stack(varying, 2), constants, 2 * self.slopes, by_candidate.flatten(2)], 2
+        ), record
 
 
 def _filled_by_season(x: Tensor, known: Tensor, period: int) -> Tensor:

@@ -69,44 +69,54 @@ def decayed(x: ndarray, factor: Setting) -> ndarray:
 
 def economic(draw: Draw, periods: Sequence[int], year: int) -> ndarray:
     """Series that grow, like sales, visitors or output. `year` steps make a year; sizes are relative."""
-    volatility = np.exp(draw.normal(-2.9, 0.8)).clip(0.004, 0.35)  # of a year's change
-    tails = draw.uniform(0, 0.2)
-    turbulence = np.exp(draw.wander(year * draw.log_uniform(1, 10)) * draw.uniform(0, 0.5))
+    volatility = np.exp(draw.normal(-2.55, 0.8)).clip(0.004, 0.35)  # of a year's change
+    tails = draw.uniform(0, 0.15)
+    turbulence = np.exp(draw.wander(year * draw.log_uniform(0.7, 8)) * draw.uniform(0.1, 0.6))
+    # Smooth series, like stocks and indices, have momentum and little noise or season.
+    smooth = draw.chance(0.65 if year == 1 else 0.45 if year <= 4 else 0.3)
 
-    drift = (draw.normal(0.035, 0.04) + volatility * draw.normal(0.2, 0.4)) * draw.chance(0.88)
-    fading = np.exp(-draw.time / year * draw.log_uniform(0.01, 0.15) * draw.chance(0.4))
-    slope = drift * fading * (1 + draw.regimes(draw.log_uniform(0.03, 0.3) / year) * draw.uniform(0, 0.9))
-    swings = draw.wander(year * draw.log_uniform(0.4, 8), tails) * turbulence
+    drift = (draw.normal(0.04, 0.04) + volatility * draw.normal(0.25, 0.3)) * draw.chance(
+        0.93 if year <= 4 else 0.85
+    )
+    fading = np.exp(-draw.time / year * draw.log_uniform(0.01, 0.15) * draw.chance(0.45))
+    slope = drift * fading * (1 + draw.regimes(draw.log_uniform(0.04, 0.4) / year) * draw.uniform(0, 1))
+    swings = draw.wander(year * draw.log_uniform(0.3, 6), tails) * turbulence
     slope += swings * volatility * draw.log_uniform(0.15, 1.2) * draw.chance(0.65)
-    steps = draw.noise(tails) * turbulence * volatility * draw.log_uniform(0.25, 1.2) / np.sqrt(year)
-    steps += draw.shocks(draw.log_uniform(0.03, 0.3) / year) * volatility * 2.5 * draw.chance(0.35)
-    reversion = draw.log_uniform(0.05, 1.5) * draw.chance(0.4) / year
+    steps = draw.noise(tails) * turbulence * volatility * draw.log_uniform(0.45, 1.2) / np.sqrt(year)
+    momentum = draw.uniform(0, 0.6) * smooth
+    steps = decayed(steps, momentum) * (1 - momentum / 2)
+    steps += draw.shocks(draw.log_uniform(0.03, 0.3) / year) * volatility * 2.5 * draw.chance(0.4)
+    reversion = draw.log_uniform(0.05, 1.5) * draw.chance(0.45) / year
     y = slope.cumsum(1) / year + decayed(steps, np.exp(-reversion))
 
-    turn = np.exp((2j * np.pi / draw.uniform(3, 11) - draw.log_uniform(0.1, 0.6)) / year)
-    cycle = decayed(draw.noise(), turn).real * np.sqrt(1 - np.abs(turn) ** 2)
-    y += cycle * volatility * draw.log_uniform(0.4, 2) * draw.chance(0.25)
-    noise = volatility * draw.log_uniform(0.1, 1.0 * year**0.6) * draw.chance(0.8)
-    y += decayed(draw.noise(tails) * turbulence, draw.uniform(-0.15, 0.5)) * noise
+    cycle = oscillation(draw, year * draw.uniform(3, 11), draw.log_uniform(0.1, 0.6) / year)
+    y += cycle * volatility * draw.log_uniform(0.4, 2) * draw.chance(0.35)
 
+    noise = volatility * np.where(smooth, draw.log_uniform(0.01, 0.2), draw.log_uniform(0.3, 1.2) * year**0.3)
+    noise = noise.clip(0, 0.4)
+    # Larger totals are relatively steadier, and some seasons are less steady than others.
+    local = turbulence * np.exp(-(y - y.mean(1, keepdims=True)).clip(-2, 2) * draw.uniform(0, 0.4))
     for period in periods:
-        strength = np.sqrt(volatility * (noise + 0.3 * volatility)) * draw.log_uniform(0.3, 8)
-        y += season(draw, period) * strength.clip(0, 0.6) * draw.chance(0.75)
-        y += peaks(draw, period) * (noise + volatility).clip(0, 0.2) * draw.chance(0.12)
-    return observed(draw, y - y[:, :1], noise + volatility / np.sqrt(year), unusual=0.3)
+        local *= np.exp(season(draw, period) * draw.uniform(0, 0.35))
+        strength = (noise + 0.3 * volatility / np.sqrt(year)) * np.exp(draw.normal(0.4, 0.85))
+        seasonal = draw.uniform(0, 1) < np.where(smooth, 0.4, 0.85)
+        y += season(draw, period) * strength.clip(0, 0.6) * seasonal
+        y += peaks(draw, period) * noise.clip(0.005, 0.1) * draw.chance(0.12) * seasonal
+    y += decayed(draw.noise(tails) * local, draw.uniform(-0.15, 0.45)) * noise
+    return observed(draw, y - y[:, :1], noise + volatility / np.sqrt(year), unusual=0.25)
 
 
 def operational(draw: Draw, periods: Sequence[int]) -> ndarray:
     """Series that return to a level, like load, traffic, weather or a shop's daily sales."""
     cycle = min(periods, default=8)
     size, tails = draw.log_uniform(0.01, 0.4), draw.uniform(0, 0.25) * draw.chance(0.7)
-    turbulence = np.exp(draw.wander(draw.log_uniform(5, 300)) * draw.uniform(0, 0.6) * draw.chance(0.6))
+    turbulence = np.exp(draw.wander(draw.log_uniform(5, 300)) * draw.uniform(0, 0.6) * draw.chance(0.8))
     noise = draw.log_uniform(0.03, 1)
     y = draw.noise(tails) * turbulence * noise * draw.chance(0.8)
-    weather = draw.wander(draw.log_uniform(0.7, 3 * cycle), tails) * turbulence
+    weather = draw.wander(draw.log_uniform(0.7, 2 * cycle), tails) * turbulence
     inertia = draw.uniform(0, 0.9) * draw.chance(0.4)
     y += decayed(weather, inertia) * (1 - inertia) * draw.log_uniform(0.1, 1.2) * draw.chance(0.8)
-    y += draw.wander(cycle * draw.log_uniform(3, 300)) * draw.log_uniform(0.1, 3) * draw.chance(0.65)
+    y += draw.wander(cycle * draw.log_uniform(3, 300)) * draw.log_uniform(0.1, 3) * draw.chance(0.55)
     y += draw.regimes(draw.log_uniform(0.001, 0.02)) * draw.log_uniform(0.5, 5) * draw.chance(0.25)
     slope = draw.normal(0.4, 1) + draw.regimes(draw.log_uniform(0.001, 0.02)) * draw.uniform(0, 1)
     y += slope.cumsum(1) * draw.log_uniform(0.3, 8) / max(draw.steps, 100) * draw.chance(0.35)
@@ -117,17 +127,35 @@ def operational(draw: Draw, periods: Sequence[int]) -> ndarray:
         * np.sqrt(100 / max(draw.steps, 100))
     )
 
+    y += (
+        oscillation(draw, draw.log_uniform(4, 60), draw.log_uniform(0.01, 0.3))
+        * draw.log_uniform(0.3, 3)
+        * draw.chance(0.15 if not periods else 0.04)
+    )
+
     for index, period in enumerate(periods):
-        pattern = season(draw, period) * draw.log_uniform(0.3, 15 if cycle > 12 and not index else 4)
-        pattern *= draw.chance(0.65 if period == 7 or index else 0.9)
+        pattern = season(draw, period) * draw.log_uniform(0.3, 15 if cycle > 12 and not index else 5)
+        pattern *= draw.chance(0.6 if period in (5, 7) else 0.7 if index else 0.9)
         if index and period % cycle == 0:
             pattern = np.where(draw.chance(0.75), weekends(draw, cycle, period // cycle), pattern / 2)
         # The size of the swing changes from cycle to cycle, as with sunshine.
         swing = draw.wander(period * draw.log_uniform(0.5, 10)) * draw.log_uniform(0.02, 0.35)
         y += pattern * (1 + swing * draw.chance(0.6)) + peaks(draw, period) * draw.chance(0.15)
+    prices = (draw.noise(tails) * turbulence).cumsum(1)
+    y = np.where(draw.chance(0.3 if cycle == 5 else 0.05 if periods else 0.15), prices, y)
     spread = y.std(1, keepdims=True) + 1e-3
     y = (y - y[:, :1]) * size * np.minimum(1, 0.9 / (size * spread))
-    return observed(draw, y, np.abs(np.diff(y)).mean(1, keepdims=True), unusual=1.0)
+    y = observed(draw, y, np.abs(np.diff(y)).mean(1, keepdims=True), unusual=1.0)
+    if periods:  # closed at the same phases of every cycle
+        phase = (draw.time + np.floor(draw.uniform(0, cycle))) % cycle
+        y *= (phase >= cycle * draw.uniform(0.05, 0.4)) | draw.chance(0.95)
+    return np.where(draw.chance(0.02), y.cumsum(1), y)  # running totals
+
+
+def oscillation(draw: Draw, length: ndarray, damping: ndarray) -> ndarray:
+    """A cycle of about `length` steps that keeps to no calendar, like a business cycle."""
+    turn = np.exp(2j * np.pi / length - damping)
+    return decayed(draw.noise(), turn).real * np.sqrt(1 - np.abs(turn) ** 2)
 
 
 def season(draw: Draw, period: int) -> ndarray:
@@ -138,7 +166,7 @@ def season(draw: Draw, period: int) -> ndarray:
     amplitudes /= np.sqrt(np.square(amplitudes).sum(1, keepdims=True))
     shape = (draw.rows, cycles + 1, len(harmonics), 2)
     terms = draw.random.standard_normal(shape).view(complex)[..., 0]
-    change = (draw.log_uniform(0.03, 0.35) * draw.chance(0.8))[..., None]
+    change = (draw.log_uniform(0.04, 0.35) * draw.chance(0.85 if period <= 12 else 0.6))[..., None]
     terms[:, 1:] *= change
     terms = decayed(terms, np.sqrt(1 - change**2)) * amplitudes[:, None]
     patterns = np.fft.irfft(np.pad(terms, ((0, 0), (0, 0), (1, 0))), period) * period / 2
@@ -149,11 +177,11 @@ def season(draw: Draw, period: int) -> ndarray:
 
 
 def peaks(draw: Draw, period: int) -> ndarray:
-    """Up to three narrow peaks or dips that come at the same phase of every cycle."""
+    """A few narrow peaks or dips that come at the same phase of every cycle."""
     y = np.zeros((draw.rows, period))
-    for share in 1.0, 0.4, 0.2:
+    for share in (1.0, 0.4, 0.2) + (0.5,) * min(period // 60, 6):
         distance = (np.arange(period) - np.floor(draw.uniform(0, period))) % period
-        width = np.floor(draw.log_uniform(1, 2 + period / 15))
+        width = np.floor(draw.log_uniform(1, 2 + period / 25))
         height = draw.log_uniform(2, 25) * np.where(draw.chance(0.8), 1, -0.5) * draw.chance(share)
         y += (distance < width) * (distance + 1) / width * height
     return y[:, draw.time % period] * (1 + draw.noise() * draw.log_uniform(0.01, 0.2))
@@ -174,7 +202,7 @@ def observed(draw: Draw, y: ndarray, noise: ndarray, unusual: float) -> ndarray:
     y = y + draw.shocks(draw.log_uniform(0.003, 0.04)) * noise * draw.log_uniform(2, 8) * draw.chance(0.35)
     lifted = y - np.minimum(y.min(1, keepdims=True) + draw.uniform(0.3, 0.95), 0) + 1
     y = np.where(
-        draw.chance(0.5), np.exp(y.clip(-5, 5)), np.where(draw.chance(0.6), lifted, (lifted + 1) ** 2 / 4)
+        draw.chance(0.6), np.exp(y.clip(-5, 5)), np.where(draw.chance(0.6), lifted, (lifted + 1) ** 2 / 4)
     )
 
     typical = y.mean(1, keepdims=True)
@@ -188,9 +216,9 @@ def observed(draw: Draw, y: ndarray, noise: ndarray, unusual: float) -> ndarray:
     grain = np.abs(np.diff(y)).mean(1, keepdims=True) * draw.log_uniform(0.3, 4) + 1e-9
     y = np.where(draw.chance(0.05) & ~counted[:, None], np.round(y / grain) * grain, y)
 
-    wrong = draw.events(draw.log_uniform(0.002, 0.02) * draw.chance(0.15 * unusual))
+    wrong = draw.events(draw.log_uniform(0.004, 0.03) * draw.chance(0.25 * unusual))
     wrong[:, 1:] |= wrong[:, :-1] & draw.chance(0.2)
-    return np.where(wrong, y * np.where(draw.chance(0.5), draw.log_uniform(1.5, 12), 0), y)
+    return np.where(wrong, y * np.where(draw.chance(0.6), draw.log_uniform(1.5, 15), 0), y)
 
 
 def counts(draw: Draw, rate: ndarray) -> ndarray:
@@ -202,11 +230,38 @@ def counts(draw: Draw, rate: ndarray) -> ndarray:
     return np.where(draw.chance(0.35), sizes * draw.events(rate * draw.log_uniform(0.04, 0.7)), plain)
 
 
+def eventful(draw: Draw, periods: Sequence[int], phases: ndarray) -> ndarray:
+    """Plain series with large outliers, changes of level, and spikes at `phases` of the longest period.
+
+    The spikes come in every cycle in some rows, and in few cycles in others.
+    """
+    short, long = min(periods, default=8), max(periods, default=8)
+    y = draw.noise(draw.uniform(0, 0.1))
+    y += draw.wander(draw.log_uniform(1, 100)) * draw.log_uniform(0.3, 4) * draw.chance(0.5)
+    y += draw.time / draw.steps * draw.normal(2, 6) * draw.chance(0.4)
+    for period in periods:
+        y += season(draw, period) * draw.log_uniform(0.5, 15) * draw.chance(0.3 if period > short else 0.55)
+    if long > short and long % short == 0:
+        y += weekends(draw, short, long // short) * draw.log_uniform(1, 6) * draw.chance(0.6)
+    y += draw.regimes(draw.log_uniform(0.003, 0.02)) * draw.log_uniform(3, 30) * draw.chance(0.15)
+
+    recurring = draw.chance(0.5 if periods else 0.0)
+    happens = recurring | (draw.events(draw.uniform(0.03, 0.15)) & draw.chance(0.6))
+    for phase in phases:
+        height = draw.log_uniform(4, 100) * np.where(draw.chance(0.85), 1, -0.4) * draw.chance(0.7)
+        y += (
+            (draw.time % long == phase) * happens * height * (1 + draw.noise() * draw.log_uniform(0.01, 0.15))
+        )
+    outliers = draw.events(draw.log_uniform(0.004, 0.03)) * draw.chance(0.35) * np.exp(draw.noise() / 2)
+    y += outliers * draw.log_uniform(8, 400) * np.where(draw.chance(0.75), 1, -0.2)
+    return y + draw.log_uniform(5, 200) * np.where(draw.chance(0.9), 1, -0.1)
+
+
 def with_gaps(draw: Draw, y: ndarray) -> ndarray:
     """NaN at scattered steps of some rows, and in runs in others. The first step is always known."""
     missing = draw.events(draw.log_uniform(0.01, 0.3) * draw.chance(0.06))
     starts = draw.events(draw.log_uniform(0.003, 0.02) * draw.chance(0.05))
     since = draw.time - np.maximum.accumulate(np.where(starts, draw.time, -draw.steps * 100), 1)
-    missing |= since < draw.log_uniform(1, 2 + min(draw.steps / 8, 40))
+    missing |= since < draw.log_uniform(1, 2 + min(draw.steps / 6, 120))
     missing[:, 0] = False
     return np.where(missing, np.nan, y)

@@ -27,10 +27,11 @@ ARCHITECTURE = 1  # for model files: it names these features and layers, which m
 
 _NORMAL = NormalDist()
 _SCORES = tuple(_NORMAL.inv_cdf(level) for level in QUANTILES)
-_EMBEDDING, _HIDDEN, _DECODER = 64, 96, 96
+_EMBEDDING, _HIDDEN, _DECODER = 80, 96, 128
 # The decoder's outputs, before two for each candidate: log spread, gaps between quantiles, shift of the
-# median, shift of the mean and its pull to each average, and a weight for each slope.
-_OUTPUTS = (1, len(QUANTILES) - 1, 1, 1, 3, layout.SLOPES)
+# median, shift of the mean and its pull to each average, a weight for each slope, and how far
+# a candidate's usual error counts against it.
+_OUTPUTS = (1, len(QUANTILES) - 1, 1, 1, 3, layout.SLOPES, 1)
 
 
 class Prediction(NamedTuple):
@@ -69,7 +70,7 @@ class PretrainedNetwork(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.embed = nn.Linear(layout.STEP_INPUTS + 3 * layout.CANDIDATES, _EMBEDDING)
+        self.embed = nn.Linear(layout.STEP_INPUTS + 4 * layout.CANDIDATES, _EMBEDDING)
         self.lstm = LSTM(_EMBEDDING, _HIDDEN, num_layers=2, batch_first=True)
         self.read_state = nn.Linear(_HIDDEN + _EMBEDDING, _DECODER)
         self.read_horizon = nn.Linear(layout.HORIZON_INPUTS, _DECODER, bias=False)
@@ -110,7 +111,7 @@ class PretrainedNetwork(nn.Module):
 
     def embedded(self, features: Features) -> Tensor:
         """(B, W, I). A period that is absent has no candidates, and its columns of weights are skipped."""
-        inputs = features.step_inputs()
+        inputs = features.inputs
         return functional.silu(
             functional.linear(inputs, self.embed.weight[:, : inputs.shape[2]], self.embed.bias)
         )
@@ -137,12 +138,13 @@ class PretrainedNetwork(nn.Module):
         first = torch.arange(fixed + count, device=steps.device)
         rows = torch.cat([first, first[fixed:] + layout.CANDIDATES])
         outputs = functional.linear(hidden, self.head.weight[rows], self.head.bias[rows]).float()
-        log_spread, log_gaps, shift, mean_shift, pulls, slopes, logits, extra = outputs.split(
+        log_spread, log_gaps, shift, mean_shift, pulls, slopes, trust, logits, extra = outputs.split(
             [*_OUTPUTS, count, count], 3
         )
 
         # A softmax can ignore a wild candidate altogether; free weights can reach beyond the candidates.
-        mixture = ((2 * logits).softmax(3) * candidates).sum(3, keepdim=True)
+        record = features.record.index_select(1, origins)[:, :, None]
+        mixture = ((2 * (logits - (1 + trust) * record)).softmax(3) * candidates).sum(3, keepdim=True)
         beyond = (extra * (candidates - mixture.detach()).clamp(-6, 6)).sum(3, keepdim=True)
         spread = log_spread.clamp(-8, 8).exp() * steps[..., None] ** 0.25
         median = (
@@ -178,7 +180,8 @@ def pinball_loss(prediction: Prediction, actual: Tensor) -> Tensor:
     """The training loss: the quantiles' pinball loss and the mean's Huber loss, as one number.
 
     Errors are divided by the predicted spread. That depends on the history alone, so every series and
-    step counts alike and the best answer is still the true quantile.
+    step counts alike and the best answer is still the true quantile. Use it for gradients only: its value
+    also falls when the intervals merely widen, so it cannot compare two models.
 
     Args:
         prediction: The network's output.

@@ -19,10 +19,11 @@ from gatework.tasks.forecast.pretrained.features import Features, context_length
 from gatework.tasks.forecast.pretrained.filters import WINDOW
 from gatework.tasks.forecast.pretrained.network import LONGEST_HORIZON, PretrainedNetwork, pinball_loss
 
-STEPS = 60_000
+STEPS = 30_000
 TOKENS = 2048  # the LSTM's steps in a batch, over all rows
 STEPS_AHEAD = 3  # drawn for each origin
-LEARNING_RATE = 4e-3
+LEARNING_RATE = 1.5e-3
+DECAY = 0.7  # the last share of the steps, in which the learning rate falls to zero
 SAVE_EVERY = 1000
 
 
@@ -50,6 +51,16 @@ FAMILIES = (
     Family(0.11, ((24, 168), (24, 168), (24, 168), (24,), (48, 336), (96, 672)), (150, 2500), 100),
     Family(0.05, (), (60, 2000), 100),
 )
+# Large events are too rare in those to be learned, so some of the later batches are full of them.
+EVENTFUL_AFTER, EVENTFUL_EVERY = 9000, 5
+EVENTFUL = (
+    Family(0.15, ((12,), (12,), (4,), (7,)), (40, 80), 14),
+    Family(0.25, ((52,),), (150, 300), 52),
+    Family(0.20, ((7, 365),), (800, 2500), 200),
+    Family(0.25, ((24, 168), (24, 168), (24,)), (300, 1500), 168),
+    Family(0.05, ((),), (40, 300), 24),
+    Family(0.10, (), (150, 2000), 150),
+)
 
 
 class Batch(NamedTuple):
@@ -60,28 +71,35 @@ class Batch(NamedTuple):
     actual: Tensor  # (B, O, K)
 
 
-def draw_batch(random: np.random.Generator) -> Batch:
-    family = FAMILIES[random.choice(len(FAMILIES), p=[family.share for family in FAMILIES])]
+def draw_batch(random: np.random.Generator, eventful: bool = False) -> Batch:
+    families = EVENTFUL if eventful else FAMILIES
+    family = families[random.choice(len(families), p=[family.share for family in families])]
     periods = family.periods[random.integers(len(family.periods))] if family.periods else _any_periods(random)
     # Few different lengths, since torch compiles a matrix multiplication for each shape.
     length = min(8 * round(_log_uniform(random, *family.lengths) / 8), context_length(periods))
     horizon = min(family.horizon * (8 if random.random() < 0.08 else 1), LONGEST_HORIZON)
-    window = min(length, WINDOW)
+    window, cycle = min(length, WINDOW), max(periods, default=1)
     draw = generator.Draw(random, TOKENS // window, length + horizon)
-    series = (
-        generator.economic(draw, periods, family.year)
-        if family.year
-        else generator.operational(draw, periods)
-    )
+    if eventful:
+        phases = random.integers(cycle, size=random.integers(1, 3 + cycle // 50))
+        series = generator.eventful(draw, periods, phases)
+    elif family.year:
+        series = generator.economic(draw, periods, family.year)
+    else:
+        series = generator.operational(draw, periods)
 
     # Where the history is longer than the window, the LSTM's first steps are no origins that users meet.
     origins = np.arange(2 if length == window else 24, window)
+    times = length - window + origins
     # Near steps are drawn more often than far ones.
     steps = 1 + (horizon * random.random((len(origins), STEPS_AHEAD)) ** 1.5).astype(int)
+    if eventful and periods:  # one step from each origin aims at a spike, if one is within reach
+        aimed = 1 + (random.choice(phases, len(origins)) - times - 1) % cycle
+        steps[:, 0] = np.where(aimed <= horizon, aimed, steps[:, 0])
     history = generator.with_gaps(draw, series)[:, :length]
-    actual = series[:, length - window + origins[:, None] + steps]
+    actual = series[:, times[:, None] + steps]
     # A history that has not yet moved says nothing of its scale.
-    moved = (np.abs(history - history[:, :1]) > 0).cumsum(1)[:, length - window + origins] > 0
+    moved = (np.abs(history - history[:, :1]) > 0).cumsum(1)[:, times] > 0
     actual[~moved] = np.nan
     return Batch(torch.from_numpy(history), periods, *map(torch.from_numpy, (origins, steps, actual)))
 
@@ -106,7 +124,7 @@ def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -
     ]
     others = [p for p in network.parameters() if not any(p is matrix for matrix in matrices)]
     optimisers = [
-        torch.optim.Muon(matrices, weight_decay=0.02, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
+        torch.optim.Muon(matrices, weight_decay=0.04, ns_steps=4, adjust_lr_fn="match_rms_adamw"),
         torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
     ]
     parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
@@ -121,12 +139,14 @@ def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
     for step in range(done + 1, steps + 1):
-        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step])))
+        eventful = step > EVENTFUL_AFTER and step % EVENTFUL_EVERY == 0
+        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step]), eventful))
+        rate = LEARNING_RATE * min(step / 100, 1, (1 - (step - 1) / steps) / DECAY)
         network.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.3).isfinite():
             for optimiser in optimisers:
-                optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(step / 100, 1 - (step - 1) / steps)
+                optimiser.param_groups[0]["lr"] = rate
                 optimiser.step()
         losses.append(loss.item())
         if step % SAVE_EVERY == 0 or step == steps:
