@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from gatework.cells.step import Usage
+from gatework.cells.step import Initial, Usage
 from gatework.layers.options import Options
 
 TORCH_NAMES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr")  # in torch's order
@@ -30,7 +30,28 @@ def initialize(weights: dict[str, Tensor], gates: tuple[str, ...], usage: Usage,
         _set_gate_biases(weights, gates, options)
     for name, init in (own | usage.matrices).items():
         if name in weights and init is not None:
-            init(weights[name]) if callable(init) else weights[name].fill_(init)
+            _start(name, weights[name], init)
+
+
+def _start(name: str, weight: Tensor, init: Initial) -> None:
+    if isinstance(init, int | float):
+        weight.fill_(init)
+        return
+    values: object = init
+    if callable(init):
+        # NaN shows whether the function fills its argument, or only returns values.
+        blank = torch.full_like(weight, torch.nan)
+        returned = init(blank)
+        values = returned if blank.isnan().all() and returned is not None else blank
+    given = torch.as_tensor(values, dtype=weight.dtype, device=weight.device)
+    if given.numel() != 1 and given.shape != weight.shape:
+        raise ValueError(f"the init of {name!r} has shape {tuple(given.shape)}, not {tuple(weight.shape)}")
+    if given.isnan().any():
+        raise ValueError(
+            f"the init of {name!r} leaves entries unset or NaN. "
+            "A function must fill all of its argument, or return the values"
+        )
+    weight.copy_(given.squeeze())
 
 
 def _orthogonal(block: Tensor) -> None:
