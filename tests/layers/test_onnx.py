@@ -90,6 +90,22 @@ def assert_exports(model, inputs_of, dynamo):
     return [node.op_type for node in proto.graph.node]
 
 
+class BatchFirst(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.standard, self.between = gatework.LSTM(3, 4, batch_first=True), nn.Linear(4, 4)
+        self.scanned, self.head = gatework.MinGRU(4, 5, 2, batch_first=True), nn.Linear(5, 2)
+
+    def forward(self, x):
+        return self.head(self.scanned(self.between(self.standard(x)[0]))[0])
+
+
+@pytest.mark.parametrize("example", [(1, 4, 3), (2, 1, 3)])
+def test_a_size_of_one_in_the_example_stays_free(example):
+    model, inputs = BatchFirst().eval(), {"bt": torch.randn(5, 9, 3)}
+    assert_close(run(exported(model, {"bt": torch.randn(example)}, True), inputs), [model(inputs["bt"])])
+
+
 class Options(nn.Module):
     def __init__(self):
         super().__init__()

@@ -58,6 +58,8 @@ def _tensors_of(sweep: Sweep, x: Tensor, states: list[Tensor], weights: list[Ten
         by_head = weight.reshape(-1, heads, setup.hidden // heads, weight.shape[1])
         return by_head.permute(1, 3, 0, 2).flatten(2)
 
+    # A product with a transposed tensor would fix, in the file, any size that is 1 in the example.
+    x = x.clone(memory_format=torch.contiguous_format)
     given = (
         numbered("state", states) | {"input_sums": linear(x, next(rest))} | numbered("extra", sweep.extras)
     )
