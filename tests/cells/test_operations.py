@@ -74,6 +74,31 @@ EXPRESSIONS = {
         a.sum(1, keepdim=True) / a.shape[-1] ** 0.5 * b
         + a.clamp(max=0.1).amax(-1, keepdim=True) * b.amin(dim=-1, keepdim=True)
     ),
+    "relu6 celu selu mish hardswish softshrink": lambda a, b: (
+        F.relu6(9 * a)
+        + F.celu(b, 0.5)
+        + F.selu(a)
+        + F.mish(5 * b)
+        + F.hardswish(4 * a)
+        + F.softshrink(b, 0.2)
+    ),
+    "heaviside logaddexp pow": lambda a, b: (
+        torch.heaviside(a.detach().relu(), b.detach()) * a
+        + (torch.logaddexp(9 * a, b) + a.logaddexp(a))
+        + (a.sigmoid() ** (8 * b.sigmoid()) + a.tanh().exp() ** b)
+    ),
+    "var std": lambda a, b: (
+        a * b.var(-1, keepdim=True)
+        + b / a.std(1, False, True)
+        + torch.std(a * b, dim=-1, correction=2, keepdim=True)
+        + (0 * a).std(-1, keepdim=True)
+    ),
+    "norm normalize": lambda a, b: (
+        a / b.norm(dim=-1, keepdim=True)
+        + F.normalize(a) * torch.linalg.vector_norm(b, ord=1, dim=-1, keepdim=True)
+        + F.normalize(b, 1, -1) * torch.linalg.norm(a, dim=1, keepdim=True)
+        + torch.norm(0 * a, 2, -1, True)
+    ),
     "softmax log_softmax": lambda a, b: 10 * (3 * a).softmax(-1) + F.log_softmax(b, dim=1) * F.softmax(a, -1),
 }
 
@@ -113,6 +138,15 @@ def test_functions_are_accurate_in_relative_terms(function):
     torch.testing.assert_close(layer(x)[0], expected, rtol=1e-6, atol=1e-37, equal_nan=True)
 
 
+def test_logaddexp_of_the_logarithm_of_zero():
+    def body(a, b):
+        return torch.logaddexp(a.log(), b.log())
+
+    layer = identity_weights(layer_of(body, gates=2, inputs=2, hidden=1, bias=False))
+    x = torch.tensor([[[0.0, 0.0], [0.0, 2.0], [3.0, 3.0], [-1.0, 2.0]]])
+    torch.testing.assert_close(layer(x)[0][..., 0], body(*x.unbind(-1)), equal_nan=True)
+
+
 @pytest.mark.parametrize("backend", ["cpu", "reference"])
 @pytest.mark.parametrize(
     "body",
@@ -149,6 +183,10 @@ def test_a_tiny_sigmoid_keeps_its_digits_where_they_matter(body, backend):
         (lambda a: a * torch.ones((), requires_grad=True), "step.parameter"),
         (lambda a: a.mean(), "mean"),
         (lambda a: a.sum(-1), "keepdim"),
+        (lambda a: a.std(), "std over anything but"),
+        (lambda a: F.normalize(a, dim=0), "norm over anything but"),
+        (lambda a: a.norm(3, -1, True), "2-norm"),
+        (lambda a: a.chunk(2, 1)[0], "split already"),
         (lambda a: a.sum(-1, keepdim=True).sum(-1, keepdim=True) + a, "one entry for each row"),
         (lambda a: a.max(-1, keepdim=True), "amax"),
         (lambda a: torch.add(a, a, alpha=2), "add"),
@@ -176,3 +214,18 @@ def test_what_cannot_be_fused_is_named(body, named):
 def test_a_state_is_not_changed_in_place():
     with pytest.raises(gatework.UnsupportedOperation, match="in-place"):
         gatework.Recurrent(gatework.cell(1)(lambda step, h: operator.iadd(h, step.gates[0])), 3, 5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda step, h: torch.tanh(step.gates),
+        lambda step, h: step.gates.chunk(2, 1),
+        lambda step, h: step.gates["forget"],
+        lambda step, h: step.input,
+        lambda x, h: x + h,
+    ],
+)
+def test_a_misread_step_is_explained(body):
+    with pytest.raises((TypeError, AttributeError), match=r"a, b = step\.gates"):
+        gatework.Recurrent(gatework.cell(1)(body), 3, 5)

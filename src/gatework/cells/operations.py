@@ -32,12 +32,30 @@ def _gelu(x: Symbol, approximate: str = "none") -> Symbol:
     return 0.5 * x * (1 + (x * math.sqrt(0.5)).erf())
 
 
+def _elu(x: Symbol, alpha: float = 1.0, stretch: float = 1.0) -> Symbol:
+    negative = _clamp(x, max=0)
+    return where(x > 0, x, (negative if stretch == 1 else negative / stretch).expm1() * alpha)
+
+
+def _logaddexp(a: Symbol, b: Symbol) -> Symbol:
+    larger = where(a > b, a, b)  # `maximum` would give a tie the wrong second derivative
+    gap = where(a > b, b, a) - larger
+    are_infinite = (a == b).logical_and(gap.ne(0))
+    return larger + Symbol("softplus", where(are_infinite, 0, gap))
+
+
 def _pow(base: Any, exponent: Any) -> Symbol:
     base, exponent = lift(base), lift(exponent)
     if exponent.op == "constant":
         return base**exponent.label
+    if base.op == "sigmoid":
+        return (exponent * base.operands[0].logsigmoid()).exp()
+    if base.op == "exp":
+        return (exponent * base.operands[0]).exp()
     if base.op != "constant" or base.label <= 0:
-        refuse("pow with a varying exponent, unless the base is a positive number (use exp and log)")
+        refuse(
+            "a ** b with a varying exponent, as a may not be positive (if it is, write (b * a.log()).exp())"
+        )
     return (exponent * math.log(base.label)).exp()
 
 
@@ -55,14 +73,43 @@ def _check_over_units(name: str, dim: Any) -> None:
         refuse(f"{name} over anything but the units of a row, which are dimension -1")
 
 
+def _check_reduction(name: str, dim: Any, keepdim: bool) -> None:
+    _check_over_units(name, dim)
+    if not keepdim:
+        refuse(f"{name} without keepdim=True")
+
+
 def _reduction(op: str) -> Callable[..., Symbol]:
     def reduce(x: Symbol, dim: Any = None, keepdim: bool = False) -> Symbol:
-        _check_over_units(op, dim)
-        if not keepdim:
-            refuse(f"{op} without keepdim=True")
+        _check_reduction(op, dim, keepdim)
         return Symbol(op, x)
 
     return reduce
+
+
+def _root(x: Symbol) -> Symbol:
+    """As in torch's norm and std, the gradient at 0 is 0, which matters since states start there."""
+    return where(x == 0, 0, where(x == 0, 1, x).sqrt())
+
+
+def _variance(
+    x: Symbol, dim: Any = None, unbiased: bool = True, keepdim: bool = False, *, correction: Any = None
+) -> Symbol:
+    _check_reduction("var or std", dim, keepdim)
+    count = Symbol("sum", 1) - (unbiased if correction is None else correction)
+    return Symbol("sum", (x - Symbol("mean", x)) ** 2) / count
+
+
+def _norm(x: Symbol, p: Any = 2, dim: Any = None, keepdim: bool = False, **options: Any) -> Symbol:
+    _check_reduction("norm", dim, keepdim)
+    p = options.get("ord", p)
+    if p not in (1, 2, "fro", None):
+        refuse("a norm other than the 1-norm and the 2-norm")
+    return Symbol("sum", abs(x)) if p == 1 else _root(Symbol("sum", x * x))
+
+
+def _normalize(x: Symbol, p: float = 2, dim: Any = 1, eps: float = 1e-12, out: None = None) -> Symbol:
+    return x / _clamp(_norm(x, p, dim, True), min=eps)
 
 
 def _below_maximum(name: str, x: Symbol, dim: Any, dtype: None = None, _stacklevel: int = 0) -> Symbol:
@@ -109,6 +156,10 @@ _COPIES = "clone contiguous to float type_as view_as expand_as"
 ROW_OPERATIONS: dict[str, Callable[..., Symbol]] = {
     **{op: _reduction(op) for op in ("mean", "sum", "amax")},
     "amin": lambda x, *args, **options: -_reduction("amax")(-x, *args, **options),
+    "var": _variance,
+    "std": lambda *args, **options: _root(_variance(*args, **options)),
+    "norm": _norm,
+    "normalize": _normalize,
     "softmax": _softmax,
     "log_softmax": _log_softmax,
     "layer_norm": _layer_norm,
@@ -143,7 +194,15 @@ OPERATIONS: dict[str, Callable[..., Symbol]] = {
     "clamp_max": lambda x, max: _clamp(x, max=max),
     "relu": lambda x: where(x <= 0, 0, x),
     "leaky_relu": lambda x, negative_slope=0.01: where(x > 0, x, x * negative_slope),
-    "elu": lambda x, alpha=1.0: where(x > 0, x, _clamp(x, max=0).expm1() * alpha),
+    "relu6": lambda x: _hardtanh(x, 0, 6),
+    "elu": _elu,
+    "celu": lambda x, alpha=1.0: _elu(x, alpha, alpha),
+    "selu": lambda x: _elu(x, 1.6732632423543772) * 1.0507009873554805,
+    "mish": lambda x: x * Symbol("softplus", x).tanh(),
+    "hardswish": lambda x: x * (_hardtanh(x, -3, 3) / 6 + 0.5),
+    "softshrink": lambda x, lambd=0.5: x - _clamp(x, -lambd, lambd),
+    "heaviside": lambda x, values: detach(where(x == 0, values, x > 0)),
+    "logaddexp": _logaddexp,
     "gelu": _gelu,
     "hardtanh": _hardtanh,
     "hardsigmoid": lambda x: _hardtanh(x, -3, 3) / 6 + 0.5,
@@ -159,13 +218,24 @@ _SYNONYMS = {
     **{"and": "logical_and", "or": "logical_or", "invert": "logical_not", "truediv": "div", "clip": "clamp"},
     **{"log_sigmoid": "logsigmoid", "expit": "sigmoid", "arctan": "atan", "data": "detach", "type": "to"},
     **{"setitem": "masked_fill", "iand": "logical_and", "ior": "logical_or", "ipow": "pow", "idiv": "div"},
+    **{"linalg_norm": "norm", "linalg_vector_norm": "norm"},
 }
 _REFLECTED = {f"r{name}" for name in ("add", "sub", "mul", "div", "truediv", "pow", "and", "or")}
 _ADVICE = {
     "bool": "`if`, `min` or `max` on a value (use torch.where, torch.minimum or torch.maximum)",
     "getitem": "indexing, as every value has all H units (give each part a gate or a state of its own)",
     **dict.fromkeys(["matmul", "linear", "mm"], "matmul (use step.gates or step.linear)"),
-    **dict.fromkeys(["remainder", "mod", "floordiv", "floor_divide"], "% or // (use floor)"),
+    **dict.fromkeys(
+        ["remainder", "mod", "rmod", "fmod", "floordiv", "rfloordiv", "floor_divide"],
+        "% or // (write a - b * (a / b).floor(), or (a / b).floor())",
+    ),
+    **dict.fromkeys(
+        ["cat", "concat", "stack", "chunk", "split", "unbind"],
+        "cat, stack, chunk, split or unpacking, as every value is (B, H). step.gates is split already, each "
+        "state is an argument of its own, and a product of joined values is a sum of step.linear calls",
+    ),
+    **dict.fromkeys(["item", "array", "numpy"], "item, math or numpy on a value (use torch's function)"),
+    **dict.fromkeys(["new_zeros", "new_ones", "new_full", "new_tensor"], "new_zeros and such (use a number)"),
     **dict.fromkeys(["dropout", "rand_like", "randn_like"], "random numbers (pass them as step.extra)"),
 }
 

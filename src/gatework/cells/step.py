@@ -1,5 +1,6 @@
 """What a cell's function sees. The same code runs on tensors and on symbols."""
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Final, NamedTuple, Protocol
@@ -9,9 +10,15 @@ from torch.nn import functional
 
 from gatework.cells.definition import Cell
 
-Initial = float | Callable[[Tensor], object]
+Initial = float | Tensor | Callable[[Tensor], object]
 Values = tuple[Tensor, ...]
 Matrix = str | int  # the name of a further matrix, or the gate whose block of weight_hh it is
+
+_HOW_TO_READ = (
+    "A cell is written as `def my_cell(step, h, *other_states)`. The input comes already multiplied, in "
+    "step.gates or step.from_input. Each is a tuple with a (B, H) tensor for each gate, so write "
+    "`a, b = step.gates` or `step.gates[0]`. For an input as it is, use step.extra."
+)
 
 
 class Zoneout:
@@ -57,7 +64,12 @@ class Usage:
 
 def run_step(cell: Cell, variant: Variant, constants: Mapping[str, Any], source: Source) -> Usage:
     usage, old = Usage(), [source.read("state", index) for index in range(len(cell.states))]
-    result = cell.function(Step(cell, variant, source, usage), *old, **constants)
+    try:
+        result = cell.function(Step(cell, variant, source, usage), *old, **constants)
+    except (TypeError, AttributeError) as error:
+        if re.search(r"\b(tuple|Step)\b", str(error)):
+            error.add_note(_HOW_TO_READ)
+        raise
     usage.states = tuple(result) if isinstance(result, tuple | list) else (result,)
     if len(usage.states) != len(old) or result is None:
         raise ValueError(
@@ -109,7 +121,7 @@ class Step:
         Args:
             name: the matrix is stored as `name_l0` and so on. Using a name twice shares the matrix.
             value: (B, H).
-            init: a number, or a function that fills a tensor. By default it starts as `weight_hh` does.
+            init: as for `parameter`. By default the matrix starts as `weight_hh` does.
         """
         self._check_name(name, name not in self._usage.parameters and not name.startswith("bias_"))
         self._usage.matrices.setdefault(name, init)
@@ -125,7 +137,7 @@ class Step:
 
         Args:
             name: the (H,) parameter is stored as `name_l0` and so on.
-            init: a number, or a function that fills a tensor.
+            init: a number, a tensor, or a function that fills the tensor that it is given or returns one.
         """
         self._check_name(name, name not in ("bias_ih", "bias_hh"))
         return self._parameter(name, 0, 1, init)
