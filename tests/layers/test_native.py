@@ -125,6 +125,7 @@ def test_apples_object_links_and_an_export_is_reproducible(tmp_path):
         ("amp", {"target": "armv7-linux-gnueabihf"}, "no native code for the target"),
         ("amp", {"target": "aarch64-linux-gnu", "isa": "avx2"}, r"neon, neon\+dotprod"),
         ("amp", {"extras": {"dt": 1}}, "side inputs that the cell reads"),
+        ("amp", {"extras": ["dt"]}, "extras must be a dict"),
     ],
 )
 def test_mistakes_are_named_and_nothing_is_written(tmp_path, name, options, message):

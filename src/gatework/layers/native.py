@@ -41,6 +41,10 @@ def export_native(
         )
     files, layers, batch = Files.at(path), stream._runner.stack.layers, stream.batch
     chosen, first = targets.choose(target, isa, stream.precision), layers[0].setup
+    if not isinstance(extras, Mapping | None):
+        raise ValueError(
+            f"extras must be a dict such as {{'dt': 1}}, of each side input's width; got {extras!r}"
+        )
     widths = dict.fromkeys(first.program.extras, first.hidden) | dict(extras or {})
     if len(widths) > len(first.program.extras) or not set(widths.values()) <= {1, first.hidden}:
         raise ValueError(

@@ -178,8 +178,12 @@ def test_files_that_are_not_models(tmp_path):
     with pytest.raises(gatework.InputError, match="No such file"):
         import_layers(tmp_path / "absent.onnx")
     torch.save({}, tmp_path / "m.pt")
-    with pytest.raises(gatework.InputError, match="load_state_dict"):
-        import_layers(tmp_path / "m.pt")
+    torch.save({}, tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    header = b'{"__metadata__":{}}'
+    (tmp_path / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header)
+    for name in ("m.pt", "old.pt", "m.safetensors"):
+        with pytest.raises(gatework.InputError, match="load_state_dict"):
+            import_layers(tmp_path / name)
     save(tmp_path / "m.onnx", [helper.make_node("Relu", ["X"], ["Y"])], [value("X")], [value("Y")], {})
     with pytest.raises(gatework.InputError, match="no LSTM, GRU or RNN"):
         import_layers(tmp_path / "m.onnx")

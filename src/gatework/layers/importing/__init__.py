@@ -17,6 +17,7 @@ from gatework.layers.importing.recurrence import Found, Unrepresentable
 __all__ = ["import_layers"]
 
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_PICKLE_SIGNATURES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 
 
 def import_layers(
@@ -60,8 +61,15 @@ def import_layers(
 def _found(path: Path, stated: dict[str, Any]) -> Iterator[Found]:
     if not path.is_dir():
         with path.open("rb") as file:
-            start = file.read(len(_HDF5_SIGNATURE))
-        if start != _HDF5_SIGNATURE and not (start.startswith(b"PK") and zipfile.is_zipfile(path)):
+            start = file.read(16)
+        if start[8:10] == b'{"' or start.startswith(_PICKLE_SIGNATURES):  # safetensors: a length, then JSON
+            raise InputError(
+                f"{path} is a safetensors or pickle file, not ONNX or Keras. Weights from torch need no "
+                "importing: build a layer of the same sizes, and give them to its load_state_dict."
+            )
+        if not start.startswith(_HDF5_SIGNATURE) and not (
+            start.startswith(b"PK") and zipfile.is_zipfile(path)
+        ):
             import_extra("onnx", "export")
             from gatework.layers.importing import onnx_nodes
 
