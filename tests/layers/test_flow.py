@@ -66,4 +66,4 @@ def test_the_weight_gradient_hides_what_the_first_step_shows():
         assert 3 < flows[name].weight_gradient < 300
     # With no bias, each forget gate is near a half.
     assert flows["LSTM, forget bias 0"].gate_product[0] == pytest.approx(math.log10(8 * 0.5**99), abs=1.5)
-    assert [gradients._scientific(value) for value in (-700.52, 0.99, -math.inf)] == ["3e-701", "1e+01", "0"]
+    assert [gradients.scientific(value) for value in (-700.52, 0.99, -math.inf)] == ["3e-701", "1e+01", "0"]

@@ -9,7 +9,7 @@ from torch import nn
 
 import gatework
 from gatework.experiments.comparison import Comparison, Trial
-from gatework.layers.anatomy import InspectedSequence, reach
+from gatework.layers.anatomy import InspectedSequence, attribution_of, reach
 from gatework.tasks.estimator import HeldOut
 
 
@@ -115,8 +115,8 @@ def test_mistakes_are_named():
         (
             [[1.0, 1.02, 0.98], [1.02, 0.99, 1.0], [2, 2.1, 2]],
             False,
-            "LSTM. The gap to the GRU is within noise",
-            "GRU",
+            "a tie between the LSTM and the GRU. Their lead is beyond noise",
+            "GRU. It is as accurate, with 75% of the LSTM's parameters",
         ),
         (
             [[0.8, 0.81, 0.8], [0.9, 0.91, 0.91], [0.2, 0.95, 0.5]],
@@ -124,6 +124,14 @@ def test_mistakes_are_named():
             "GRU. The gap to the RNN is within",
             "GRU",
         ),
+        (
+            [[0.9, 0.91, 0.92], [0.97, 0.97, 0.93], [0.97, 0.96, 0.94]],
+            True,
+            "a tie between the GRU and the RNN",
+            "RNN. It is as accurate, with 33% of the GRU's parameters",
+        ),
+        ([[0.9] * 3, [0.8] * 3, [0.89] * 3], True, "LSTM. Its lead", "RNN. It is nearly as good, with 25% of the LSTM's parameters"),
+        ([[1e-4] * 3, [3e-4] * 3, [4e-4] * 3], False, "LSTM. Its lead", "LSTM"),
         ([[1.0] * 3] * 3, True, "All three score the same", "RNN"),
     ],
 )
@@ -141,3 +149,12 @@ def test_the_word_that_drove_a_classifier():
     texts = [f"the {food} was {word} today" for food in "abcdefghij" for word in ("great", "awful")]
     model = gatework.Classifier(epochs=1, members=1).fit(texts * 2, [1, 0] * 20)
     assert "rests most on 'great'" in gatework.inspect(model, texts).findings[0]
+    mixed = gatework.inspect(model, ["great great awful"])
+    assert "rests most on 'great', 'great'; 'awful' speaks most against" in mixed.findings[0]
+    assert (np.sign(mixed.sequences[0].attribution).tolist(), mixed.sequences[0].prediction) == ([1, 1, -1], "'1'")
+
+
+def test_an_attribution_is_what_a_linear_score_loses_without_the_step():
+    x = torch.tensor([[1.0, 2.0], [-3.0, 0.5], [0.0, 0.0]], requires_grad=True)
+    score = (x @ torch.tensor([2.0, 1.0])).sum()
+    assert attribution_of(score, gatework.GRU(2, 1), x).tolist() == [4, -5.5, 0]

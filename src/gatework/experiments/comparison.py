@@ -1,5 +1,6 @@
 """Trains one task with each cell, under one budget and several seeds, and measures what each costs."""
 
+import math
 import multiprocessing
 import re
 import statistics
@@ -28,32 +29,50 @@ from gatework.tasks.inspection import sequences_of
 CELLS = ("lstm", "gru", "rnn")
 HEADER = ["Cell", "Quality", "Parameters", "Training speed", "Streaming step", "Peak memory", "Reach"]
 _TOLERATED = 0.02  # the share of quality that a small device may give up
+_TIED = 0.01  # a smaller share of quality is a tie, if it is within noise too
 
 
 @dataclass(frozen=True)
 class Trial:
-    """One cell and one seed."""
+    """One cell trained with one seed.
+
+    Attributes:
+        quality: The task's score on held-out data.
+        parameters: Of the whole network.
+        steps_per_second: Optimiser steps.
+        latency: Seconds for one step of one row through the recurrent layers.
+        memory: Bytes that training added to the process at its peak.
+        reach: Input steps back at which the gradient is still 1% of its peak.
+    """
 
     quality: HeldOut
     parameters: int
     steps_per_second: float
-    latency: float  # seconds for one step of one row through the recurrent layers
-    memory: int  # bytes that training added to the process at its peak
-    reach: int  # input steps
+    latency: float
+    memory: int
+    reach: int
 
 
 @dataclass(frozen=True)
 class Comparison:
-    trials: Mapping[str, Sequence[Trial]]  # by cell, in order of seed
+    """The results of `compare`. A `cell` is "lstm", "gru" or "rnn".
+
+    Attributes:
+        trials: For each cell, its trials in order of seed.
+    """
+
+    trials: Mapping[str, Sequence[Trial]]
 
     @property
     def quality(self) -> HeldOut:
         return next(iter(self.trials.values()))[0].quality
 
     def scores(self, cell: str) -> np.ndarray:
+        """(seeds,), the held-out scores of `cell`."""
         return np.array([trial.quality.value for trial in self.trials[cell]])
 
     def median(self, cell: str, measure: str) -> float:
+        """The median over the seeds of `cell` of the field of `Trial` that `measure` names."""
         return statistics.median(getattr(trial, measure) for trial in self.trials[cell])
 
     @property
@@ -70,6 +89,23 @@ class Comparison:
         )
 
     @property
+    def leaders(self) -> list[str]:
+        """The most accurate cell and those that tie with it: equal as printed, or too close to tell."""
+        best = self.scores(self.most_accurate).mean()
+
+        def ties(cell: str) -> bool:
+            mean = self.scores(cell).mean()
+            close = abs(mean - best) <= _TIED * abs(best) and self.within_noise(cell)
+            return close or self._printed(mean) == self._printed(best)
+
+        return list(filter(ties, self.trials))
+
+    def _printed(self, score: float) -> str:
+        """Three decimals, or more where the scores are small enough to need them."""
+        largest = max(abs(self.scores(cell).mean()) for cell in self.trials)
+        return f"{score:.{2 - math.floor(math.log10(largest)) if 0 < largest < 0.1 else 3}f}"
+
+    @property
     def for_small_device(self) -> str:
         """The fewest parameters, among cells that are nearly as good.
 
@@ -78,17 +114,17 @@ class Comparison:
         best = self.scores(self.most_accurate).mean()
 
         def good_enough(cell: str) -> bool:
-            return abs(self.scores(cell).mean() - best) <= _TOLERATED * abs(best) * (
-                1 + 1.5 * self.within_noise(cell)
-            )
+            tolerated = _TOLERATED * (2.5 if self.within_noise(cell) else 1)
+            return cell in self.leaders or abs(self.scores(cell).mean() - best) <= tolerated * abs(best)
 
         return min(filter(good_enough, self.trials), key=lambda cell: self.median(cell, "parameters"))
 
     def rows(self) -> list[list[str]]:
+        """A row under `HEADER` for each cell."""
         return [
             [
                 cell.upper(),
-                f"{self.scores(cell).mean():.3f} ± {self.scores(cell).std(ddof=1):.3f}",
+                f"{self._printed(self.scores(cell).mean())} ± {self._printed(self.scores(cell).std(ddof=1))}",
                 f"{self.median(cell, 'parameters'):,.0f}",
                 f"{self.median(cell, 'steps_per_second'):,.1f} steps/s",
                 f"{self.median(cell, 'latency') * 1e6:,.1f} µs",
@@ -99,31 +135,48 @@ class Comparison:
         ]
 
     def advice(self) -> list[str]:
-        best, small = self.most_accurate, self.for_small_device
-        tied = [cell.upper() for cell in self.trials if cell != best and self.within_noise(cell)]
-        lead = (
-            f"The gap to the {' and the '.join(tied)} is within noise."
-            if tied
-            else "Its lead is beyond noise."
-        )
-        if np.ptp([self.scores(cell).mean() for cell in self.trials]) < 1e-9:
-            lead = "All three score the same, so the recurrent layer makes no difference here."
-        share = self.median(small, "parameters") / self.median(best, "parameters")
-        reason = f"It is nearly as good with {share:.0%} of the parameters."
-        if small == best:
-            reason = (
-                "It is the smallest." if small == "rnn" else "The smaller cells fall behind it on average."
+        """Which cell to choose for accuracy, and which for a small device."""
+        return [f"For accuracy: {self._about_accuracy()}", f"For a small device: {self._about_size()}"]
+
+    def _about_accuracy(self) -> str:
+        leaders = self.leaders
+        if len(leaders) == len(self.trials):
+            return "a tie. All three score the same, as far as these seeds show."
+        winner = f"a tie between {_named(leaders)}" if len(leaders) > 1 else _named(leaders)
+        if close := [cell for cell in self.trials if cell not in leaders and self.within_noise(cell)]:
+            return f"{winner}. The gap to {_named(close)} is within noise."
+        return f"{winner}. {'Their' if len(leaders) > 1 else 'Its'} lead is beyond noise."
+
+    def _about_size(self) -> str:
+        small = self.for_small_device
+        largest = max(self.leaders, key=lambda cell: self.median(cell, "parameters"))
+        share = self.median(small, "parameters") / self.median(largest, "parameters")
+        if share < 1:
+            standing = "as accurate" if small in self.leaders else "nearly as good"
+            return (
+                f"{_named([small])}. It is {standing}, with {share:.0%} of {_named([largest])}'s parameters."
             )
-        return [
-            f"For accuracy: the {best.upper()}. {lead}",
-            f"For a small device: the {small.upper()}. {reason}",
-        ]
+        if any(self.median(cell, "parameters") < self.median(small, "parameters") for cell in self.trials):
+            return f"{_named([small])}. Smaller cells fall behind it on average."
+        return f"{_named([small])}. None is smaller."
+
+
+def _named(cells: Sequence[str]) -> str:
+    return " and ".join(f"the {cell.upper()}" for cell in cells)
 
 
 def compare(
     model: Estimator[Any], data: Sequence[Path], fitting: dict[str, Any], seeds: int, progress: Progress
 ) -> Comparison:
-    """Train copies of `model`, with `fitting` for their `fit`. A process for each cell shows its memory."""
+    """Train a copy of a model for each cell and seed. Each cell has a process, so that its memory shows.
+
+    Args:
+        model: An untrained estimator, with the options that all copies share.
+        data: The training files.
+        fitting: Keyword arguments for `fit`.
+        seeds: Runs of each cell; two or more.
+        progress: Told of each run.
+    """
     trials: dict[str, list[Trial]] = {cell: [] for cell in CELLS}
     progress.advance("Comparing", 0)
     for cell, found in trials.items():

@@ -19,25 +19,40 @@ _USABLE = -6  # below a millionth of the last step's, a gradient is lost in floa
 
 @dataclass(frozen=True, eq=False)
 class Flow:
-    """Medians over seeds. The arrays are (T,) base-10 logarithms."""
+    """One layer's gradients, as medians over seeds.
+
+    Attributes:
+        name: The cell and its biases.
+        weight_gradient: The norm of the input weights' gradient.
+        gradient: (T,), the base-10 logarithm of the gradient's norm at each input step.
+        gate_product: (T,), likewise for the product of the forget gates between each step and the last,
+            which is the direct path alone; None for a cell without gates.
+    """
 
     name: str
     weight_gradient: float
     gradient: np.ndarray
-    gate_product: np.ndarray | None  # of the gates between each step and the last: the direct path alone
+    gate_product: np.ndarray | None
 
     @property
     def usable_steps(self) -> int:
         return len(self.gradient) - int(np.argmax(self.gradient >= self.gradient[-1] + _USABLE))
 
     def row(self) -> list[str]:
-        product = "" if self.gate_product is None else _scientific(self.gate_product[0])
+        """The cells under `HEADER`."""
+        product = "" if self.gate_product is None else scientific(self.gate_product[0])
         usable = "all" if self.usable_steps == len(self.gradient) else f"{self.usable_steps:,}"
-        return [self.name, f"{self.weight_gradient:.3g}", _scientific(self.gradient[0]), product, usable]
+        return [self.name, f"{self.weight_gradient:.3g}", scientific(self.gradient[0]), product, usable]
 
 
 def measure(steps: int, seeds: int, progress: Progress) -> list[Flow]:
-    """All layers have torch's random weights, so that they differ only in the cell and its biases."""
+    """The gradients of six layers with torch's random weights, which differ only in the cell and its biases.
+
+    Args:
+        steps: The length of the random input.
+        seeds: How many times each layer is drawn.
+        progress: Told of each run.
+    """
     builders: dict[str, Callable[[], SequenceLayer]] = {
         "RNN": lambda: RNN(INPUTS, HIDDEN, init="torch"),
         "GRU": lambda: GRU(INPUTS, HIDDEN, init="torch"),
@@ -76,8 +91,8 @@ def _one_run(layer: SequenceLayer, x: torch.Tensor) -> tuple[float, np.ndarray, 
     return float(weights.norm()), gradient_flow(layer, x, log=True).numpy(), product
 
 
-def _scientific(logarithm: float) -> str:
-    """Numbers like 3e-700 have no float."""
+def scientific(logarithm: float) -> str:
+    """A number with one digit, from its base-10 `logarithm`. Numbers like 3e-700 have no float."""
     if not math.isfinite(logarithm):
         return "0"
     digit, carry = f"{10 ** (logarithm % 1):.0e}".split("e")

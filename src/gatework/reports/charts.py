@@ -17,24 +17,58 @@ INK = "#4b5567"
 def line(
     name: str, x: ArrayLike, y: ArrayLike, colour: str, width: float = 1.8, dash: str = "solid"
 ) -> Figure:
+    """A line trace.
+
+    Args:
+        name: Its label in the legend and in tooltips.
+        x: (N,) numbers or times.
+        y: (N,) numbers. NaN leaves a gap.
+        colour: A CSS colour.
+        width: In pixels.
+        dash: "solid", "dot" or "dash".
+    """
     trace = {
         "name": name,
         "x": _values(x),
         "y": _values(y),
         "line": {"color": colour, "width": width, "dash": dash},
     }
-    return trace | {"mode": "lines" if np.size(y) > 3 else "lines+markers", "yhoverformat": ".5~r"}
+    return trace | {"mode": "lines" if np.size(y) > 3 else "lines+markers", "yhoverformat": ",.6~r"}
 
 
-def band(name: str, x: ArrayLike, lower: ArrayLike, upper: ArrayLike, colour: str) -> list[Figure]:
+def interval(name: str, x: ArrayLike, lower: ArrayLike, upper: ArrayLike, colour: str) -> list[Figure]:
+    """A shaded prediction interval, whose tooltip names each bound.
+
+    Args:
+        name: Its label in the legend.
+        x: (N,) numbers or times.
+        lower: (N,), the lower bound.
+        upper: (N,), the upper bound.
+        colour: As "#rrggbb".
+    """
     shade = "rgba({}, {}, {}, 0.18)".format(*bytes.fromhex(colour[1:]))
-    edges = [
-        line(label, x, y, shade, 0) | {"legendgroup": name} for label, y in (("Lower", lower), (name, upper))
-    ]
-    return [edges[0] | {"showlegend": False}, edges[1] | {"fill": "tonexty", "fillcolor": shade}]
+    below, above = (
+        line(label, x, y, shade, 0)
+        | {"legendgroup": name, "hovertemplate": f"{bound} bound : %{{y}}<extra></extra>"}
+        for label, bound, y in (("Lower bound", "Lower", lower), (name, "Upper", upper))
+    )
+    return [below | {"showlegend": False}, above | {"fill": "tonexty", "fillcolor": shade}]
+
+
+def whole_numbers(largest: int) -> Figure:
+    """Settings for an axis that counts up to `largest`, so that no tick falls between two numbers."""
+    return {"dtick": 1} if largest <= 8 else {}
 
 
 def figure(traces: list[Figure], x: Figure | None = None, y: Figure | None = None, **layout: Any) -> Figure:
+    """A whole chart.
+
+    Args:
+        traces: What to draw, from back to front.
+        x: Plotly's settings for the horizontal axis.
+        y: Those for the vertical one.
+        **layout: Other settings of Plotly's layout.
+    """
     axis = {"gridcolor": "#edf0f5", "zeroline": False, "automargin": True, "ticklabelstandoff": 6}
     style = {
         "xaxis": axis | (x or {}),
@@ -44,6 +78,7 @@ def figure(traces: list[Figure], x: Figure | None = None, y: Figure | None = Non
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "traceorder": "normal"},
         "showlegend": True,
         "hovermode": "x unified",
+        "hoverlabel": {"namelength": -1},  # Plotly would cut names at 15 characters
     }
     return {"data": traces, "layout": style | layout}
 

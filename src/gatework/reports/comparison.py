@@ -11,7 +11,7 @@ _COLOURS = [BLUE, GREEN, GREY]
 _MEASURES = {
     "parameters": ("Parameters", 1, "In the whole network."),
     "steps_per_second": ("Training speed", 1, "Optimiser steps a second."),
-    "latency": ("Streaming latency", 1e6, "Microseconds for a step of the recurrent layers."),
+    "latency": ("Streaming step", 1e6, "Microseconds for a step of the recurrent layers."),
     "memory": ("Peak memory", 2**-20, "Megabytes that training added to the process."),
     "reach": ("Reach of memory", 1, "Steps back at which the gradient is still 1% of its peak."),
 }
@@ -20,6 +20,14 @@ _MEASURES = {
 def write_comparison_report(
     comparison: Comparison, title: str, budget: str, path: str | os.PathLike[str]
 ) -> None:
+    """Write the page of `gatework compare`.
+
+    Args:
+        comparison: From `experiments.comparison.compare`.
+        title: Names the data.
+        budget: A sentence on the seeds and the time that each cell had.
+        path: The HTML file.
+    """
     direction = "higher" if comparison.quality.higher_is_better else "lower"
     charts = [("Quality", f"{comparison.quality.name}; {direction} is better.", _seeds(comparison))]
     charts += [
@@ -50,4 +58,7 @@ def _seeds(comparison: Comparison) -> Figure:
 def _bars(comparison: Comparison, measure: str, factor: float) -> Figure:
     heights = [comparison.median(cell, measure) * factor for cell in comparison.trials]
     bars = {"type": "bar", "x": [cell.upper() for cell in comparison.trials], "y": heights, "width": 0.55}
-    return figure([bars | {"marker": {"color": _COLOURS}}], showlegend=False, hovermode="closest")
+    labels = {"text": [f"{h:,.0f}" if h >= 100 else f"{h:.3g}" for h in heights], "textposition": "outside"}
+    y = {"range": [0, 1.2 * max(heights) or 1], "visible": False}
+    trace = bars | labels | {"marker": {"color": _COLOURS}}
+    return figure([trace], {"showgrid": False}, y, showlegend=False, hovermode=False, dragmode=False)

@@ -12,6 +12,11 @@ _FEWEST_STEPS = 20  # with fewer, any unit may happen to look still
 
 
 def about_influence(sequences: Sequence[InspectedSequence]) -> list[str]:
+    """Sentences on which steps the prediction depends on.
+
+    Args:
+        sequences: The examples. Those without an influence are left out.
+    """
     scored = [sequence for sequence in sequences if sequence.influence is not None]
     if not scored:
         return []
@@ -26,10 +31,7 @@ def about_influence(sequences: Sequence[InspectedSequence]) -> list[str]:
         return [f"This model uses about the last {used:,} of its {steps:,} steps (95% of the influence)."]
     order = np.argsort(-influence, kind="stable")
     if first.tokens is not None:
-        strongest = [quote(first.tokens[step].strip()) for step in order if first.tokens[step].strip()][:3]
-        return [f"In the first example, the prediction rests most on {', '.join(strongest)}."] * bool(
-            strongest
-        )
+        return _about_tokens(first.tokens, influence if first.attribution is None else first.attribution)
     half = int(np.searchsorted(influence[order].cumsum(), influence.sum() / 2)) + 1
     return [
         f"In the first example, half of the influence comes from {half:,} of {count(len(order), 'step')}, "
@@ -37,14 +39,30 @@ def about_influence(sequences: Sequence[InspectedSequence]) -> list[str]:
     ]
 
 
+def _about_tokens(tokens: Sequence[str], evidence: np.ndarray) -> list[str]:
+    """A token counts against the prediction only if it is a fifth as strong as the strongest."""
+    order = [step for step in np.argsort(-evidence, kind="stable") if tokens[step].strip()]
+    supporting = [quote(tokens[step].strip()) for step in order if evidence[step] > 0][:3]
+    found = [f"the prediction rests most on {', '.join(supporting)}"] if supporting else []
+    if order and evidence[order[-1]] < -0.2 * np.abs(evidence).max():
+        found.append(f"{quote(tokens[order[-1]].strip())} speaks most against the prediction")
+    return [f"In the first example, {'; '.join(found)}."] if found else []
+
+
 def about_units(units: Units, sequences: Sequence[InspectedSequence]) -> list[str]:
+    """Sentences on one layer's half-lives, dead units and saturation.
+
+    Args:
+        units: The layer's statistics.
+        sequences: The examples that they were measured on.
+    """
     stride, steps = sequences[0].stride, sum(len(sequence.x) for sequence in sequences)
     longest_input = max(len(sequence.x) for sequence in sequences) * stride
     typical, longest = (_steps(stride * f(units.half_life), longest_input) for f in (np.median, np.max))
     found = [f"The typical unit's memory halves in {typical}, and the longest in {longest}."]
     if steps >= _FEWEST_STEPS:
         dead, total = int(units.dead.sum()), units.dead.size
-        advice = " A smaller layer may do as well." * (dead >= _MANY_DEAD * total)
+        advice = " A smaller layer may do as well." if dead >= _MANY_DEAD * total else ""
         words = f"{dead:,} of its {total:,} units {'is' if dead == 1 else 'are'} dead, with a fixed output."
         found.append(words + advice if dead else f"None of its {total:,} units is dead.")
     if units.saturated:

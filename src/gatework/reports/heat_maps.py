@@ -1,7 +1,7 @@
 """The data behind an inspection page's heat maps: a byte for each value, within a fixed budget."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,25 +12,43 @@ MOST_STEPS, MOST_UNITS, MOST_CHANNELS, MOST_POINTS = 400, 256, 4, 2_000  # in on
 MOST_VIEWS, MOST_VALUES, MOST_CHARACTERS = 24, 3_000_000, 40
 
 
-def views(sequences: Sequence[InspectedSequence], units: Mapping[str, Units]) -> list[dict[str, Any]]:
-    """One for each sequence, layer and direction, until the budget is spent."""
+def examples(sequences: Sequence[InspectedSequence], units: Mapping[str, Units]) -> list[dict[str, Any]]:
+    """Each example's title, and a view for each of its layers and directions, until the budget is spent.
+
+    Args:
+        sequences: In order of example.
+        units: The statistics of each part, by which its units are sorted.
+    """
     found: list[dict[str, Any]] = []
-    spent = 0
+    spent = count = 0
+    layers: set[str] = set()  # of the last example: a layer that comes again starts the next one
     for sequence in sequences:
-        trace, layer = traced(sequence), sequence.layer
-        start = max(len(sequence.x) - MOST_STEPS, 0)
-        shared = _inputs(sequence, start)
-        for index, half_life in enumerate(units[sequence.part].half_life):
-            number, reverse = divmod(index, 1 + layer.bidirectional)
-            where = [f"layer {number + 1}"] * (layer.num_layers > 1)
-            where += [("forwards", "backwards")[reverse]] * layer.bidirectional
-            maps = {name: _map(name, values[index, start:], half_life) for name, values in trace.items()}
-            spent += sum(len(each["units"]) for each in maps.values()) * (len(sequence.x) - start)
-            if found and (spent > MOST_VALUES or len(found) == MOST_VIEWS):
+        for view in _views(sequence, units[sequence.part]):
+            spent += sum(len(each["units"]) for each in view["maps"]) * view["steps"]
+            if found and (spent > MOST_VALUES or count == MOST_VIEWS):
                 return found
-            name = " · ".join(filter(None, [sequence.title, sequence.part, *where]))
-            found.append(shared | {"name": name, "maps": list(maps.values())})
+            if not found or found[-1]["title"] != sequence.title or view["layer"] in layers:
+                found.append({"title": sequence.title, "views": []})
+                layers.clear()
+            found[-1]["views"].append(view)
+            layers.add(view["layer"])
+            count += 1
     return found
+
+
+def _views(sequence: InspectedSequence, units: Units) -> Iterator[dict[str, Any]]:
+    trace, layer = traced(sequence), sequence.layer
+    start = max(len(sequence.x) - MOST_STEPS, 0)
+    shared = _inputs(sequence, start)
+    for index, half_life in enumerate(units.half_life):
+        number, reverse = divmod(index, 1 + layer.bidirectional)
+        name = [sequence.part] if sequence.part else []
+        if layer.num_layers > 1:
+            name.append(f"layer {number + 1}")
+        if layer.bidirectional:
+            name.append("backwards" if reverse else "forwards")
+        maps = [_map(quantity, values[index, start:], half_life) for quantity, values in trace.items()]
+        yield shared | {"layer": " · ".join(name), "maps": maps}
 
 
 def _map(name: str, values: np.ndarray, half_life: np.ndarray) -> dict[str, Any]:
@@ -66,6 +84,9 @@ def _inputs(sequence: InspectedSequence, start: int) -> dict[str, Any]:
             view["signals"].append({"name": name[:MOST_CHARACTERS]} | _series(values, shown))
     if sequence.influence is not None:
         view["influence"] = _series(sequence.influence / (sequence.influence.max() or 1), shown)
+    if sequence.attribution is not None:
+        view["attribution"] = _series(sequence.attribution / (np.abs(sequence.attribution).max() or 1), shown)
+        view["prediction"] = sequence.prediction
     if sequence.attention is not None:
         view["attention"] = sequence.attention[shown, :MOST_STEPS].astype(float).round(2).tolist()
         view["source"] = _labels(sequence.source[:MOST_STEPS])

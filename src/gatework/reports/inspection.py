@@ -13,7 +13,7 @@ from gatework.base.errors import InputError
 from gatework.layers.anatomy import InspectedSequence, Units, evaluating, influence_of, measure
 from gatework.layers.conversion import as_sequence_layer
 from gatework.reports import findings, heat_maps
-from gatework.reports.charts import BLUE, Figure, figure
+from gatework.reports.charts import BLUE, Figure, figure, whole_numbers
 from gatework.reports.page import render_page, write_page
 
 MOST_ROWS, MOST_STEPS = 16, 4_096  # of a layer's input that are looked at: the first rows, and the last steps
@@ -22,7 +22,15 @@ MOST_ROWS, MOST_STEPS = 16, 4_096  # of a layer's input that are looked at: the 
 class Inspection:
     """Print it for the findings, `save` it as a page, or leave it as a notebook cell's value to see the page.
 
-    `units` has the half-lives, the dead units and the gates' saturation, for each part of the model.
+    Args:
+        sequences: The examples, as each recurrent layer receives them.
+        title: What the page says that it is inside.
+        notes: Sentences to list under the findings.
+
+    Attributes:
+        findings: The summary, as sentences.
+        units: For each part of the model, its half-lives, dead units and saturation. A lone layer's are
+            under "".
     """
 
     def __init__(self, sequences: Sequence[InspectedSequence], title: str, notes: Sequence[str] = ()) -> None:
@@ -39,7 +47,11 @@ class Inspection:
             self.findings += findings.about_units(self.units[part], group)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML page that opens offline."""
+        """Write one HTML page that opens offline.
+
+        Args:
+            path: The file. One that exists is replaced only if it is a page too.
+        """
         write_page("inspection.html", path, **self._page())
 
     def __repr__(self) -> str:
@@ -56,7 +68,7 @@ class Inspection:
             "title": self.title,
             "notes": self.notes,
             "findings": self.findings,
-            "views": heat_maps.views(self.sequences, self.units),
+            "examples": heat_maps.examples(self.sequences, self.units),
             "parts": [
                 {
                     "name": part,
@@ -75,7 +87,10 @@ class Inspection:
 def inspect(subject: Any, data: Any, *, tokens: Sequence[str] | None = None) -> Inspection:
     """Inspect a trained model on its data, or a recurrent layer, Gatework's or torch's, on its input.
 
-    For a layer, `tokens` may label the steps of the first row.
+    Args:
+        subject: A trained model of any task, or a recurrent layer.
+        data: For a model, what its `predict` takes. For a layer, (T, I), or a batch in the layer's layout.
+        tokens: For a layer, T labels for the steps of the first row.
     """
     if isinstance(subject, nn.Module):
         sequences, notes = _through_layer(subject, data, tokens)
@@ -93,7 +108,8 @@ def _through_layer(
     if tokens is not None and len(tokens) != len(x):
         raise ValueError(f"there are {len(tokens)} tokens for {len(x)} steps")
     cut = len(x) > MOST_STEPS or x.shape[1] > MOST_ROWS
-    notes = [f"At most the first {MOST_ROWS} rows and the last {MOST_STEPS:,} steps are looked at."] * cut
+    limits = f"At most the first {MOST_ROWS} rows and the last {MOST_STEPS:,} steps are looked at."
+    notes = [limits] if cut else []
     sequences = []
     for number, row in enumerate(x[-MOST_STEPS:, :MOST_ROWS].unbind(1)):
         with torch.inference_mode(False), torch.enable_grad(), evaluating(layer):
@@ -120,8 +136,11 @@ def _half_life_chart(half_life: np.ndarray) -> Figure:
     ranks = np.unique(np.linspace(0, len(ordered) - 1, 512).round().astype(int))
     points = {"x": (ranks + 1).tolist(), "y": [float(f"{value:.3g}") for value in ordered[ranks]]}
     trace = points | {"mode": "markers", "name": "Half-life", "marker": {"color": BLUE, "size": 5}}
-    x, y = (
-        {"title": {"text": "Units, from the shortest memory"}},
-        {"title": {"text": "Steps"}, "type": "log", "tickformat": "~g"},
-    )
+    # Plotly's own ticks crowd a logarithmic axis, or leave a narrow one bare.
+    low, high = ordered[0] / 1.5, ordered[-1] * 1.5
+    multiples = (1,) if high / low > 300 else (1, 2, 5) if high / low > 6 else (1, 1.5, 2, 3, 5, 7)
+    ticks = [multiple * 10.0**power for power in range(-2, 7) for multiple in multiples]
+    y = {"title": {"text": "Steps"}, "type": "log", "range": np.log10([low, high]).tolist()}
+    y |= {"tickvals": ticks, "ticktext": [f"{tick:,.10g}" for tick in ticks]}
+    x = {"title": {"text": "Units, from the shortest memory"}} | whole_numbers(len(ordered))
     return figure([trace], x, y, showlegend=False)

@@ -12,7 +12,12 @@ from gatework.base.overwriting import PAGE
 
 
 def render_page(template: str, **values: Any) -> str:
-    """Templates extend `page.html`. Every value is escaped."""
+    """The HTML of a whole page.
+
+    Args:
+        template: A file in `templates` that extends `page.html`.
+        **values: Its variables. Every one is escaped.
+    """
     environment = Environment(
         loader=PackageLoader("gatework.reports"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
@@ -21,6 +26,13 @@ def render_page(template: str, **values: Any) -> str:
 
 
 def write_page(template: str, path: str | os.PathLike[str], **values: Any) -> None:
+    """Write what `render_page` gives, atomically.
+
+    Args:
+        template: As for `render_page`.
+        path: The file to write.
+        **values: As for `render_page`.
+    """
     html = render_page(template, **values)
     with atomic_write(path, PAGE) as file:
         file.write(html.encode("utf-8", "replace"))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, attribution_of, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.tag.model import prepared
 from gatework.tasks.tag.tagger import Tagger
@@ -40,6 +40,8 @@ def sequences(tagger: Tagger, data: Any, **reading: Any) -> list[InspectedSequen
                 signal=values,
                 channels=recording.schema.channels,
                 stride=frame,
+                attribution=attribution_of(score, layer, x).repeat(frame),
+                prediction="the last label",
             )
         )
     return found

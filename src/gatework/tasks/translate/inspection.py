@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, attribution_of, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.translate.subwords import END, START
 from gatework.tasks.translate.translator import Translator
@@ -33,11 +33,17 @@ def sequences(model: Translator, data: Any, **reading: Any) -> list[InspectedSeq
                 )
             )
         for number, (layer, x) in enumerate(calls[:layers]):
-            influence = None if number else influence_of(score, layer, x)
-            part = f"Encoder layer {number + 1}"
-            found.append(InspectedSequence(title, layer, only_row(layer, x), part, influence, tokens=sources))
+            shown: dict[str, Any] = {"tokens": sources, "prediction": "this translation"}
+            if not number:
+                shown |= {
+                    "influence": influence_of(score, layer, x),
+                    "attribution": attribution_of(score, layer, x),
+                }
+            found.append(
+                InspectedSequence(title, layer, only_row(layer, x), f"Encoder layer {number + 1}", **shown)
+            )
     return found
 
 
 def _shown(pieces: list[str]) -> list[str]:
-    return [piece.replace("▁", " ") for piece in pieces[:-1]] + [" ∎"]
+    return [piece.replace("▁", " ") for piece in pieces[:-1]] + [" [end]"]
