@@ -130,7 +130,12 @@ def test_mistakes_are_named():
             "a tie between the GRU and the RNN",
             "RNN. It is as accurate, with 33% of the GRU's parameters",
         ),
-        ([[0.9] * 3, [0.8] * 3, [0.89] * 3], True, "LSTM. Its lead", "RNN. It is nearly as good, with 25% of the LSTM's parameters"),
+        (
+            [[0.9] * 3, [0.8] * 3, [0.89] * 3],
+            True,
+            "LSTM. Its lead",
+            "RNN. It is nearly as good, with 25% of the LSTM's parameters",
+        ),
         ([[1e-4] * 3, [3e-4] * 3, [4e-4] * 3], False, "LSTM. Its lead", "LSTM"),
         ([[1.0] * 3] * 3, True, "All three score the same", "RNN"),
     ],
@@ -151,7 +156,10 @@ def test_the_word_that_drove_a_classifier():
     assert "rests most on 'great'" in gatework.inspect(model, texts).findings[0]
     mixed = gatework.inspect(model, ["great great awful"])
     assert "rests most on 'great', 'great'; 'awful' speaks most against" in mixed.findings[0]
-    assert (np.sign(mixed.sequences[0].attribution).tolist(), mixed.sequences[0].prediction) == ([1, 1, -1], "'1'")
+    assert (np.sign(mixed.sequences[0].attribution).tolist(), mixed.sequences[0].prediction) == (
+        [1, 1, -1],
+        "'1'",
+    )
 
 
 def test_an_attribution_is_what_a_linear_score_loses_without_the_step():

@@ -36,7 +36,11 @@ def test_the_page_draws_the_models_own_figures(tmp_path):
     model, frame = weekly_model(), weekly(600)
     page, expected = Page(model, frame, tmp_path), model.predict(frame)
     ahead, backtest, errors, learning = page.charts
-    for name, column in (("Forecast", "forecast"), ("Lower bound", "lower"), ("80% prediction interval", "upper")):
+    for name, column in (
+        ("Forecast", "forecast"),
+        ("Lower bound", "lower"),
+        ("80% prediction interval", "upper"),
+    ):
         np.testing.assert_allclose(ahead[name]["y"], expected[column])
         np.testing.assert_allclose(backtest[name]["y"], model.backtest_table_[column])
     np.testing.assert_allclose(ahead["History"]["y"], frame["y"])
@@ -85,7 +89,11 @@ def test_the_page_never_replaces_the_data(tmp_path):
     ("time", "values", "row"),
     [
         (pd.Timestamp("2024-03-01"), [1234567.8, 1e6, 2e6], "2024-03-01 1,234,568 1,000,000 2,000,000"),
-        (pd.Timestamp("2024-03-01 06:00", tz="Asia/Tokyo"), [-1e-9, -2, 2], "2024-03-01 06:00 0.000 -2.000 2.000"),
+        (
+            pd.Timestamp("2024-03-01 06:00", tz="Asia/Tokyo"),
+            [-1e-9, -2, 2],
+            "2024-03-01 06:00 0.000 -2.000 2.000",
+        ),
         (7, [1013.25, 1013.21, 1013.29], "7 1,013.250 1,013.210 1,013.290"),
         (7, [2e-9, 1e-9, 3e-9], "7 2e-09 1e-09 3e-09"),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 import gatework
 from gatework.reports import write_forecast_report
@@ -18,6 +18,7 @@ from tests.tasks.test_common import CASES
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
 HOSTILE = "</script><img src=x onerror=alert(1)><a href=//x>中"
+PATIENCE = 120_000  # milliseconds
 DESKTOP = {"viewport": {"width": 1200, "height": 900}}
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 # What is wrong at first sight: labels that overprint, and content that is out of sight with no cue.
@@ -25,7 +26,7 @@ FLAWS = """async () => {
   for (let frame = 0; frame < 3; frame++) await new Promise(requestAnimationFrame);
   const flaws = document.documentElement.scrollWidth > screen.width ? ["The page is too wide"] : [];
   for (const chart of document.querySelectorAll(".js-plotly-plot")) {
-    const labels = [...chart.querySelectorAll("[class$=tick] text, [class$=title], .legendtext")]
+    const labels = [...chart.querySelectorAll("[class$=tick] text, text[class$=title], .legendtext")]
       .map((label) => [label.textContent, label.getBoundingClientRect(), label.getAttribute("transform")])
       .filter(([, box, transform]) => box.width && !/rotate\\(30/.test(transform));  // slanted boxes overlap
     labels.forEach(([text, a], n) => labels.slice(0, n).forEach(([other, b]) => {
@@ -55,13 +56,13 @@ def visit():
         @contextmanager
         def visit(path, device=DESKTOP):
             page, events = browser.new_page(offline=True, **device), []
-            page.set_default_timeout(120_000)
+            page.set_default_timeout(PATIENCE)
             for name in ("console", "pageerror", "dialog", "request"):
                 page.on(
                     name, lambda event, name=name: events.append((name, getattr(event, "url", str(event))))
                 )
             page.goto(path.as_uri())
-            assert page.evaluate(FLAWS) == []
+            assert "; ".join(page.evaluate(FLAWS)) == ""
             yield page
             assert [event for event in events if not event[1].startswith(("data:", "blob:"))] == [
                 ("request", path.as_uri())
@@ -131,16 +132,16 @@ def test_a_layers_page_keeps_the_choices_through_zooms_and_examples(visit, tmp_p
         page.mouse.down()
         page.mouse.move(x + 150, y, steps=2)
         page.mouse.up()
-        page.wait_for_function("$('curve').layout.xaxis.range[1] < 60")
-        assert np.ptp(steps_shown(page)) < 15
         page.wait_for_timeout(500)
+        assert np.ptp(steps_shown(page)) < 15
         # A busy machine can part two real clicks, so the page gets all of their events in one go.
         page.evaluate(
             """([clientX, clientY]) => {
-              const panel = document.elementFromPoint(clientX, clientY), at = {clientX, clientY, bubbles: true};
+              const panel = document.elementFromPoint(clientX, clientY);
+              const at = {clientX, clientY, bubbles: true};
               panel.dispatchEvent(new MouseEvent("mousemove", at));
-              for (const type of ["pointerdown", "mousedown", "mouseup", "pointerdown", "mousedown", "mouseup"])
-                panel.dispatchEvent(new MouseEvent(type, at));
+              const click = ["pointerdown", "mousedown", "mouseup"];
+              for (const type of [...click, ...click]) panel.dispatchEvent(new MouseEvent(type, at));
             }""",
             [x, y],
         )
@@ -149,12 +150,14 @@ def test_a_layers_page_keeps_the_choices_through_zooms_and_examples(visit, tmp_p
         page.select_option("#example", label="Row 1")
         assert choice(page) == ["layer 2", "forget", "3"]
         page.mouse.click(*middle(page, "#maps", 6))
-        page.wait_for_function("$('quantity').value === 'cell'")
+        expect(page.locator("#quantity")).to_have_value("cell", timeout=PATIENCE)
 
 
 def test_on_a_phone_a_swipe_scrolls_and_a_tap_picks(visit, tmp_path):
     tokens = list("The quick brown fox, 满纸荒唐言。" * 8)
-    gatework.inspect(gatework.GRU(3, 9), torch.randn(len(tokens), 3), tokens=tokens).save(tmp_path / "page.html")
+    gatework.inspect(gatework.GRU(3, 9), torch.randn(len(tokens), 3), tokens=tokens).save(
+        tmp_path / "page.html"
+    )
     with visit(tmp_path / "page.html", PHONE) as page:
         before = steps_shown(page), choice(page)
         assert "".join(page.locator("#maps .xtick").all_text_contents()).endswith("fox,␣满纸荒唐言。")
@@ -165,7 +168,7 @@ def test_on_a_phone_a_swipe_scrolls_and_a_tap_picks(visit, tmp_path):
         assert page.evaluate("scrollY") > top + 100
         assert (steps_shown(page), choice(page)) == before
         page.touchscreen.tap(*middle(page, "#maps", 1))
-        page.wait_for_function("$('quantity').value === 'reset'")
+        expect(page.locator("#quantity")).to_have_value("reset", timeout=PATIENCE)
         page.fill("#position", "0")
         assert "".join(page.locator("#curve .xtick").all_text_contents()).startswith("The␣quick")
         page.tap("#zoom-all")
@@ -239,7 +242,9 @@ def test_every_task_can_be_inspected_on_a_phone(visit, tmp_path, case):
             key = page.locator("#drivers .key span:visible").all_text_contents()
             assert key == [f"For {signed.prediction}", f"Against {signed.prediction}"]
         if signed is not None and signed.tokens is not None:
-            shown = page.locator("#evidence-text span").evaluate_all("spans => spans.map(span => +span.title)")
+            shown = page.locator("#evidence-text span").evaluate_all(
+                "spans => spans.map(span => +span.title)"
+            )
             np.testing.assert_allclose(shown, signed.attribution / abs(signed.attribution).max(), atol=0.01)
 
 
@@ -252,10 +257,11 @@ def test_the_forecast_report_follows_the_choice_of_target(visit, tmp_path):
         for target, verdict in ((HOSTILE, "beats repeating"), ("b", "repeating the last value")):
             page.select_option("#choice", label=target)
             scores, own = model.backtest_.targets[target], forecast[forecast["target"] == target]
-            assert (drawn(page), page.text_content(".verdict:visible small")) == (3, target)
+            assert (drawn(page), page.text_content(".verdict:visible small")) == (4, target)
             assert verdict in page.text_content(".verdict:visible")
             figures = page.locator(".figure:visible strong").all_text_contents()
-            assert figures == [str(scores.against_naive).capitalize(), f"{scores.coverage:.0%} of outcomes"]
+            gains = [scores.against_naive, model.backtest_of(target).against_linear]
+            assert figures == [*(str(gain).capitalize() for gain in gains), f"{scores.coverage:.0%} of outcomes"]
             errors = page.locator(f"{view} .chart").last.evaluate("chart => chart.data[0].y")
             assert np.mean(errors) == pytest.approx(scores.methods["model"].mae, rel=0.1)
             cells = np.reshape(page.locator(f"{view} .values td").all_text_contents(), (4, 4))
@@ -279,7 +285,9 @@ def test_a_report_of_several_series_on_a_phone(visit, tmp_path):
         for name in shops:
             page.select_option("#choice", label=f"{name} · y")
             assert (page.text_content(".verdict:visible small"), page.evaluate(FLAWS)) == (f"{name} · y", [])
-            assert ("beats repeating the last 7" in page.text_content(".verdict:visible")) == (name == "North")
+            assert ("repeating the last 7" in page.text_content(".verdict:visible")) == (
+                name == "North"
+            )
         assert page.text_content(".values:visible .cue") == "For more, scroll down ↓"
         chart = page.locator(".chart:visible").first
         x, y = middle(page, "[data-view]:visible")

@@ -32,7 +32,7 @@ function drawEvidence(view) {
   $("for").textContent = attribution ? `For ${prediction}` : "The darker, the more influence";
   $("against").textContent = `Against ${prediction}`;
   $("against").hidden = !attribution;
-  $("evidence-text").parentElement.hidden = !tokens;
+  $("evidence-text").hidden = !tokens;
   $("evidence-chart").hidden = Boolean(tokens);
   if (tokens) return colourText($("evidence-text"), tokens, (attribution ?? view.influence).y);
   const sides = [["For", BLUE, Math.max], ["Against", ORANGE, Math.min]].map(([name, color, clip]) => (

@@ -42,7 +42,8 @@ function rowsOf(view, map) {
 function panelsOf(view) {
   const panels = view.signals.length ? [{ title: "signal", height: 100, traces: signalLines(view) }] : [];
   if (view.influence) {
-    const trace = { ...view.influence, name: "influence", mode: "lines", fill: "tozeroy", line: { width: 1, color: ORANGE } };
+    const look = view.tokens ? { type: "bar", marker: { color: INK, opacity: 0.6 } } : { mode: "lines", fill: "tozeroy", line: { width: 1, color: INK } };
+    const trace = { ...view.influence, name: "influence", ...look };
     panels.push({ title: "influence", height: 76, traces: [trace] });
   }
   for (const map of view.maps) {
@@ -78,7 +79,7 @@ function drawMaps(view, range, chosenMap, chosenRow) {
 
 function drawCurve(view, range, values) {
   const { xaxis, below } = stepAxis(view, range);
-  const yaxis = { gridcolor: "#edf0f5", zeroline: false, fixedrange: true, nticks: 5, tickformat: ".3~g" };
+  const yaxis = { gridcolor: "#edf0f5", zeroline: false, fixedrange: true, nticks: 5, ticklabelstandoff: 6, tickformat: ".3~g" };
   const layout = { ...STYLE, height: 120 + below, margin: { ...MARGIN, b: below, autoexpand: false }, xaxis, yaxis };
   const trace = { x: positions(view), y: values, mode: values.length > 1 ? "lines" : "markers", line: { color: BLUE, width: 1.6 } };
   $("curve").style.height = `${layout.height}px`;

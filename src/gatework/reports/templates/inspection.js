@@ -3,6 +3,7 @@ const examples = JSON.parse($("examples").textContent);
 const chosen = { layer: null, quantity: null, unit: null };
 const FEWEST_STEPS = 4;
 let view, range;
+let zoomed = false; // whether the reader has set the width of the range
 
 function fill(select, values, value, label = (each) => each) {
   select.replaceChildren(...values.map((each) => new Option(label(each), each)));
@@ -23,7 +24,7 @@ function draw() {
 }
 
 // Shows `span` steps from `start`, as far as the view has them.
-function zoom(start, span) {
+function showSteps(start, span) {
   const [low, high] = extent(view);
   span = Math.min(Math.max(span, FEWEST_STEPS * view.stride), high - low);
   start = Math.max(Math.min(start, high - span), low);
@@ -32,6 +33,14 @@ function zoom(start, span) {
   draw();
 }
 
+function zoom(start, span) {
+  zoomed = true;
+  showSteps(start, span);
+}
+
+// A text opens on as much as can be read, and a signal opens whole.
+const openingSpan = () => (view.tokens ? labelsThatFit() : Infinity);
+
 function zoomBy(factor) {
   const span = range[1] - range[0], readable = labelsThatFit();
   // Zooming in stops once where the tokens first have room.
@@ -39,7 +48,6 @@ function zoomBy(factor) {
   zoom(range[0] + (span - wanted) / 2, wanted);
 }
 
-// A text opens on as much of its end as can be read, and a signal opens whole.
 function show() {
   const { views } = examples[$("example").value];
   const previous = view;
@@ -50,8 +58,9 @@ function show() {
   drawEvidence([view, ...views].find((each) => each.attribution || (each.tokens && each.influence)));
   drawAttention([view, ...views].find((each) => each.attention));
   const sameSteps = views.includes(previous) && String(extent(previous)) === String(extent(view));
-  if (sameSteps) draw();
-  else zoom(Infinity, view.tokens ? labelsThatFit() : Infinity);
+  if (sameSteps) return draw();
+  zoomed = false;
+  showSteps(Infinity, openingSpan());
 }
 
 show();
@@ -69,14 +78,14 @@ for (const select of [$("quantity"), $("unit")]) {
 $("zoom-in").addEventListener("click", () => zoomBy(0.5));
 $("zoom-out").addEventListener("click", () => zoomBy(2));
 $("zoom-all").addEventListener("click", () => zoom(0, Infinity));
-$("position").addEventListener("input", () => zoom(extent(view)[0] + Number($("position").value), range[1] - range[0]));
+$("position").addEventListener("input", () => showSteps(extent(view)[0] + Number($("position").value), range[1] - range[0]));
 // A phone also resizes when its address bar hides, but only the width decides which labels fit.
 let width = plotWidth();
 window.addEventListener("resize", () => {
-  const [wasReadable, span] = [range[1] - range[0] <= width / LABEL_PIXELS + 0.01, range[1] - range[0]];
   if (width === plotWidth()) return;
   width = plotWidth();
-  zoom(range[0], view.tokens && wasReadable ? Math.min(span, labelsThatFit()) : span);
+  const span = zoomed ? range[1] - range[0] : openingSpan();
+  showSteps(range[1] - span, span);
 });
 
 // Plotly reports both halves of a double click as clicks, so a click picks a unit only once no second can follow.

@@ -41,7 +41,7 @@ def sequences(tagger: Tagger, data: Any, **reading: Any) -> list[InspectedSequen
                 channels=recording.schema.channels,
                 stride=frame,
                 attribution=attribution_of(score, layer, x).repeat(frame),
-                prediction="the last label",
+                prediction="the label at the last step",
             )
         )
     return found

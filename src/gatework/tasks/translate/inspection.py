@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from gatework.layers.anatomy import InspectedSequence, attribution_of, influence_of, only_row, watching
+from gatework.layers.anatomy import InspectedSequence, influence_of, only_row, watching
 from gatework.tasks.inspection import spread_over
 from gatework.tasks.translate.subwords import END, START
 from gatework.tasks.translate.translator import Translator
@@ -37,12 +39,24 @@ def sequences(model: Translator, data: Any, **reading: Any) -> list[InspectedSeq
             if not number:
                 shown |= {
                     "influence": influence_of(score, layer, x),
-                    "attribution": attribution_of(score, layer, x),
+                    "attribution": _by_leaving_out(model, read, previous, written),
                 }
             found.append(
                 InspectedSequence(title, layer, only_row(layer, x), f"Encoder layer {number + 1}", **shown)
             )
     return found
+
+
+@torch.no_grad()
+def _by_leaving_out(model: Translator, source: Tensor, previous: Tensor, written: Tensor) -> np.ndarray:
+    """How far the translation's log-probability falls without each piece of the source but its end."""
+
+    def loss(read: Tensor) -> float:
+        return float(torch.nn.functional.cross_entropy(model.network_(read, previous)[0][0], written[0]))
+
+    shorter = (torch.cat([source[:, :step], source[:, step + 1 :]], 1) for step in range(source.shape[1] - 1))
+    losses = np.array([*map(loss, shorter), loss(source)])
+    return losses - losses[-1]
 
 
 def _shown(pieces: list[str]) -> list[str]:
