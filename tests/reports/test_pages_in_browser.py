@@ -261,7 +261,10 @@ def test_the_forecast_report_follows_the_choice_of_target(visit, tmp_path):
             assert verdict in page.text_content(".verdict:visible")
             figures = page.locator(".figure:visible strong").all_text_contents()
             gains = [scores.against_naive, model.backtest_of(target).against_linear]
-            assert figures == [*(str(gain).capitalize() for gain in gains), f"{scores.coverage:.0%} of outcomes"]
+            assert figures == [
+                *(str(gain).capitalize() for gain in gains),
+                f"{scores.coverage:.0%} of outcomes",
+            ]
             errors = page.locator(f"{view} .chart").last.evaluate("chart => chart.data[0].y")
             assert np.mean(errors) == pytest.approx(scores.methods["model"].mae, rel=0.1)
             cells = np.reshape(page.locator(f"{view} .values td").all_text_contents(), (4, 4))
@@ -285,9 +288,7 @@ def test_a_report_of_several_series_on_a_phone(visit, tmp_path):
         for name in shops:
             page.select_option("#choice", label=f"{name} · y")
             assert (page.text_content(".verdict:visible small"), page.evaluate(FLAWS)) == (f"{name} · y", [])
-            assert ("repeating the last 7" in page.text_content(".verdict:visible")) == (
-                name == "North"
-            )
+            assert ("repeating the last 7" in page.text_content(".verdict:visible")) == (name == "North")
         assert page.text_content(".values:visible .cue") == "For more, scroll down ↓"
         chart = page.locator(".chart:visible").first
         x, y = middle(page, "[data-view]:visible")
