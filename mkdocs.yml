@@ -43,7 +43,9 @@ nav:
   - For people with a file:
       - forecasting.md
       - classify.md
+      - regress.md
       - tag.md
+      - words.md
       - transcribe.md
       - text.md
       - translate.md
@@ -53,6 +55,8 @@ nav:
   - Reference:
       - api.md
       - files.md
+      - series.md
+      - pretrained.md
       - model-file.md
       - limits.md
       - speed.md

@@ -35,10 +35,12 @@ if TYPE_CHECKING:
     from gatework.tasks.estimator import load
     from gatework.tasks.export.exporter import export
     from gatework.tasks.forecast.forecaster import Forecaster
+    from gatework.tasks.regress.regressor import Regressor
     from gatework.tasks.tag.tagger import Tagger
     from gatework.tasks.text.language_model import LanguageModel
     from gatework.tasks.transcribe.transcriber import Transcriber
     from gatework.tasks.translate.translator import Translator
+    from gatework.tasks.words.word_tagger import WordTagger
 
 __all__ = [
     "GRU",
@@ -55,6 +57,7 @@ __all__ = [
     "RNNCell",
     "Recurrent",
     "RecurrentCell",
+    "Regressor",
     "Step",
     "Stream",
     "Tagger",
@@ -62,6 +65,7 @@ __all__ = [
     "Transcriber",
     "Translator",
     "UnsupportedOperation",
+    "WordTagger",
     "accelerate",
     "cell",
     "explain",
