@@ -5,7 +5,6 @@ m4/Hourly-test.csv. `fit` never gets a test row, and the scores are computed her
 """
 
 import argparse
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -52,7 +51,6 @@ def m4_hourly(folder: Path, seed: int) -> Result:
     actual = test.loc[rows["series"].unique()].to_numpy().ravel()
     assert actual.size == test.size
     naive = np.concatenate([np.tile(train.loc[name].dropna()[-24:], 2) for name in rows["series"].unique()])
-    print(model.notes_[-1], *model.backtest_.parts_table()[1], sep="\n", file=sys.stderr)
     design = model.model_.design
     model.model_.design = replace(design, mix=replace(design.mix, pretrained=(0.0,)))
     model.model_.fitted.shrinkage.zero_()
@@ -71,7 +69,6 @@ def etth1(folder: Path, seed: int, months: int) -> Result:
     """
     frame = pd.read_csv(folder / "ETTh1.csv", parse_dates=["date"]).iloc[: 20 * MONTH]
     model = gatework.Forecaster(horizon=96, seed=seed).fit(frame.iloc[: months * MONTH])
-    print(model.notes_[-1], *model.backtest_.parts_table()[1], sep="\n", file=sys.stderr)
     rows = model.roll(frame.iloc[16 * MONTH - model.lookback_ :])
     values = frame.set_index("date")
     rows = rows[values.index.get_indexer(rows["time"]) - rows["step"] + 1 >= 16 * MONTH]
@@ -84,6 +81,19 @@ def etth1(folder: Path, seed: int, months: int) -> Result:
     return _result(
         "MSE", lambda forecast: np.square((forecast - actual) / deviation).mean(), rows, actual, naive
     )
+
+
+def short_series_seconds(steps: int, frequency: str) -> float:
+    """The median time of `fit` and `predict` on one generated series, once the kernels are compiled."""
+    times = pd.date_range("2000-01-01", periods=steps, freq=frequency)
+    seconds = []
+    for seed in range(21):
+        values = 100 + np.random.default_rng(seed).normal(size=steps).cumsum() + 5 * np.sin(np.arange(steps))
+        frame, start = pd.DataFrame({"date": times, "y": values}), time.perf_counter()
+        with warnings.catch_warnings(action="ignore"):
+            gatework.Forecaster(horizon=12).fit(frame).predict(frame)
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds))
 
 
 def _result(
@@ -126,6 +136,14 @@ def main() -> None:
         scores = " | ".join(f"{score:.3f}" for score in (result.model, result.linear, result.naive))
         seconds = time.perf_counter() - start
         print(f"| {name} | {result.metric} | {scores} | {result.coverage:.0%} | {seconds:.0f} |", flush=True)
+    print("\n| One series of | Seconds to fit and predict 12 steps |\n|---|---|")
+    for steps, frequency, unit in (
+        (40, "QS", "quarters"),
+        (300, "MS", "months"),
+        (300, "D", "days"),
+        (300, "h", "hours"),
+    ):
+        print(f"| {steps} {unit} | {short_series_seconds(steps, frequency):.3f} |")
 
 
 if __name__ == "__main__":

@@ -10,10 +10,14 @@ DRIFT_STEPS = 48  # about so many last steps give the slope
 
 @dataclass(frozen=True)
 class Naive:
-    """The last `period` values again and again; with `drift`, moved along their recent slope."""
+    """The last `period` values again and again; with `drift`, moved along their recent trend.
+
+    That trend is a constant amount in each step, or if `compound`, a constant rate of growth.
+    """
 
     period: int = 1
     drift: bool = False
+    compound: bool = False
 
     def __post_init__(self) -> None:
         if not 1 <= self.period <= 10**6:
@@ -21,7 +25,8 @@ class Naive:
 
     def __str__(self) -> str:
         repeated = "the last value" if self.period == 1 else f"the last {self.period} steps"
-        return f"repeating {repeated}" + (" along the recent trend" if self.drift else "")
+        trend = " at the recent rate of growth" if self.compound else " along the recent trend"
+        return f"repeating {repeated}{trend if self.drift else ''}"
 
     @property
     def lookback(self) -> int:
@@ -40,5 +45,10 @@ class Naive:
         if not self.drift:
             return forecast
         seasons = (length - 1).clamp_min(0) // self.period
-        change = (last - history.gather(1, size - 1 - seasons * self.period)) / seasons.clamp_min(1)
-        return forecast + change * (1 + steps // self.period)
+        first = history.gather(1, size - 1 - seasons * self.period)
+        ahead = (1 + steps // self.period).double() / seasons.clamp_min(1)
+        linear = forecast + (last - first) * ahead
+        if not self.compound:
+            return linear
+        growth = ((last / first).log() * ahead).clamp(-30, 30).exp()
+        return torch.where((first > 0) & (last > 0), forecast * growth, linear)

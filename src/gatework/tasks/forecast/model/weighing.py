@@ -110,9 +110,8 @@ def weigh(evidence: Evidence, prior: float, share: float) -> Mix:
 def with_naive(evidence: Evidence, mix: Mix) -> Mix:
     """The mix with a naive forecast for each target on which it does much better."""
     adjusted, origins = evidence.adjusted, evidence.origins
-    candidates = [
-        Naive(period, drift) for drift in (False, True) for period in (1, *adjusted.base.framing.periods)
-    ]
+    trends = (False, False), (True, False), (True, True)
+    candidates = [Naive(period, *trend) for trend in trends for period in (1, *adjusted.base.framing.periods)]
     made = naive_forecasts(candidates, adjusted.base, origins)
     rivals = np.array([evidence.losses(adjusted.restore(origins, made[each]).numpy()) for each in candidates])
     own = evidence.losses(evidence.paths(mix)[0])
