@@ -54,6 +54,15 @@ def test_each_product_has_zeros_from_its_first_sale_to_the_end_of_the_file(read)
         assert_allclose(series.values[:, 0], own.groupby("date")["amount"].sum().reindex(days, fill_value=0))
 
 
+def test_a_respelled_product_and_a_blank_amount(read):
+    lines = orders()
+    expected = lines.drop(index=701).groupby("product")["amount"].sum()
+    lines.loc[700, "product"], lines.loc[701, "amount"] = lines.loc[700, "product"].upper(), np.nan
+    data = read(lines, series="product", aggregate="sum", frequency="M")
+    assert {series.name: series.values.sum() for series in data.series} == pytest.approx(expected.to_dict())
+    assert "left 1 row with a missing target value" in " ".join(map(str, data.notes))
+
+
 def test_missing_zero_rows_are_pointed_out(read):
     units = np.random.default_rng(0).poisson(0.6, 200)
     sold = pd.DataFrame({"date": pd.date_range("2023-01-01", periods=200), "units": units}).query("units > 0")

@@ -123,10 +123,12 @@ def place_on_grid(rows: Rows, schema: Schema, binned: bool, trained: bool) -> tu
     instead = (
         f" (to add them up, give {option('aggregate', 'sum')})" if binned and not schema.aggregate else ""
     )
+    empty = np.sum(np.isnan(kept[:, :targets]).any(1) & in_history[slots] & (hits[slots] > 1))
     done = {
         "sorted the rows by time": unsorted,
         f"moved {count(moved, 'row')} to the nearest step": moved,
         f"{_VERBS.get(schema.aggregate or '', 'averaged')} the rows at {where}{instead}": repeated,
+        f"left {count(empty, 'row')} with a missing target value out of that": empty,
         f"put 0 at {count(skipped, 'step')} without a row": skipped and schema.adds_up,
         f"kept a gap at {count(skipped, 'missing time')}": skipped and not schema.adds_up,
         f"kept a gap at {count(blank, 'missing target value')}": blank,

@@ -32,9 +32,9 @@ def series_names(frame: pd.DataFrame, keys: Sequence[str]) -> tuple[np.ndarray, 
 
 
 def merge_spellings(
-    series: np.ndarray, names: list[str], ticks: np.ndarray
+    series: np.ndarray, names: list[str], ticks: np.ndarray, events: bool = False
 ) -> tuple[np.ndarray, list[str], list[str]]:
-    """Make one series of `North` and `north`, unless they share a time. Also returns notes."""
+    """Make one series of `North` and `north`, unless they share a time and are no `events`; and notes."""
     alike: dict[str, list[int]] = {}
     for number, name in enumerate(names):
         alike.setdefault(fold(name).rstrip("."), []).append(number)
@@ -44,7 +44,7 @@ def merge_spellings(
     merged = np.arange(len(names))
     for group in alike.values():
         times = np.concatenate([np.unique(ticks[rows[number]]) for number in group])
-        if len(np.unique(times)) == len(times):
+        if events or len(np.unique(times)) == len(times):
             merged[group] = max(group, key=lambda number: len(rows[number]))
     respelled = [name for number, name in enumerate(names) if merged[number] != number]
     numbers, kept = pd.factorize(merged)

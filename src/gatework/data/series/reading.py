@@ -86,7 +86,7 @@ def _suspects(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[s
     for name, values in zip(schema.targets, rows.values.T, strict=False):
         closures = find_closures(values, rows.values[:, len(schema.targets) :])
         for column in (columns[len(schema.targets) + number] for number in closures):
-            if column.role == "past":
+            if column.role == "past" and np.mean(values == 0) < 0.3:  # dry days are no closures
                 advice.append(
                     f"{quote(name)} is 0 on the steps that {quote(column.name)} marks. If that is known "
                     f"ahead, give {option('future', column.name)} to have 0 forecast for such steps."
@@ -223,7 +223,7 @@ class _Reader:
         if stamps is None:
             positions = pd.Series(series).groupby(series).cumcount().to_numpy() + 1
             return Stamps(positions * SECOND, dated=False), series, names
-        series, names, notes = merge_spellings(series, names, stamps.wall)
+        series, names, notes = merge_spellings(series, names, stamps.wall, bool(self.aggregate))
         self.notes += map(Note, notes)
         return stamps, series, names
 

@@ -122,7 +122,7 @@ def with_naive(evidence: Evidence, mix: Mix) -> Mix:
         best = int((totals <= totals.min() + 1e-9).argmax())
         ratio = (own[rows].sum() + 1e-9) / (totals[best] + 1e-9)
         margin = chance.margin(own[rows] - rivals[best, rows], blocks[rows])
-        clear = margin is not None and own[rows].sum() - totals[best] > margin
+        clear = margin is not None and (own[rows] - rivals[best, rows]).sum() > margin
         needed = 2 * FAR_WORSE if evidence.rows(target) < FEW_ROWS else CLEARLY_WORSE if clear else FAR_WORSE
         chosen.append(candidates[best] if ratio >= needed else None)
     return replace(mix, naive=tuple(chosen))
