@@ -58,6 +58,14 @@ def test_other_numbered_periods(read, name, spelling, per_year, phrase):
     assert str(read(periods(name, spelling, per_year)).schema.frequency) == phrase
 
 
+@pytest.mark.parametrize("spelling", ["FY{0}", "FY{2:02}", "{0}-{3:02}", "{0}/{3:02}", "{0}/{1}"])
+def test_fiscal_years_newest_first(read, spelling):
+    labels = [spelling.format(year, year + 1, year % 100, year % 100 + 1) for year in range(2011, 2000, -1)]
+    (series,) = read(pd.DataFrame({"Period": labels, "sales": VALUES[:11]}).to_csv(index=False)).series
+    assert list(series.times.year) == list(range(2001, 2012))
+    assert_array_equal(series.values[::-1, 0], VALUES[:11])
+
+
 def test_periods_that_may_be_months_get_a_message(read):
     with pytest.raises(InputError, match="only run from 1 to 4"):
         read(periods("period", "{y}-{n:02}", 4))

@@ -190,7 +190,8 @@ def test_another_horizon_than_that_of_training():
     np.testing.assert_allclose(short[BAND], usual[BAND][:3], rtol=1e-6)
     np.testing.assert_allclose(long[BAND][:7], usual[BAND], rtol=1e-6)
     assert long["time"].tolist() == weekly(640)["date"][600:].tolist()
-    np.testing.assert_allclose(long["forecast"], 20 + 5 * np.sin(2 * np.pi * np.arange(600, 640) / 7), atol=1.5)
+    wave = 20 + 5 * np.sin(2 * np.pi * np.arange(600, 640) / 7)
+    np.testing.assert_allclose(long["forecast"], wave, atol=1.5)
     assert (long["upper"] - long["lower"]).between(1.8, 4.5).all()
 
 

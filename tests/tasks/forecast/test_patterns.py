@@ -152,6 +152,13 @@ def test_a_closed_day_of_hours(hourly):
     assert_allclose(model.predict(closed)[BAND], model.predict(frame)[BAND], atol=40)
 
 
+def test_small_counts_reach_zero_by_chance():
+    frame = table(np.random.default_rng(0).poisson(3, 200), "W")
+    model = fit(frame)
+    model.predict(frame)
+    assert "outlier" not in " ".join(model.progress.warnings + model.progress.notes)
+
+
 def test_a_jump_in_a_price_is_no_outlier():
     prices = 100 * np.exp(0.01 * noise(200).cumsum())
     prices[-1] *= 0.8

@@ -23,7 +23,7 @@ from gatework.data.series.options import SeriesOptions
 from gatework.data.series.roles import find_roles
 from gatework.data.table import Source, Table, open_table
 from gatework.data.time.dates import Order, Stamps
-from gatework.data.time.frequency import SECOND
+from gatework.data.time.frequency import SECOND, WEEKDAYS
 from gatework.data.time.holidays import calendar_code, is_exchange
 from gatework.data.time.spacing import choose_frequency, infer_frequency
 from gatework.data.time.times import find_time_columns, read_times, unreadable_time_column
@@ -205,6 +205,9 @@ class _Reader:
         closed = closed_on_holidays(series, code, presumed=is_exchange(code))
         if closed:
             self.notes.append(Note(f"The holidays of {code} have no rows, so the forecast skips them."))
+        elif frequency.days == WEEKDAYS and not is_exchange(code):
+            text = f"Some holidays of {code} have rows, so the forecast skips none."
+            self.notes.append(Note(f"{text} For shares, name the exchange: {option('holidays', 'NYSE')}."))
         return replace(schema, holidays=code, closed_on_holidays=closed)
 
     def _label_rows(self) -> tuple[Stamps, np.ndarray, list[str]]:
@@ -214,6 +217,8 @@ class _Reader:
             taken = self.roles.labels | self.roles.data
             ticks = stamps.wall if stamps else None
             self.roles.series = find_series_columns(self.frame, ticks, taken, events=bool(self.aggregate))
+            if self.aggregate and self.roles.series and not self.like:
+                self.notes.append(Note(f"For one series of all rows, give {option('series', 'none')}."))
         keys = self.frame[self.roles.series]
         if not self.stacked:  # as written, so that 007 and 7, or 1.1 and 1.10, stay apart
             keys = keys.assign(**{key: self.table.as_written(key).loc[keys.index] for key in keys.columns})

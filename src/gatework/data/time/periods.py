@@ -1,4 +1,4 @@
-"""Quarters, half-years and weeks that are written as a year and a bare number, as months can be."""
+"""Fiscal years, and the quarters, half-years and weeks that are written as months can be."""
 
 import re
 from collections.abc import Sequence
@@ -18,10 +18,26 @@ _NAMES = {
     12: "month months yearmonth monat mois mes 月 月份",
 }
 _YEAR = r"(?P<year>(?:1[89]|2[01])\d\d)"
+_FISCAL = re.compile(
+    r"(?P<mark>fy[ '-]?)?(?P<year>(?:1[89]|2[01])?\d\d)(?: ?[-/–] ?(?P<next>(?:\d\d){1,2}))?"
+)
 _SPELLINGS = [
     re.compile(rf"{_YEAR}\s*[-/._: ]?\s*(?P<number>\d\d?)"),
     re.compile(rf"(?P<number>\d\d?)\s*[-/._ ]\s*{_YEAR}"),
 ]
+
+
+def fiscal_years(texts: Sequence[str]) -> np.ndarray | None:
+    """1 January of the first year in each of FY2021, FY21 or 2010/11, in ticks; None for other texts."""
+    years = []
+    for text in map(fold, texts):
+        if not (match := _FISCAL.fullmatch(text)) or not (match["mark"] or match["next"]):
+            return None
+        year = int(match["year"]) + (0 if len(match["year"]) == 4 else 2000 if match["year"] < "60" else 1900)
+        if match["next"] and (int(match["next"]) - year) % 100 != 1:
+            return None
+        years.append(year - 1970)
+    return to_ticks(np.array(years, "datetime64[Y]").astype("datetime64[us]")) if len(years) > 1 else None
 
 
 def period_starts(texts: Sequence[str], name: str) -> np.ndarray | None:

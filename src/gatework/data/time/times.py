@@ -12,7 +12,7 @@ from gatework.base.wording import cell, count, option, quote
 from gatework.data.time import dates
 from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import DAY, SECOND
-from gatework.data.time.periods import iso_week, period_starts
+from gatework.data.time.periods import fiscal_years, iso_week, period_starts
 from gatework.data.time.spacing import regularity
 from gatework.data.values.missing import BLANKS
 from gatework.data.values.names import fold, words
@@ -141,6 +141,8 @@ def _holds_dates(column: pd.Series) -> bool:
 
 def _period_starts(distinct: pd.Series) -> np.ndarray | None:
     """As a float, the week 2024.10 would have become 2024.1, so only quarters may be floats."""
+    if distinct.dtype.kind in "OU" and (ticks := fiscal_years(distinct.iloc[:500].tolist())) is not None:
+        return ticks
     if (
         not re.fullmatch(r"\d[-/._: \d]{4,8}", "".join(map(fold, distinct.iloc[:1])))
         or len(distinct) > 20_000

@@ -8,6 +8,7 @@ from gatework.base.wording import count, moment, option, quote
 from gatework.data.schema import Schema
 from gatework.data.series.clock import upcoming
 from gatework.data.series.reading import Dataset
+from gatework.data.time.frequency import DAY, YEAR
 from gatework.tasks.forecast.adjustments.adjuster import Adjusted
 from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.panel import Panel
@@ -71,6 +72,10 @@ def _name_outliers(adjusted: Adjusted, schema: Schema, progress: Progress) -> No
         if panel.actual[target, row] < adjusted.base.actual[target, row]:
             text += f" The last step, {moment(panel.times[row])}, may be unfinished."
         text += " If the level has really changed, the forecast will follow once later rows show it."
+    year = YEAR / schema.frequency.length
+    unrefuted = (panel.lengths[panel.owner[rows]] - age <= year) & (age > 0) & (age < year)  # by another year
+    if schema.frequency.length >= DAY and schema.frequency.unit != "step" and unrefuted.any():
+        text += " A peak that returns each year is forecast only once it has been seen twice."
     recent = age.min() < max(RECENT_ROWS, 2 * min(panel.framing.periods, default=0))
     (progress.warn if recent else progress.note)(text)
 

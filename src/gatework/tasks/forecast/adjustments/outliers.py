@@ -104,6 +104,8 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> Outlier
         if rows.any() and values.min() >= 0 and (values == 0).double().mean() < RARE_ZEROS:
             shares = residuals.actual[target][rows] / residuals.level[target][rows]
             closes[target] = bool(np.quantile(shares.numpy(), 0.02) > 0.2)  # well above zero
+            # Small counts reach zero by chance.
+            closes[target] &= bool((values % 1).any() or np.quantile(values[values > 0].numpy(), 0.02) >= 5)
         sizes = residuals.sizes[target][counted].numpy()
         ended = max(LEAST_THRESHOLD, 3 * float(np.quantile(sizes, 0.95, method="lower")))
         # Where the last value is the better guide, as with prices, a jump usually lasts.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
 from gatework.base.progress import Progress
 from gatework.base.wording import count, listing, quote
 from gatework.data.schema import Schema
@@ -47,6 +49,7 @@ def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Prog
             found.schema,
             tuple(n._replace(text=f"{name}: {n}") for name, part in named for n in part.notes),
         )
+        found = replace(found, notes=found.notes + _consecutive(parts))
     progress.show(found.notes)
     for one in found.series:
         if (np.abs(one.values) > LARGEST).any():
@@ -58,6 +61,17 @@ def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Prog
 
 def _each(data: Data) -> list[Any]:
     return list(data) if isinstance(data, list | tuple) and data and not is_array(data) else [data]
+
+
+def _consecutive(parts: list[Dataset]) -> tuple[Note, ...]:
+    """A warning if these tables follow one another in time, as a run of exports does."""
+    if parts[0].schema.frequency.unit == "step":
+        return ()
+    spans = sorted((min(s.times[0] for s in p.series), max(s.times[-1] for s in p.series)) for p in parts)
+    if any(earlier[1] >= later[0] for earlier, later in pairwise(spans)):
+        return ()
+    text = "These files follow one another in time, but each is read as a series of its own."
+    return (Note(f"{text} To join them, give their folder.", "warning"),)
 
 
 def on_clock(data: Dataset, local: bool) -> Dataset:

@@ -150,6 +150,8 @@ class Backtest:
             naive = " or ".join(dict.fromkeys(self.delivered.values()))
             standing = f"Against repeating {rival}, the model has {versus}."
             better = f"{naive[0].upper()}{naive[1:]} did much better{some}"
+            if versus.gain > -LEAST_GAIN:  # it was not that baseline which won
+                return f"{better} than the model in the backtest, so that forecast is delivered."
             return f"{standing} {better}, so that forecast is delivered."
         if versus.better:
             weak = sum(not scores.against_naive.better for scores in self.targets.values())
@@ -184,8 +186,8 @@ class Backtest:
             subject = f"Using the {cell} and the pretrained LSTM" if both else f"The {cell}"
             lines.append(f"{subject} {effect}: against the linear path alone, it gives {versus}.")
         if self.later_events:
-            lines.append("The recurring events came too late for the backtest. The forecast has them.")
-        if "events" in self.parts:
+            lines.append("The forecast has recurring events that the backtest could not yet know.")
+        if "events" in self.parts and abs(self.parts["events"].gain) >= LEAST_GAIN:
             lines.append(f"Recurring events give {self.parts['events']}.")
         narrow = " It was too narrow here." if self.coverage < self.level - 0.1 else ""
         lines.append(
