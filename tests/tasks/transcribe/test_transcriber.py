@@ -199,3 +199,17 @@ def test_a_row_without_a_path_keeps_its_place(listener, tmp_path):
     soundfile.write(tmp_path / "x.wav", *sound("cb"))
     (tmp_path / "list.csv").write_text("id,path\n1,\n2,x.wav\n")
     assert listener.predict(tmp_path / "list.csv") == ["", "cb"]
+
+
+@pytest.mark.parametrize("header", ["", "id|text\n"])
+def test_a_table_may_leave_out_extensions_and_lie_in_an_archive(tmp_path, header):
+    (tmp_path / "set/wavs").mkdir(parents=True)
+    for text in TRIED:
+        soundfile.write(tmp_path / f"set/wavs/take-{text}.wav", *sound(text))
+    (tmp_path / "set/metadata.csv").write_text(header + "".join(f"take-{text}|{text}\n" for text in TRIED))
+    shutil.make_archive(str(tmp_path / "set"), "zip", tmp_path, "set")
+    for path in ("set", "set/metadata.csv", "set.zip", "set.zip/set/metadata.csv"):
+        clips = read_clips(tmp_path / path, None, ClipOptions(), True).items
+        assert [(clip.source.path.stem, clip.transcript) for clip in clips] == [
+            (f"take-{text}", text) for text in TRIED
+        ]

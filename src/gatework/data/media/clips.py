@@ -66,7 +66,9 @@ def read_clips(data: Any, transcripts: Any, options: ClipOptions, labelled: bool
             clips.items.append(Clip(opened.name, opened))
         else:
             folder = Path(os.path.expanduser(source)).parent
-            _add_table(clips, opened, options, labelled and transcripts is None, _finder(clips, folder))
+            around = None if folder.is_dir() else open_source(folder, options.encoding)  # in an archive
+            find = _by_name(around.files) if isinstance(around, Folder) else _finder(clips, folder)
+            _add_table(clips, opened, options, labelled and transcripts is None, find)
     check_size("The data", len(clips.items), "examples")
     if transcripts is not None:
         texts = [transcripts] if isinstance(transcripts, str) else list(transcripts)
@@ -179,6 +181,9 @@ def _finder(clips: Clips, folder: Path | None) -> Finder:
     def find(written: str) -> File | None:
         found = [place / os.path.expanduser(written) for place in places()]
         found = [path for path in found[:2] if os.path.isfile(path)][:1] or [*filter(os.path.isfile, found)]
+        if not found and not _is_media(written):  # the table leaves the extension out
+            found = [Path(place, written + suffix) for place in {*places()} for suffix in SUFFIXES]
+            found = [*{path.absolute(): path for path in found if os.path.isfile(path)}.values()]
         if len(found) != 1:
             return None
         clips.files.append(found[0].absolute())
@@ -190,12 +195,18 @@ def _finder(clips: Clips, folder: Path | None) -> Finder:
 
 def _add_table(clips: Clips, source: Any, options: ClipOptions, labelled: bool, find: Finder) -> None:
     table = open_table(source, options, as_text=True)
-    if isinstance(source, File) and any(map(_is_media, table.frame.columns)):
+
+    def is_clip(cell: object) -> bool:
+        """A bare name counts if it leads to a file."""
+        path = _tidy_path(cell)
+        return _is_media(cell) or bool(path and (file := find(path)) and file.suffix in SUFFIXES)
+
+    if isinstance(source, File) and any(map(is_clip, table.frame.columns[:20])):
         table = open_table(source, options, header=False, as_text=True)
-    paths = _path_column(table, options)
-    if not table.dialect.header_rows and isinstance(source, File) and not _is_media(paths.iloc[0]):
+    paths = _path_column(table, options, is_clip)
+    if not table.dialect.header_rows and isinstance(source, File) and not is_clip(paths.iloc[0]):
         table = open_table(source, options, header=True, as_text=True)
-        paths = _path_column(table, options)
+        paths = _path_column(table, options, is_clip)
     texts = (
         table.as_written(_text_column(table, str(paths.name), options)) if labelled else [None] * len(paths)
     )
@@ -217,10 +228,13 @@ def _is_media(name: object) -> bool:
     return str(name).strip().lower().endswith(SUFFIXES)
 
 
-def _path_column(table: Table, options: ClipOptions) -> pd.Series:
+def _path_column(table: Table, options: ClipOptions, is_clip: Callable[[object], bool]) -> pd.Series:
     remedy = f"Name the column of paths with {option('path')}."
     found = find_columns(options.path, table.frame.columns, remedy) or [
         str(name) for name, column in table.frame.items() if any(map(_is_media, column.dropna().iloc[:20]))
+    ]
+    found = found or [
+        str(name) for name, column in table.frame.iloc[:1, :20].items() if any(map(is_clip, column))
     ]
     if len(found) != 1:
         raise InputError(

@@ -39,7 +39,9 @@ def pictures_of(clips: Sequence[Clip], rate: int | None, progress: Progress) -> 
         signal = decode(clip.source, clip.name)
         if bool(signal.rate) != bool(rate):
             wanted = Signal(signal.values, rate).medium
-            raise InputError(f"{clip.name} is no {wanted}, and a model reads only {wanted}s. Leave it out.")
+            raise InputError(
+                f"{clip.name} is no {wanted}, and this model is for {wanted}s. One model reads one kind."
+            )
         if signal.rate < 0.9 * rate:
             narrower.append(clip.name)
         items.append(features.of_sound(*signal, rate) if rate else features.of_line(signal.values))
