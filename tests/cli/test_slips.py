@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import gatework
+from gatework.base.overwriting import is_result
 from gatework.cli import main
 from gatework.data.series import SeriesOptions, read_series
 from gatework.experiments import comparison
@@ -219,3 +220,30 @@ def test_an_unseen_script_is_pointed_out(use):
         use(load, "очень хорошо")
     with warnings.catch_warnings(action="error", category=UserWarning):
         use(load, "one good café")
+
+
+def test_a_forecast_can_be_repeated_within_its_folder_but_spares_an_annotated_one(run):
+    Path("sales.csv").write_text("value\n3\n5\n4\n6\n")
+    command = ("forecast", ".", "--horizon", 2, "--model", "m.gw", "--report", "r.html", "--out")
+    run(*command, "out.csv")
+    first = Path("out.csv").read_text()
+    run(*command, "out.csv")
+    assert Path("out.csv").read_text() == first
+    pd.read_csv("out.csv").assign(comment="mine").to_csv("out.csv", index=False)
+    assert "data file" in run("predict", "m.gw", "sales.csv", "--out", "out.csv", status=2)
+    assert "name it out.csv" in run("predict", "m.gw", "sales.csv", "--out", "out.xlsx", status=2)
+
+
+@pytest.mark.parametrize(
+    ("header", "ours"),
+    [
+        ('id,prediction,confidence,p(a),"p(b, c)",text', True),
+        ("date,prediction(x),lower(x),upper(x),prediction(y),lower(y),upper(y)", True),
+        ("date,step,prediction", True),
+        ("id,prediction,notes", False),
+        ("id,prediction,confidence,text,checked", False),
+        ("id,text", False),
+    ],
+)
+def test_a_table_of_predictions_is_known_by_its_whole_header(header, ours):
+    assert is_result(f"{header}\n1,2\n".encode()) == ours

@@ -283,3 +283,58 @@ def test_a_file_for_each_series(tmp_path):
     }
     data = read_series(write(tmp_path, {name: rows.to_csv(index=False) for name, rows in files.items()}))
     assert [series.values[0, 0] for series in data.series] == [100.5, 101.5]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%d.%m.%Y", "%d.%m.%y", "%m-%d-%Y", "%d_%m_%Y", "%d%m%Y", "%d %b %Y", "%B %d, %Y", "%Y-%m-%d"),
+        *("%B %Y", "%m-%Y", "%Y-%m", "%Y%b", "%b"),
+    ],
+)
+def test_exports_are_in_order_of_the_dates_in_their_names(tmp_path, form):
+    days = pd.date_range("2024-01-26", periods=10)
+    days = days if "%d" in form else pd.date_range("2024", periods=10, freq="MS")
+    write(tmp_path, {f"sales {day:{form}}.csv": f"sales\n{n * n + 3}\n" for n, day in enumerate(days)})
+    data = read_series(tmp_path)
+    assert data.series[0].values[:, 0].tolist() == [n * n + 3 for n in range(10)]
+    assert form == "%b" or f"from {days[0]:%Y-%m-%d} to {days[-1]:%Y-%m-%d}" in said(data.notes)
+
+
+def test_monthly_exports_may_number_their_days(tmp_path):
+    for month, days in (("December 2023", 31), ("January 2024", 31), ("February 2024", 29)):
+        write(tmp_path, {f"{month}.csv": "Day,sales\n" + "".join(f"{n + 1},{n % 7}\n" for n in range(days))})
+    assert "91 steps, daily, from 2023-12-01 to 2024-02-29" in said(read_series(tmp_path).notes)
+
+
+def test_a_file_without_a_date_among_dated_ones_is_named(tmp_path):
+    write(tmp_path, {f"{name}.csv": "sales\n4\n" for name in ("2024-01-01", "2024-01-02", "latest")})
+    assert "none in 'latest.csv'" in said(open_table(tmp_path).notes)
+
+
+@pytest.mark.parametrize("copy", ["a (1)", "a - Copy", "a copy 2", "Copy of a", "a - Copy (2)"])
+def test_an_export_that_was_saved_twice_counts_once(pack, copy):
+    first, second = "date,amount\n2024-01-01,5\n", "date,amount\n2024-01-02,7\n"
+    table = open_table(pack({"a.csv": first, f"{copy}.csv": first, "a (7).csv": second}))
+    assert table.frame["amount"].sum() == 12
+    assert f"copies of other files: '{copy}.csv'" in said(table.notes)
+
+
+def test_earlier_predictions_are_not_labels(pack):
+    wrong = "".join(f"{name},pos,0.9,words\n" for name in REVIEWS)
+    examples = read_examples([pack(REVIEWS | {"out.csv": "file,prediction,confidence,text\n" + wrong})])
+    assert list(examples.labels) == ["neg", "neg", "pos", "pos"]
+    assert "earlier results" in said(examples.notes)
+
+
+def test_an_earlier_forecast_is_not_an_input(tmp_path):
+    write(tmp_path, {"a.csv": "v\n1\n2\n", "out.csv": "time,target,forecast,lower,upper\n3,v,3,2,4\n"})
+    assert open_table(tmp_path).frame["v"].tolist() == [1, 2]
+    assert tmp_path / "a.csv" in input_files([tmp_path])
+    assert tmp_path / "out.csv" not in input_files([tmp_path])
+
+
+def test_tables_that_all_have_a_prediction_are_data(tmp_path):
+    write(tmp_path, {"a.csv": "v,prediction\n1,2\n", "b.csv": "v,prediction\n3,4\n"})
+    assert len(open_table(tmp_path).frame) == 2
+    assert tmp_path / "a.csv" in input_files([tmp_path])

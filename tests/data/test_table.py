@@ -325,3 +325,39 @@ def test_a_header_of_several_rows(save, header, names):
 def test_labels_and_ids_can_be_had_as_written(save):
     table = open_table(save("a,b,c\n" + "1.1,7,1\n" * 150 + "\n1.10,007,2\n"))
     assert [table.as_written(name).iloc[-1] for name in "ab"] == ["1.10", "007"]
+
+
+@pytest.mark.parametrize("last", ["Total (9 rows),45,", "Subtotal January,45,", "2024 Total,45,", ",45,"])
+def test_a_sum_is_left_out_whatever_its_title(save, last):
+    rows = "".join(f"2024-01-0{day},{day},a\n" for day in range(1, 10))
+    table = open_table(save(f"date,x,label\n{rows}{last}\n"))
+    assert table.frame["x"].tolist() == [*range(1, 10)]
+    assert table.skipped["total row"] == 1
+
+
+def test_a_titled_subtotal_is_left_out_and_an_undated_row_is_kept(save):
+    rows = "".join(f"2024-01-0{day},{day}\n" for day in range(1, 10))
+    assert open_table(save(f"date,x\n{rows}January Total,45\n{rows},7\n")).frame["x"].sum() == 97
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("a.jsonl", '{"text":"good, very","label":1}\n' * 3, "JSON"),
+        ("a.json", '[\n {\n "x": 1}]', "JSON"),
+        ("a.xls", "<html><table>\n<tr><td>1</td></tr></table></html>", "HTML"),
+    ],
+)
+def test_markup_is_not_cut_at_its_commas(tmp_path, name, content, kind):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=f"holds {kind}"):
+        open_table(tmp_path / name)
+
+
+def test_sheets_that_go_on_from_the_one_read_get_a_warning(tmp_path):
+    with pd.ExcelWriter(tmp_path / "years.xlsx") as book:
+        for year, rows in ((2023, 12), (2024, 5)):
+            pd.DataFrame({"year": year, "x": range(rows)}).to_excel(book, sheet_name=str(year), index=False)
+    (note,) = open_table(tmp_path / "years.xlsx").notes
+    assert note.level == "warning"
+    assert "not '2024'" in note.text

@@ -23,9 +23,21 @@ class Kind(NamedTuple):
 MODEL = Kind("a Gatework model", rb'(?s).{8}\{"__metadata__":\{"gatework"', r"\.gw")
 PAGE = Kind("an HTML page", rb"(?i)<!doctype html>", r"\.html?")
 ONNX = Kind("an ONNX file", rb"(?s)\x08.\x12\x08gatework", r"\.onnx")
-TABLE = Kind("a table of predictions", rb'([^\n]*,)?"?(prediction[,(\r\n]|forecast,lower,upper)')
+# After the input's ids come our own columns alone: one that a user has added makes the file theirs.
+_NAMED = rb'(?:prediction|lower|upper|p)\([^,\n]*\)|"(?:prediction|lower|upper|p)\((?:[^"]|"")*\)"'
+_COLUMN = rb"(?:prediction|confidence|lower|upper|series|text|%s)" % _NAMED
+TABLE = Kind(
+    "a table of predictions",
+    rb'(?:[^\n]*,)?(?:(?="?prediction)%s(?:,%s)*|time,target,forecast,lower,upper)\r?\n' % (_COLUMN, _COLUMN),
+)
 LINES = Kind("lines of text", rb"[^\x00-\x09\x0e-\x1f]*\Z")  # an earlier result looks like any other text
+_OWN_PAGE = rb"(?s)<!doctype html>.{0,400}default-src 'none'; script-src 'unsafe-inline'; style-src"
 _DATA_SUFFIX = r"\.(csv|tsv|jsonl?|ts|hea|conllu?|html?)"
+
+
+def is_result(start: bytes) -> bool:
+    """Whether a file that starts so is a model, a page or a table of predictions that Gatework wrote."""
+    return any(re.match(signature, start) for signature in (MODEL.signature, TABLE.signature, _OWN_PAGE))
 
 
 def check_kind(target: Path, kind: Kind | None) -> None:

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from gatework.base.errors import InputError
 from gatework.base.output import atomic_write, check_writable, write_csv
-from gatework.base.overwriting import Kind, refuse_overwriting
+from gatework.base.overwriting import TABLE, Kind, refuse_overwriting
 from gatework.base.wording import count
 from gatework.cli.terminal import plain, say
 from gatework.data.sources import input_files
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_OTHER_FORMATS = (".xlsx", ".xlsm", ".xls", ".ods", ".parquet", ".json", ".jsonl", ".gz", ".zip")
 
 
 def check_outputs(outputs: Sequence[tuple[Path | None, Kind | None]], inputs: Sequence[Path]) -> None:
@@ -21,6 +24,8 @@ def check_outputs(outputs: Sequence[tuple[Path | None, Kind | None]], inputs: Se
         refuse_overwriting([path for path, _ in named], input_files(inputs))
     for path, kind in named:
         check_writable(path, kind)
+        if kind == TABLE and path.suffix.lower() in _OTHER_FORMATS:  # no program would open it
+            raise InputError(f"The result is CSV, so name it {path.with_suffix('.csv')} and not {path}.")
 
 
 def write_result(result: "pd.DataFrame | list[str]", out: Path | None) -> None:

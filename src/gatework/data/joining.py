@@ -15,9 +15,30 @@ from gatework.base.notes import Note
 from gatework.base.wording import count, listing, quote
 from gatework.data.formats.header import cell_kind, column_names
 from gatework.data.table_types import Skip, Table
+from gatework.data.time.dates import MONTHS, read_dates
 from gatework.data.values.names import column_key, fold
 
-_DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_./]?)(0[1-9]|1[0-2])\2(0[1-9]|[12]\d|3[01])(?!\d)")
+_YEAR, _DAY, _GAP = r"(?:19|20)\d\d", r"(?:0?[1-9]|[12]\d|3[01])", r"[-_./ ]"
+_MONTH, _NAME = r"(?:0[1-9]|1[0-2])", rf"(?<![a-z])(?:{'|'.join(MONTHS)})(?![a-z])"
+# Dates in the names of files, the clearest first, and how each is written in the column.
+_DAYS = (
+    (rf"({_YEAR})({_GAP}?)({_MONTH})\2(?=\d\d)({_DAY})", r"\1-\3-\4"),
+    (rf"({_YEAR}){_GAP}({_DAY}){_GAP}({_DAY})", r"\1-\2-\3"),
+    (rf"({_YEAR})年({_DAY})月({_DAY})", r"\1-\2-\3"),
+    (rf"({_DAY})\.({_DAY})\.({_YEAR}|\d\d)", r"\1.\2.\3"),
+    (rf"({_DAY}){_GAP}({_DAY}){_GAP}({_YEAR})", r"\1/\2/\3"),
+    (rf"([0-3]\d)([0-3]\d)({_YEAR})", r"\1/\2/\3"),
+    (rf"({_DAY}){_GAP}?({_NAME}){_GAP}?({_YEAR})", r"\1 \2 \3"),
+    (rf"({_NAME}){_GAP}?({_DAY}),?{_GAP}({_YEAR})", r"\2 \1 \3"),
+)
+_PERIODS = (
+    (rf"({_YEAR})[-_./年]({_MONTH})", r"\1-\2"),
+    (rf"({_MONTH})[-_.]({_YEAR})", r"\2-\1"),
+    (rf"({_NAME}){_GAP}?({_YEAR})", r"\1 \2"),
+    (rf"({_YEAR}){_GAP}?({_NAME})", r"\2 \1"),
+    (rf"({_YEAR}){_GAP}?q([1-4])", r"\1Q\2"),
+    (rf"q([1-4]){_GAP}({_YEAR})", r"\2Q\1"),
+)
 
 
 def join_tables(parts: Sequence[Table], name: str) -> Table:
@@ -71,16 +92,35 @@ def with_file_dates(table: Table) -> Table:
     """With a column of the dates in the files' names, if the rows have no date of their own."""
     if table.files is None or "date" in map(fold, table.frame.columns):
         return table
-    found = {file: _DATE.search(file) for file in table.files.unique()}
-    dates = {file: f"{date[1]}-{date[3]}-{date[4]}" for file, date in found.items() if date}
     cells = table.frame.iloc[:5, :40].to_numpy(object).ravel()
-    if len(dates) < len(found) or len({*dates.values()}) < 2:
-        return table
     if any(cell_kind(fold(cell)) == "date" for cell in cells) or _has_stamps(table.frame):
         return table
+    files = list(table.files.unique())
+    days, periods = (max((_dates_in(files, *form) for form in forms), key=len) for forms in (_DAYS, _PERIODS))
+    dates = max(days, periods, key=len)
+    if len({*dates.values()}) < 2 or 2 * len(dates) <= len(files):
+        return table
+    if undated := [file for file in files if file not in dates]:
+        text = f"The dates in the files' names are not used, as there is none in {listing(undated, 3)}."
+        return replace(table, remarks=(*table.remarks, Note(text, "warning")))
+    if dates is periods and "day" in map(fold, table.frame.columns):  # the rows count the days of a month
+        (stamps,) = read_dates([*dates.values()]).values()
+        months = pd.Series(pd.to_datetime(stamps.wall, unit="us").strftime("%Y-%m-"), [*dates])
+        name = next(name for name in table.frame.columns if fold(name) == "day")
+        day = pd.to_numeric(table.frame[name], errors="coerce")
+        if day.between(1, 31).all():
+            column = table.files.map(months) + day.astype(int).astype(str).str.zfill(2)
+            note = Note(f"Took the column 'date' from {quote(name)} and the months in the files' names.")
+            frame = pd.concat([column.rename("date"), table.frame.drop(columns=name)], axis=1)
+            return replace(table, frame=frame, remarks=(*table.remarks, note))
     frame = pd.concat([table.files.map(dates).rename("date"), table.frame], axis=1)
     note = Note(f"Took the column 'date' from the names of the {count(len(dates), 'file')}.")
     return replace(table, frame=frame, remarks=(*table.remarks, note))
+
+
+def _dates_in(files: list[str], pattern: str, written: str) -> dict[str, str]:
+    search = re.compile(rf"(?<!\d){pattern}(?!\d)").search
+    return {file: found.expand(written) for file in files if (found := search(file.lower()))}
 
 
 def _has_stamps(frame: pd.DataFrame) -> bool:

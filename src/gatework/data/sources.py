@@ -10,14 +10,16 @@ import stat
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from io import BytesIO
 from pathlib import Path, PurePosixPath
 
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
 from gatework.base.notes import Note
+from gatework.base.overwriting import is_result
 from gatework.base.wording import count, listing
 from gatework.data.formats.files import Decoded, check_encoding, decode, read_bytes
 from gatework.data.formats.record_files import find_stem, record_files
@@ -27,6 +29,11 @@ FilePath = str | os.PathLike[str]
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zip")
 _SYSTEM = re.compile(r"\.(?!\.$).+|~\$.*|__macosx|thumbs\.db|desktop\.ini", re.IGNORECASE)
 _DOCUMENTATION = re.compile(r"(readme|licen[cs]e|copying|changelog|citation|(md5|sha\d+)sums)\b.*", re.I)
+_RESULT = re.compile(r".*\.(csv|html?|gw|checkpoint(\.\d+)?)", re.IGNORECASE)
+_PROBED = 5  # in an archive, where a file is read whole or not at all, results are sought among so many
+_MONTHS = "jan(?:uary)? feb(?:ruary)? mar(?:ch)? apr(?:il)? may june? july? aug(?:ust)? sep(?:t|tember)?"
+_MONTHS += " oct(?:ober)? nov(?:ember)? dec(?:ember)?"
+_MONTH = re.compile(rf"(?<![a-z])(?:({')|('.join(_MONTHS.split())}))(?![a-z])")
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation", "dev"}
 
 
@@ -177,7 +184,9 @@ def input_files(paths: Iterable[FilePath]) -> list[Path]:
         given = Path(os.path.expanduser(path))
         files += [_enclosing_file(given) or given, *record_files(find_stem(given))]
         if os.path.isdir(given):
-            files += [given / member.name for member in _walk(given)]
+            members = _walk(given)
+            results = _earlier_results(members, given)
+            files += [given / member.name for member in members if member.name not in results]
     return files
 
 
@@ -226,7 +235,23 @@ def _walk(root: Path) -> list[Member]:
     return members
 
 
+def _earlier_results(members: list[Member], root: Path | None) -> set[str]:
+    """The names of the files that an earlier command wrote among the data. Read as data, predictions would
+    pass for labels. A folder that holds mostly such tables is one of data that has a column `prediction`."""
+    likely = [each for each in members if each.read and _RESULT.fullmatch(each.name)]
+    found = set()
+    for member in likely if root or len(likely) <= _PROBED else ():
+        assert member.read
+        with suppress(OSError), open(root / member.name, "rb") if root else BytesIO(member.read()) as file:
+            if is_result(file.read(2**12)):
+                found.add(member.name)
+    tables = {name for name in found if name.lower().endswith(".csv")}
+    return found - tables if len(tables) > len(members) - len(found) else found
+
+
 def _folder(name: str, members: list[Member], root: Path | None = None) -> Folder:
+    results = _earlier_results(members, root)
+    members = [each for each in members if each.name not in results]
     # A name that is not valid Unicode could not be printed or saved as a label.
     named = [(PurePosixPath(_printable(each.name).lstrip("/")), each) for each in members]
     named = [(path, each) for path, each in named if not any(map(_SYSTEM.fullmatch, path.parts))]
@@ -243,10 +268,12 @@ def _folder(name: str, members: list[Member], root: Path | None = None) -> Folde
     sizes = _Total(name)
     files = []
     for path, member in data:
-        shown = os.path.join(name, path)
-        read = partial(_read_member, member, shown, sizes)
-        files.append(File(shown, PurePosixPath(*path.parts[len(wrapper) :]), member.size, read))
-    return Folder(name, tuple(files), tuple(left_out), root and root.joinpath(*wrapper))
+        whole = os.path.join(name, path)
+        read = partial(_read_member, member, whole, sizes)
+        files.append(File(whole, PurePosixPath(*path.parts[len(wrapper) :]), member.size, read))
+    shown = listing(sorted(_printable(posixpath.normpath(each)) for each in results), 3) if results else ""
+    remarks = (Note(f"Left out earlier results in {name}: {shown}."),) if results else ()
+    return Folder(name, tuple(files), tuple(left_out), root and root.joinpath(*wrapper), remarks=remarks)
 
 
 class _Total:
@@ -280,6 +307,6 @@ def _printable(name: str) -> str:
 
 
 def _natural_order(path: PurePosixPath) -> tuple[list[str], str]:
-    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part.lower()) for part in path.parts], str(
-        path
-    )
+    """`day2` comes before `day10`, and `jan` before `feb`."""
+    parts = [_MONTH.sub(lambda month: f" {month.lastindex} ", part.lower()) for part in path.parts]
+    return [re.sub(r"\d+", lambda digits: digits[0].zfill(20), part) for part in parts], str(path)

@@ -12,7 +12,7 @@ from gatework.base.notes import Note
 from gatework.base.wording import count, listing
 from gatework.data.formats import delimited
 from gatework.data.formats.files import Decoded
-from gatework.data.formats.footer import SUMS
+from gatework.data.formats.footer import SUMS, is_titled_sum
 from gatework.data.formats.frames import from_frame
 from gatework.data.formats.header import cell_kind
 from gatework.data.formats.registry import find_format, select_tables
@@ -24,6 +24,7 @@ from gatework.data.values.names import fold
 __all__ = ["Dialect", "Source", "Table", "TableOptions", "open_table"]
 
 Source = str | os.PathLike[str] | pd.DataFrame
+_HANDMADE = 50_000  # rows; a longer table is not searched for the likes of `January total`
 _RowCounts = list[tuple[File, int]]
 _SUBTOTALS = [case(word) + end for word in SUMS for case in (str, str.title, str.upper) for end in ("", ":")]
 
@@ -116,7 +117,13 @@ def _with_files(table: Table, rows: _RowCounts) -> Table:
 def _trim(table: Table) -> Table:
     """Drop subtotals, the empty rows below a file's table, and the empty, unnamed columns beside it."""
     if table.frame.shape[1] > 1 and _is_typed_text(first := table.frame.iloc[:, 0]):
-        table = table.without(first.isin(_SUBTOTALS).to_numpy(), "total row")
+        sums = first.isin(_SUBTOTALS).to_numpy()
+        if len(first) <= _HANDMADE:
+            sums = sums | [
+                isinstance(cell, str) and "otal" in cell.lower() and is_titled_sum(fold(cell))
+                for cell in first.tolist()
+            ]
+        table = table.without(sums, "total row")
     filled = table.frame.notna().to_numpy()
     if not filled.any():
         return table.without(np.ones(len(filled), bool), "empty row")

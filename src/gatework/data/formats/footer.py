@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 
 from gatework.data.formats.header import cell_kind, typed_columns
 from gatework.data.table_types import Skip
@@ -10,6 +11,7 @@ from gatework.data.values.names import fold
 BOTTOM_ROWS = 200  # the footer is sought among so many rows
 SUMS = ("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计", "小计")
 MEANS = ("average", "mean")
+_TITLED_SUM = re.compile(rf"({'|'.join(SUMS + MEANS)})\b.+|.+ (sub)?total:?")  # as in `Total 2024`
 _FOOTNOTE = re.compile(r"(sources?|notes?|quelle|注|备注|来源|数据来源)\s*:|[*#©]")
 
 
@@ -25,7 +27,7 @@ def find_footer(bottom: Sequence[Sequence[str]], top: Sequence[Sequence[str]]) -
         cells = [fold(cell) for cell in bottom[position][:40]]
         if not any(cell.strip() for cell in bottom[position]):
             found.append("empty row")
-        elif _is_total(cells, top, bottom[:position]):
+        elif _is_total(cells, top, bottom[:position]) or _is_bare_sum(cells, top, bottom[:position]):
             found.append("total row")
         elif _is_footnote(cells, top):
             found.append("footnote")
@@ -34,10 +36,29 @@ def find_footer(bottom: Sequence[Sequence[str]], top: Sequence[Sequence[str]]) -
     return found
 
 
+def is_titled_sum(cell: str) -> bool:
+    """Whether a folded cell that stands among dates or numbers starts a row of sums."""
+    return len(cell) < 60 and bool(_TITLED_SUM.fullmatch(cell))
+
+
+def _is_bare_sum(cells: list[str], top: Sequence[Sequence[str]], above: Sequence[Sequence[str]]) -> bool:
+    """A row without a date, of numbers alone, of which one is at least the sum of those above it."""
+    if cells[0] or len(above) < 3 or _typed(top).get(0) != "date":
+        return False
+    if any(cell_kind(cell) not in ("", "number") for cell in cells):
+        return False
+    for column, cell in enumerate(cells):
+        with suppress(ValueError, IndexError):
+            values = [float(row[column]) for row in above if any(row) and row[column].strip()]
+            if min(values) >= 0 and float(cell) >= 0.999 * sum(values) > 2 * max(values):
+                return True
+    return False
+
+
 def _is_total(cells: list[str], top: Sequence[Sequence[str]], above: Sequence[Sequence[str]]) -> bool:
     column = next((i for i, cell in enumerate(cells[:10]) if cell.removesuffix(":") in SUMS + MEANS), None)
     if column is None:
-        return False
+        return any(cells[1:]) and is_titled_sum(cells[0]) and 0 in _typed(top)
     if any(fold(row[column]) == cells[column] for row in above if column < len(row)):
         return False  # the name of a series, or a label
     if column in _typed(top):

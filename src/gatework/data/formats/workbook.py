@@ -73,13 +73,23 @@ def _open_sheet(data: bytes, name: str, sheet: str | None) -> tuple[Any, list[li
                 f"Name one of {listing(book.sheet_names)} with {option('sheet')}."
             )
         merges = b"opendocument" not in data[:100]  # the reader has none for that format
-        sheets = (book.get_sheet_by_name(title, load_merged_cells=merges) for title in titles)
-        chosen = max(sheets, key=lambda candidate: candidate.height)
+        chosen, tops = None, {}
+        for title in titles:
+            each = book.get_sheet_by_name(title, load_merged_cells=merges)
+            tops[title] = each.to_python(skip_empty_area=True, nrows=1)
+            chosen = each if chosen is None or each.height > chosen.height else chosen
+        assert chosen is not None
         rows = chosen.to_python(skip_empty_area=True)
     except (calamine.CalamineError, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot open the workbook {name}: {error}. Save it again, or as CSV.") from error
     if sheet is not None or len(book.sheet_names) == 1:
         return chosen, rows, []
+    if alike := [title for title in titles if title != chosen.name and tops[title] == tops[chosen.name]]:
+        text = (
+            f"Read only the sheet {quote(chosen.name)}, the longest, and not {listing(alike, 3)} with the "
+            f"same header. To use them all, put their rows on one sheet; {option('sheet')} names another."
+        )
+        return chosen, rows, [Note(text, "warning")]
     why = f"the longest of {len(titles)}" if len(titles) > 1 else "the only visible one"
     return (
         chosen,

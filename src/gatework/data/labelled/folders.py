@@ -132,7 +132,7 @@ def _take_labels(
     if absent := files.count(None):
         first = quote(frame[key].iloc[files.index(None)])
         notes.append(Note(f"Found no file for {count(absent, 'row')} of it, such as {first}.", "warning"))
-    return replace(folder, labels=labels, remarks=tuple(notes))
+    return replace(folder, labels=labels, remarks=(*folder.remarks, *notes))
 
 
 def _is_period(name: str) -> bool:
