@@ -8,11 +8,13 @@ import numpy as np
 from gatework.base.errors import InputError
 from gatework.base.wording import quote
 from gatework.tasks.text.alphabet import Alphabet
+from gatework.tasks.text.bigrams import Bigrams
 from gatework.tasks.text.pinyin import SEPARATOR, Syllabary
 from gatework.tasks.text.reader import Reader
 from gatework.tasks.text.suggestions import Suggester, Suggestion
 
 BEAM = 16
+_BIGRAM_WEIGHT = 0.5
 
 
 class _Beam(NamedTuple):
@@ -33,7 +35,8 @@ class _Extension(NamedTuple):
 class Converter:
     """Keeps a beam for each letter, so a keystroke costs one step of a stream with a row for each text."""
 
-    def __init__(self, reader: Reader, alphabet: Alphabet) -> None:
+    def __init__(self, reader: Reader, alphabet: Alphabet, bigrams: Bigrams | None) -> None:
+        self._alphabet, self._bigrams = alphabet, bigrams
         self._syllabary, self._reader = Syllabary(alphabet), reader
         self._context, self._stream = Suggester(reader.copy(), alphabet), reader.stream.fork([0] * BEAM)
         self._opening = "\n" if "\n" in alphabet.characters else ""
@@ -46,8 +49,9 @@ class Converter:
         is_open, letters = not letters.endswith(SEPARATOR), letters.rstrip(SEPARATOR)
         with self._lock:
             if prefix != self._prefix:
-                state, output = self._context.after(prefix or self._opening)
-                start = _Beam([""], np.zeros(1), _rows(state), self._reader.log_probabilities(output[None]))
+                state, output = self._context.after(context := prefix or self._opening)
+                following = self._following(output[None], np.array([self._alphabet.token(context[-1:])]))
+                start = _Beam([""], np.zeros(1), _rows(state), following)
                 self._prefix, self._beams = prefix, [start]
             del self._beams[len(letters) :]
             while not letters.startswith(self._letters[: len(self._beams) - 1]):
@@ -90,7 +94,14 @@ class Converter:
         rows = np.arange(BEAM) % len(found)
         self._stream.state = [*states[rows].transpose(1, 2, 0, 3)]
         outputs = self._stream.step(self._reader.inputs(tokens[rows]))[: len(found)]
-        return _Beam([*found], scores, _rows(self._stream.state), self._reader.log_probabilities(outputs))
+        return _Beam([*found], scores, _rows(self._stream.state), self._following(outputs, tokens))
+
+    def _following(self, outputs: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        """(n, V) scores of the next token, from the layers' (n, H) outputs after these n tokens."""
+        scores = self._reader.log_probabilities(outputs)
+        if self._bigrams is None:
+            return scores
+        return (1 - _BIGRAM_WEIGHT) * scores + _BIGRAM_WEIGHT * self._bigrams.log_probabilities(tokens)
 
 
 def _rows(state: Any) -> np.ndarray:

@@ -23,6 +23,7 @@ from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import MOST_SEED, whole_number
 from gatework.tasks.scripts import scripts_of, unseen_script
 from gatework.tasks.text.alphabet import UNKNOWN, Alphabet, token_counts
+from gatework.tasks.text.bigrams import Bigrams, are_pairs, count_pairs
 from gatework.tasks.text.conversion import Converter
 from gatework.tasks.text.network import Shape, TextNetwork
 from gatework.tasks.text.pinyin import normalise
@@ -104,6 +105,9 @@ class LanguageModel(Estimator[TextNetwork]):
         self.__dict__ = self.__getstate__()
         self.alphabet_: Alphabet = alphabet
         self._counts: Tensor = counts
+        self._pairs: Tensor | None = self._pairs if warm_start else None
+        if "CJK" in self._scripts:  # only pinyin needs them
+            self._pairs = count_pairs(tokens, self._pairs)
         paths = paths_among(*data)
         return self._finish(network, history, held_out, Footprint.of([text], paths), paths)
 
@@ -242,7 +246,9 @@ class LanguageModel(Estimator[TextNetwork]):
 
     @cached_property
     def _converter(self) -> Converter:
-        return Converter(self._reader, self.alphabet_)
+        self._check_fitted()
+        bigrams = None if self._pairs is None else Bigrams(self._pairs, len(self.alphabet_))
+        return Converter(self._reader, self.alphabet_, bigrams)
 
     @cached_property
     def _scripts(self) -> frozenset[str]:
@@ -250,6 +256,8 @@ class LanguageModel(Estimator[TextNetwork]):
 
     def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
         tensors = prefixed(self.network_.state_dict(), "model") | {"counts": self._counts}
+        if self._pairs is not None:
+            tensors["pairs"] = self._pairs
         return _Record(self.alphabet_.characters, self.network_.shape), tensors
 
     def _restore(self, settings: dict[str, Any], tensors: Mapping[str, Tensor]) -> TextNetwork:
@@ -257,7 +265,9 @@ class LanguageModel(Estimator[TextNetwork]):
         alphabet, counts = Alphabet(record.characters), tensors["counts"].long()
         if record.shape.tokens != len(alphabet) or counts.shape != (len(alphabet),) or counts.min() < 0:
             raise ValueError("its alphabet does not fit its network")
-        self.alphabet_, self._counts = alphabet, counts
+        if (pairs := tensors.get("pairs")) is not None and not are_pairs(pairs, len(alphabet)):
+            raise ValueError("its pairs of characters do not fit its alphabet")
+        self.alphabet_, self._counts, self._pairs = alphabet, counts, pairs
         return rebuild(lambda: TextNetwork(record.shape), section(tensors, "model"))
 
 

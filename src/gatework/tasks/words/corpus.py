@@ -1,5 +1,6 @@
 """Sentences as indices, and batches of them."""
 
+import string
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -74,6 +75,9 @@ class Corpus:
 def learn_lexicon(sentences: Sequence[Sequence[str]], pairs: bool, earlier: Lexicon | None) -> Lexicon:
     """Every word, the affixes and shapes that several words share, and the pairs that recur."""
     spelled = "".join(dict.fromkeys(chain.from_iterable(sentences)))
+    spelled += (
+        string.ascii_letters + string.digits + "".join({*spelled}).swapcase()
+    )  # so that these have a shape
     alphabet = Alphabet.of(spelled, earlier.alphabet.characters if earlier else "")
     lexicon = Lexicon(alphabet.characters, earlier.keys if earlier else torch.zeros(0, dtype=torch.int64))
     corpus = Corpus(sentences, lexicon, pairs=False)

@@ -21,6 +21,7 @@ _RATE, _DECAY = 8e-3, 0.1
 _RARE = 0.7  # a word seen n times is hidden with probability _RARE / (_RARE + n), as an unknown one would be
 _WORD_DROPOUT = 0.1  # and any word with this probability
 _SPELLING_DROPOUT = 0.05  # its characters and affixes too, which leaves its shape and its context
+_CHARACTER_DROPOUT = 0.02  # so that the unknown character is learned
 _LONGEST = 100  # words; a longer sentence is trained on in pieces
 _EPOCHS, _MOST_WORDS, _LEAST_STEPS = 40, 6_000_000, 200
 _HELD_OUT, _MOST_HELD_OUT, _STRETCHES = 0.04, 400, 8
@@ -78,6 +79,7 @@ def train_network(
         features[:, whole] *= generator.random((size, len(whole))) < kept[features[:, whole]]
         hidden = generator.random(size) < _SPELLING_DROPOUT
         features[hidden, WORD] = features[hidden, AFFIXES] = 0
+        batch.characters.numpy()[generator.random(len(batch.characters)) < _CHARACTER_DROPOUT] = 0
         spelled = network.spell(batch) * torch.from_numpy(~hidden[:, None]).to(device)
         output = network.encode(batch, network.embed(batch.features, spelled))
         total = negative_log_likelihood(

@@ -47,6 +47,7 @@ class _Record:
     splitter: Splitter
     characters: str
     segments: bool
+    scripts: tuple[str, ...]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -163,6 +164,8 @@ class WordTagger(Estimator[WordNetwork]):
                 f"Each {'character' if by_character else 'word'}'s commonest tag",
             )
         self._splitter: Splitter = Splitter.of(words, self._splitter if warm_start else None)
+        scripts = scripts_of({*chain.from_iterable(words)})
+        self._scripts: frozenset[str] = scripts | self._scripts if warm_start else scripts
         self.scheme_: Scheme = scheme
         self.segments_: bool = read.segmented
         self._lexicon: Lexicon = lexicon
@@ -292,9 +295,7 @@ class WordTagger(Estimator[WordNetwork]):
 
     def _check_script(self, sentences: list[list[str]]) -> None:
         sample = sentences[:1000]
-        self.progress.show(
-            unseen_script([*map(" ".join, sample)], scripts_of(self._lexicon.alphabet.characters))
-        )
+        self.progress.show(unseen_script([*map(" ".join, sample)], self._scripts))
         unspaced = [word for word in chain.from_iterable(sample) if UNSPACED.match(word)]
         if sum(map(len, unspaced)) > 5 * len(unspaced):
             self.progress.warn(
@@ -303,8 +304,10 @@ class WordTagger(Estimator[WordNetwork]):
             )
 
     def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
-        characters = self._lexicon.alphabet.characters
-        record = _Record(self.network_.shape, self.scheme_, self._splitter, characters, self.segments_)
+        characters, scripts = self._lexicon.alphabet.characters, tuple(sorted(self._scripts))
+        record = _Record(
+            self.network_.shape, self.scheme_, self._splitter, characters, self.segments_, scripts
+        )
         tensors = {"keys": self._lexicon.keys, "commonest": torch.from_numpy(self._commonest)}
         return record, prefixed(self.network_.state_dict(), "model") | tensors
 
@@ -316,6 +319,7 @@ class WordTagger(Estimator[WordNetwork]):
         if sizes != (shape.characters, shape.features, shape.labels) or commonest.shape != (shape.features,):
             raise ValueError("its words or its tags do not fit its network")
         self.scheme_, self.segments_, self._splitter = record.scheme, record.segments, record.splitter
+        self._scripts = frozenset(record.scripts)
         self._lexicon, self._commonest = lexicon, commonest.clip(0, shape.labels - 1)
         return rebuild(lambda: WordNetwork(shape), section(tensors, "model"))
 
