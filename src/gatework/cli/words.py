@@ -35,7 +35,7 @@ class EvaluateOptions(ReadOptions):
 
 @dataclass(frozen=True)
 class TrainOptions(SizeOptions, EvaluateOptions):
-    pass
+    members: Annotated[int | None, option("N", "Networks to average. Default: up to 3.")] = None
 
 
 @dataclass(frozen=True)

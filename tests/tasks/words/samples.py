@@ -36,5 +36,11 @@ def segmented(seed, count=40):
 
 
 CASES = [
-    Case("words", "entities", lambda seed: conll(entities(seed)), {"hidden_size": 8, "epochs": 2}, ".txt")
+    Case(
+        "words",
+        "entities",
+        lambda seed: conll(entities(seed)),
+        {"hidden_size": 8, "epochs": 2, "members": 1},
+        ".txt",
+    )
 ]

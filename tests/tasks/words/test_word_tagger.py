@@ -18,15 +18,15 @@ from tests.support.tasks import Recorder
 from tests.tasks.words.samples import conll, entities, segmented
 
 
-def trained(data, **options):
-    model = WordTagger(hidden_size=16, epochs=12, **options)
+def trained(data, epochs=12, members=1):
+    model = WordTagger(hidden_size=16, epochs=epochs, members=members)
     model.progress = Recorder()
     return model.fit(data)
 
 
 @pytest.fixture(scope="module")
 def model():
-    return trained(entities(0))
+    return trained(entities(0), epochs=25)
 
 
 def test_it_finds_new_names_in_plain_sentences(model):
@@ -81,7 +81,7 @@ def test_word_boundaries():
 def test_the_exported_file_tags_as_the_model_does(tmp_path):
     """With pairs of characters as features, and in IOB1, whose tags depend on the span before."""
     sentences = [[*zip("北京北京的书", ["I-L", "I-L", "B-L", "I-L", "O", "I-T"], strict=True)]] * 30
-    model = trained(sentences)
+    model = trained(sentences, members=2)
     gatework.export(model, tmp_path / "m.onnx", int8=True)
     texts = ["北京北京的书", "的书"]
     words = stacked([code_points([*text]).long().numpy() for text in texts], 0)

@@ -20,7 +20,7 @@ def cut_into_batches(rows: np.ndarray, sizes: np.ndarray, budget: int) -> list[n
 @torch.no_grad()
 def best_labels(network: WordNetwork, allowed: np.ndarray, corpus: Corpus) -> np.ndarray:
     """One for each word of the corpus, along each sentence's best path of `allowed` transitions."""
-    labels, transitions = np.empty(len(corpus.spellings), np.int64), network.constrained(allowed)
+    labels, transitions = np.empty(len(corpus.spellings), np.int64), network.transitions(allowed)
     rows = np.argsort(corpus.lengths, kind="stable")[np.count_nonzero(corpus.lengths == 0) :]
     sizes = np.maximum(corpus.lengths, _BATCH_WORDS * allowed.size // _BATCH_SCORES)
     for some in cut_into_batches(rows, sizes, _BATCH_WORDS):

@@ -60,7 +60,7 @@ class WordGraph(Graph):
         self.find_features = self.add_table(Table(self.lexicon.keys.tolist(), range(1, len(self.lexicon)), 0))
         parting = [scheme.parting_tag(label) for label in range(len(scheme))] if scheme.name == "IOB1" else []
         self.name_tags = self.add_names(["", *scheme.tags, *parting])
-        into = self.network.constrained(scheme.allowed()).detach().T.clamp_min(_IMPOSSIBLE).contiguous()
+        into = self.network.transitions(scheme.allowed()).detach().T.clamp_min(_IMPOSSIBLE).contiguous()
         into[0, 0] = 0
         self.register_buffer("into", into)
 
@@ -97,13 +97,15 @@ class WordGraph(Graph):
             around = functional.pad(own, (0, 0, 1, 1))
             pairs = self.lexicon.pair_keys(around[:-2], own, around[2:])
             features = torch.cat([features, self.find_features(pairs)], 2)
-        output = network.speller(network.character_embedding(characters.T), lengths=sizes)[0]
-        forwards, backwards = output.chunk(2, 2)
-        is_last = torch.arange(LETTERS)[:, None] == sizes - 1
-        spelled = torch.cat([(forwards * is_last[..., None]).sum(0), backwards[0]], 1)
-        vectors = network.embedding(features)
-        x = [vectors[:, :, WORD], vectors[:, :, WORD + 1 :].sum(2), spelled.view(*is_word.shape, -1)]
-        return network.head(network.recurrent(torch.cat(x, 2), lengths=is_word.long().sum(0))[0])
+        is_last, lengths, scores = torch.arange(LETTERS)[:, None] == sizes - 1, is_word.long().sum(0), []
+        for member in network.members:
+            output = member.speller(member.character_embedding(characters.T), lengths=sizes)[0]
+            forwards, backwards = output.chunk(2, 2)
+            spelled = torch.cat([(forwards * is_last[..., None]).sum(0), backwards[0]], 1)
+            vectors = member.embedding(features)
+            x = [vectors[:, :, WORD], vectors[:, :, WORD + 1 :].sum(2), spelled.view(*is_word.shape, -1)]
+            scores.append(member.head(member.recurrent(torch.cat(x, 2), lengths=lengths)[0]))
+        return torch.stack(scores).mean(0)
 
     def complete(self, model: "onnx.ModelProto") -> None:
         from onnx import inliner, parser
@@ -118,7 +120,7 @@ class WordGraph(Graph):
     def difference(self, run: Run, random: np.random.Generator) -> float:
         """The tags are checked against the file's own probabilities, since rounding may tip a tie."""
         scheme, letters = self.model.scheme_, [*self.lexicon.alphabet.characters[:30], "\U0001f9ff"]
-        transitions, gaps = self.network.constrained(scheme.allowed()).numpy(), []
+        transitions, gaps = self.network.transitions(scheme.allowed()).numpy(), []
         for lengths in ([1], [40, 2, 9]):
             sizes = [random.choice([1, 1, 1, 2, 3, 5, 30], length) for length in lengths]
             sentences = [["".join(random.choice(letters, size)) for size in own] for own in sizes]

@@ -17,14 +17,14 @@ _LONGEST = 500
 def sequences(model: WordTagger, data: Any, **reading: Any) -> list[InspectedSequence]:
     """Each word is shown with its tag. The gradient is that of one tag, near the sentence's middle."""
     sentences = [each for each in model.read(data, **reading).words if each]
-    network, scheme, found = model.network_, model.scheme_, []
-    transitions = network.constrained(scheme.allowed()).numpy(force=True)
+    network, scheme, found = model.network_.members[0], model.scheme_, []
+    transitions = model.network_.transitions(scheme.allowed()).numpy(force=True)
     for index in spread_over(len(sentences)):
         corpus = model._corpus([words := sentences[index][:_LONGEST]])
         batch = corpus.batch(corpus.starts, corpus.lengths)
         x = network.embed(batch.features, network.spell(batch)).detach().requires_grad_()
         emissions = network.head(network.recurrent(x)[0])
-        labels = viterbi(emissions.numpy(force=True), transitions, batch.packing)
+        labels = viterbi(model.network_(batch).numpy(force=True), transitions, batch.packing)
         [tags] = scheme.decode(labels, corpus.lengths)
         places = [at for at, label in enumerate(labels) if label or not scheme.has_spans] or range(len(words))
         place = places[len(places) // 2]
@@ -38,7 +38,7 @@ def sequences(model: WordTagger, data: Any, **reading: Any) -> list[InspectedSeq
                 attribution=attribution_of(score, network.recurrent, x),
                 prediction=f"{quote(tags[place])} at {quote(words[place])}",
                 tokens=[f"{word}/{tag} " for word, tag in zip(words, tags, strict=True)],
-                remark="This is the layer over the words. Each is shown with its predicted tag.",
+                remark="This is the first network's layer over the words, each with the model's tag.",
             )
         )
     return found

@@ -1,7 +1,8 @@
 """A recurrent layer over each word's characters, one over each sentence's words, and a CRF's scores."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, cast
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from gatework.tasks.cells import LAYERS, Cell
 from gatework.tasks.words.corpus import Batch
 from gatework.tasks.words.lexicon import WORD
 
+MOST_MEMBERS = 32
 _EMBEDDING, _CHARACTER_EMBEDDING, _CHARACTER_HIDDEN = 64, 32, 48
 
 
@@ -26,12 +28,13 @@ class Shape:
     hidden: int
     layers: Annotated[int, msgspec.Meta(ge=1, le=8)]
     by_character: bool  # each "word" is one character, so pairs of neighbours are features too
+    members: Annotated[int, msgspec.Meta(ge=1, le=MOST_MEMBERS)] = 1
 
 
-class WordNetwork(nn.Module):
+class Member(nn.Module):
     def __init__(self, shape: Shape, dropout: float = 0.0) -> None:
         super().__init__()
-        self.shape, layer = shape, LAYERS[shape.cell]
+        layer = LAYERS[shape.cell]
         self.character_embedding = nn.Embedding(shape.characters, _CHARACTER_EMBEDDING)
         self.speller = layer(_CHARACTER_EMBEDDING, _CHARACTER_HIDDEN, bidirectional=True)
         self.embedding = nn.Embedding(shape.features, _EMBEDDING)
@@ -69,8 +72,25 @@ class WordNetwork(nn.Module):
         """(N, labels) emission scores."""
         return self.head(self.encode(batch, self.embed(batch.features, self.spell(batch))))
 
-    def constrained(self, allowed: np.ndarray) -> Tensor:
-        """The transition scores, with minus infinity for those that are not `allowed`."""
-        return self.transitions.masked_fill(
-            torch.from_numpy(~allowed).to(self.transitions.device), -torch.inf
+
+class WordNetwork(nn.Module):
+    """The mean of its members' scores defines one CRF. They are trained apart."""
+
+    def __init__(self, shape: Shape, dropout: float = 0.0) -> None:
+        super().__init__()
+        self.shape = shape
+        self.members = cast(
+            Sequence[Member], nn.ModuleList(Member(shape, dropout) for _ in range(shape.members))
         )
+
+    def forward(self, batch: Batch) -> Tensor:
+        """(N, labels), the mean emission scores."""
+        return torch.stack([member(batch) for member in self.members]).mean(0)
+
+    def transitions(self, allowed: np.ndarray) -> Tensor:
+        """The mean transition scores, with minus infinity for those that are not `allowed`."""
+        return constrained(torch.stack([member.transitions for member in self.members]).mean(0), allowed)
+
+
+def constrained(transitions: Tensor, allowed: np.ndarray) -> Tensor:
+    return transitions.masked_fill(torch.from_numpy(~allowed).to(transitions.device), -torch.inf)

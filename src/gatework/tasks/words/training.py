@@ -14,17 +14,22 @@ from gatework.tasks.words.corpus import Corpus
 from gatework.tasks.words.crf import negative_log_likelihood
 from gatework.tasks.words.decoding import cut_into_batches
 from gatework.tasks.words.lexicon import AFFIXES, WORD
-from gatework.tasks.words.network import WordNetwork
+from gatework.tasks.words.network import Member, WordNetwork, constrained
 
 DROPOUT = 0.4
 _RATE, _DECAY = 8e-3, 0.1
-_RARE = 0.7  # a word seen n times is hidden with probability _RARE / (_RARE + n), as an unknown one would be
+_RARE = 1.5  # a word seen n times is hidden with probability _RARE / (_RARE + n), as an unknown one would be
 _WORD_DROPOUT = 0.1  # and any word with this probability
-_SPELLING_DROPOUT = 0.05  # its characters and affixes too, which leaves its shape and its context
+_SPELLING_DROPOUT = 0.02  # its characters and affixes too, which leaves its shape and its context
 _CHARACTER_DROPOUT = 0.02  # so that the unknown character is learned
 _LONGEST = 100  # words; a longer sentence is trained on in pieces
-_EPOCHS, _MOST_WORDS, _LEAST_STEPS = 40, 6_000_000, 200
+_EPOCHS, _MOST_WORDS, _LEAST_STEPS = 14, 6_000_000, 200
 _HELD_OUT, _MOST_HELD_OUT, _STRETCHES = 0.04, 400, 8
+
+
+def choose_members(words: int) -> int:
+    """On little data a network soon stops improving, and the time is better spent on several."""
+    return int(np.clip(_MOST_WORDS // (_EPOCHS * words), 1, 3))
 
 
 def held_out_rows(sentences: int) -> np.ndarray:
@@ -59,33 +64,36 @@ def train_network(
 ) -> History:
     """`labels` has one for each word of the corpus, and `allowed` says which may follow which."""
     starts, lengths = pieces_of(corpus, allowed[0, labels + 1])
-    words, device = corpus.words.numpy(), network.transitions.device
-    seen = np.bincount(words, minlength=network.shape.features)
+    seen = np.bincount(corpus.words.numpy(), minlength=network.shape.features)
     if corpus.pairs is not None:
         seen += np.bincount(corpus.pairs.numpy().ravel(), minlength=len(seen))
     kept = (1 - _WORD_DROPOUT) * seen / (seen + _RARE)
     whole = [WORD, -2, -1] if corpus.pairs is not None else [WORD]  # the features that `kept` is for
     budget = int(np.clip(2.5 * math.sqrt(len(labels)), 64, 2048))
 
-    sampler = Sampler(
-        lambda _, generator: cut_into_batches(generator.permutation(len(starts)), lengths, budget)
-    )
+    def plan(epoch: int, generator: np.random.Generator) -> list[tuple[np.ndarray, ...]]:
+        """Each member reads the sentences in an order of its own."""
+        orders = [generator.permutation(len(starts)) for _ in network.members]
+        return [*zip(*(cut_into_batches(order, lengths, budget) for order in orders), strict=False)]
 
-    def loss(generator: np.random.Generator) -> Tensor:
-        rows = sampler.next(generator)
+    sampler = Sampler(plan)
+
+    def member_loss(member: Member, rows: np.ndarray, generator: np.random.Generator) -> Tensor:
         rows = rows[ranks.shard(len(rows))]
         batch = corpus.batch(starts[rows], lengths[rows])
-        features, size = batch.features.numpy(), len(batch.places)
+        features, characters, size = batch.features.numpy(), batch.characters.numpy(), len(batch.places)
         features[:, whole] *= generator.random((size, len(whole))) < kept[features[:, whole]]
+        characters[generator.random(len(characters)) < _CHARACTER_DROPOUT] = 0
         hidden = generator.random(size) < _SPELLING_DROPOUT
         features[hidden, WORD] = features[hidden, AFFIXES] = 0
-        batch.characters.numpy()[generator.random(len(batch.characters)) < _CHARACTER_DROPOUT] = 0
-        spelled = network.spell(batch) * torch.from_numpy(~hidden[:, None]).to(device)
-        output = network.encode(batch, network.embed(batch.features, spelled))
-        total = negative_log_likelihood(
-            network.head(output), network.constrained(allowed), labels[batch.places], batch.packing
-        )
-        return total / size
+        spelled = member.spell(batch) * torch.from_numpy(~hidden[:, None]).to(member.transitions.device)
+        emissions = member.head(member.encode(batch, member.embed(batch.features, spelled)))
+        transitions = constrained(member.transitions, allowed)
+        return negative_log_likelihood(emissions, transitions, labels[batch.places], batch.packing) / size
+
+    def loss(generator: np.random.Generator) -> Tensor:
+        batches = zip(network.members, sampler.next(generator), strict=True)
+        return torch.stack([member_loss(member, rows, generator) for member, rows in batches]).mean()
 
     per_epoch = min(math.ceil(len(labels) / budget), len(starts))
     if epochs is None:

@@ -33,7 +33,7 @@ from gatework.tasks.words import scores, training
 from gatework.tasks.words.corpus import Corpus, learn_lexicon
 from gatework.tasks.words.decoding import best_labels
 from gatework.tasks.words.lexicon import Lexicon
-from gatework.tasks.words.network import Shape, WordNetwork
+from gatework.tasks.words.network import MOST_MEMBERS, Shape, WordNetwork
 from gatework.tasks.words.scheme import Scheme, spans_of
 from gatework.tasks.words.splitting import Splitter, split_characters
 
@@ -64,6 +64,7 @@ class WordTagger(Estimator[WordNetwork]):
         hidden_size: Units in each direction of a layer. By default it follows from the amount of data.
         layers: Recurrent layers over the words.
         epochs: Passes over the data. By default it follows from the amount of data.
+        members: Networks whose scores are averaged. By default there are 3, or fewer on much data.
 
     Attributes:
         scheme_: The tags that it knows, and how they mark spans.
@@ -76,9 +77,10 @@ class WordTagger(Estimator[WordNetwork]):
     hidden_size: int | None = None
     layers: int = 1
     epochs: float | None = None
+    members: int | None = None
 
     task = "words"
-    structural = ("cell", "hidden_size", "layers")
+    structural = ("cell", "hidden_size", "layers", "members")
 
     @classmethod
     def claims(cls, paths: Sequence[Path]) -> bool:
@@ -124,13 +126,7 @@ class WordTagger(Estimator[WordNetwork]):
         by_character = self.network_.shape.by_character if warm_start else _are_characters(words)
         lexicon = learn_lexicon(kept, by_character, self._lexicon if warm_start else None)
         corpus, labels = Corpus(kept, lexicon, by_character), scheme.encode([*compress(tags, ~held)])
-        hidden = self.network_.shape.hidden if warm_start else 128 if len(labels) < _LARGE else 256
-        if self.hidden_size is not None:
-            hidden = whole_number("hidden_size", self.hidden_size, 1, 4096)
-        layers = whole_number("layers", self.layers, 1, 8)
-        shape = Shape(
-            self.cell, len(lexicon.alphabet), len(lexicon), len(scheme), hidden, layers, by_character
-        )
+        shape = self._shape(lexicon, scheme, by_character, len(labels), warm_start)
         with seeded(int(self.seed)):
             network = build_within_limit(lambda: WordNetwork(shape, training.DROPOUT))
         commonest = scores.commonest_labels(corpus.words.numpy(), labels, len(lexicon))
@@ -282,6 +278,22 @@ class WordTagger(Estimator[WordNetwork]):
             | found
             | {"baseline": {name: baseline[name] for name in ("accuracy", "f1") if name in baseline}}
         )
+
+    def _shape(
+        self, lexicon: Lexicon, scheme: Scheme, by_character: bool, words: int, warm_start: bool
+    ) -> Shape:
+        hidden, members = 128 if words < _LARGE else 256, training.choose_members(words)
+        if warm_start:
+            hidden, members = self.network_.shape.hidden, self.network_.shape.members
+        if self.hidden_size is not None:
+            hidden = whole_number("hidden_size", self.hidden_size, 1, 4096)
+        if self.members is not None:
+            members = whole_number("members", self.members, 1, MOST_MEMBERS)
+        layers, sizes = (
+            whole_number("layers", self.layers, 1, 8),
+            (len(lexicon.alphabet), len(lexicon), len(scheme)),
+        )
+        return Shape(self.cell, *sizes, hidden, layers, by_character, members)
 
     def _tagged(self, data: Any, tags: Any, options: WordOptions, trained: bool) -> Sentences:
         read = read_tagged(data, tags, options, {*self.scheme_.tags} if trained else ())
