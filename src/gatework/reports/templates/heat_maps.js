@@ -3,7 +3,7 @@ const SEQUENTIAL = [[0, "#ffffff"], [1, "#1546a8"]];
 const DIVERGING = [[0, "#d9730d"], [0.5, "#ffffff"], [1, "#1546a8"]];
 const MARGIN = { l: 42, r: 52, t: 8 };
 const LINKED = { ...CONFIG, doubleClick: false };
-const LABEL_PIXELS = 15, LABEL_CHARACTERS = 10;
+const LABEL_PIXELS = 15, LABEL_CHARACTERS = 16;
 const ruler = Object.assign(document.createElement("canvas").getContext("2d"), { font: `12px ${STYLE.font.family}` });
 
 const positions = (view) => Array.from({ length: view.steps }, (_, k) => view.first + (k + 0.5) * view.stride - 0.5);
