@@ -23,7 +23,9 @@ def whole_number(name: str, value: Any, least: int, most: int) -> int:
 
 def check_epochs(epochs: Any) -> float | None:
     if epochs is not None and not (isinstance(epochs, numbers.Real) and 0 < float(epochs) <= 10**6):
-        raise InputError(f"{option('epochs')} cannot be {quote(epochs)}. Give a number above 0.")
+        raise InputError(
+            f"{option('epochs')} cannot be {quote(epochs)}. Give a number above 0 and at most 1,000,000."
+        )
     return None if epochs is None else float(epochs)
 
 
