@@ -28,7 +28,7 @@ def _forecaster_1(settings: Settings, tensors: Tensors) -> None:
     view = fitted["recipe"]["view"]
     view["asinh_scales"] = view.pop("knees")
     targets = len(view["asinh_scales"])
-    mix = {"pretrained": [0], "interval_scale": [1], "mean_scale": [1], "naive": [None]}
+    mix: Settings = {"pretrained": [0], "interval_scale": [1], "mean_scale": [1], "naive": [None]}
     settings["design"] = {
         "framing": fitted["framing"],
         "mix": {name: value * targets for name, value in mix.items()},

@@ -88,7 +88,11 @@ def forecaster(everything, cell="lstm"):
     model.shrinkage, model.widths = torch.tensor(0.3), made.model_.fitted.widths
     past = (Column("visits", "past"),) * everything
     targets, future = made.schema_.columns[:2], made.schema_.columns[-1:]
-    mix = Mix((0, 0), (1.1, 0.9), (1.0, 1.2), (None, Naive(7, drift=True))) if everything else Mix.of([0, 0])
+    mix = (
+        Mix((0, 0), (1.1, 0.9), (1.0, 1.2), (None, Naive(7, True, compound=True)))
+        if everything
+        else Mix.of([0, 0])
+    )
     design = replace(made.model_.design, framing=framing, fitted=model.blueprint, mix=mix)
     adjuster = made.model_.adjuster if everything else None
     made.model_ = Ensemble(design, adjuster, model, made.model_.pretrained)

@@ -11,6 +11,7 @@ from gatework import Forecaster, InputError
 from gatework.data.series import read_series
 from gatework.tasks.forecast.data.splits import Splits
 from gatework.tasks.forecast.scoring.scores import Backtest, Comparison
+from tests.support.tasks import GOLDEN, Recorder
 from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
 
 BAND = ["forecast", "lower", "upper"]
@@ -169,3 +170,11 @@ def test_rows_without_times_are_recognised_only_where_that_is_sure():
     assert model.evaluate(values.astype(np.float32)).forecasts == 40
     assert model.evaluate(values[10:50]).forecasts == 32
     assert "cannot be told" in model.progress.warnings[-1]
+
+
+def test_a_model_of_format_1_knows_its_training_rows():
+    model = gatework.load(GOLDEN / "forecast.gw")
+    model.progress = Recorder()
+    model.evaluate(GOLDEN / "forecast-input.csv")
+    assert re.search("(was|were) trained on", " ".join(model.progress.notes + model.progress.warnings))
+    assert "older model" not in " ".join(model.progress.warnings)

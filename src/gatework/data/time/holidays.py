@@ -14,7 +14,7 @@ def calendar_code(name: str) -> str:
     """The code of a country, a region or an exchange: `china` gives CN, `de-by` DE-BY, and `nyse` NYSE."""
     from holidays import list_supported_countries, registry
 
-    codes = {}
+    codes: dict[str, str] = {}
     for entity, *short in registry.COUNTRIES.values():
         codes |= dict.fromkeys(map(_key, (entity, *short)), short[0])
     for entity, *short in registry.FINANCIAL.values():
