@@ -47,8 +47,8 @@ def test_a_page_never_replaces_part_of_a_record(run):
 
 def test_a_lone_wild_value_is_pointed_out():
     values = np.append(100 + np.arange(60) % 50, 14400)
-    assert "Check the value 14400" in read_series(pd.DataFrame({"v": values}), SeriesOptions()).notes[-1]
-    assert "Check" not in " ".join(read_series(pd.DataFrame({"v": values[:-1]}), SeriesOptions()).notes)
+    assert "Check the value 14400" in read_series(pd.DataFrame({"v": values}), SeriesOptions()).notes[-1].text
+    assert "Check" not in str(read_series(pd.DataFrame({"v": values[:-1]}), SeriesOptions()).notes)
 
 
 def test_points_that_may_set_off_thousands_are_not_taken_for_decimals(tmp_path):
@@ -247,3 +247,15 @@ def test_a_forecast_can_be_repeated_within_its_folder_but_spares_an_annotated_on
 )
 def test_a_table_of_predictions_is_known_by_its_whole_header(header, ours):
     assert is_result(f"{header}\n1,2\n".encode()) == ours
+
+
+@pytest.mark.filterwarnings("ignore:Time ran out", "ignore:The model is no better")
+def test_a_channel_in_another_unit_is_pointed_out():
+    x, y = np.random.default_rng(0).normal(size=(20, 30, 2)), np.arange(20) % 2
+    classifier = gatework.Classifier(members=1, epochs=1).fit(x, y)
+    tagger = gatework.Tagger(epochs=1).fit(x.reshape(-1, 2), y.repeat(30))
+    for model, data in ((classifier, x), (tagger, x.reshape(-1, 2))):
+        with pytest.warns(UserWarning, match="Channel 2 mostly lies far"):
+            model.predict(data * [1, 1000])
+        with warnings.catch_warnings(action="error", category=UserWarning):
+            model.predict(data * [1, 2])

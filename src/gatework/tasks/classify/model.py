@@ -80,7 +80,7 @@ class Model:
             return self.encoder.doubts(items)
         (shortest, longest), lengths = trained or (0, 2**62), np.array([*map(_length, items)])
         if not len(odd := lengths[(2 * lengths < shortest) | (lengths / 2 > longest)]):
-            return []
+            return self.encoder.doubts(items)
         text = (
             f"The model was trained on signals of {_range(shortest, longest)} steps, and "
             f"{len(odd):,} of these {len(items):,} have {_range(odd.min(), odd.max())}. "

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor
 
 from gatework.base.errors import InputError
+from gatework.base.notes import Note
 
 _MOST_STEPS = 500_000  # that the scale is measured on
 CLIP = 100.0  # in standard deviations; further values are clipped
+_FAR = 10.0  # in standard deviations: a channel that mostly lies further out is not what training saw
 _OUTLIER = 0.001  # the share at each end that has no say in the scale
 
 
@@ -39,6 +41,23 @@ class Scaling(msgspec.Struct, frozen=True):
         mean, std = np.transpose([_moments(column) for column in values.T])
         diff_std = [_moments(column)[1] for column in (differences / std).T]
         return cls(tuple(mean.tolist()), tuple(std.tolist()), tuple(diff_std))
+
+    def doubts(self, signals: Sequence[np.ndarray]) -> list[Note]:
+        """A warning for the first channel that mostly lies far from its training values, as in other units.
+
+        Args:
+            signals: Each (steps, channels).
+        """
+        some = [signal[:: len(signal) // 200 + 1] for signal in signals[:: len(signals) // 100 + 1]]
+        for channel, column in enumerate(np.concatenate(some, dtype=np.float64).T if some else ()):
+            known, mean, std = column[np.isfinite(column)], self.mean[channel], self.std[channel]
+            if 2 * np.sum(abs(known - mean) > _FAR * std) > len(known):
+                text = (
+                    f"Channel {channel + 1} mostly lies far from the {mean:.3g} ± {std:.3g} of training, so "
+                    "the results mean little. Check its unit, and the order of the columns."
+                )
+                return [Note(text, "warning")]
+        return []
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """(steps, channels) float32, with NaN where a value is not finite."""

@@ -284,6 +284,8 @@ class Tagger(LabelEstimator):
                 f"The model was trained on {listing(like.channels)}, and these are {listing(found)}."
             )
         self.progress.show(note for each in recordings for note in each.notes)
+        if like:
+            self.progress.show(self.model_.scaling.doubts([each.values for each in recordings]))
         return recordings
 
     def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
