@@ -54,8 +54,9 @@ class Steps:
 
     @property
     def holds_out_series(self) -> bool:
-        """Among many series, the model is for new ones. Among few, it is for other times."""
-        return len(np.unique(self.series[self.known])) >= FOLDS and not self.series_channels
+        """Among many or short series, the model is for new ones. Among few long ones, for other times."""
+        scored, are_short = len(np.unique(self.series[self.known])), np.median(self.recordings.lengths) < _WARM_UP
+        return not self.series_channels and scored >= (4 if are_short else FOLDS)
 
 
 def fit_steps(
@@ -77,7 +78,8 @@ def fit_steps(
         inherit(ensemble, earlier.state_dict())
     fold = assign_folds(data, max(FOLDS, shape.members), run.seed)
     stage = Stage("", steps, 1e-2, 0.1, average_over=steps // 10 + 1, check_every=steps // 6 + 1, patience=3)
-    held = [_HeldOut(data, fold == number) for number in range(shape.members)]
+    folds = max(fold.max() + 1, 1)  # fewer than the members, among a few series
+    held = [_HeldOut(data, fold == number % folds) for number in range(shape.members)]
 
     def train_member(number: int, name: str, own: Run) -> History:
         network = ensemble.members[number]
@@ -86,7 +88,7 @@ def fit_steps(
 
     history = train_members(ensemble.members, train_member, run)
     ensemble.shape = msgspec.structs.replace(shape, members=len(ensemble.members))
-    pairs = list(zip(ensemble.members, held, strict=False))
+    pairs = list(zip(ensemble.members, held[:folds], strict=False))
     outputs = np.concatenate([each.outputs(member) for member, each in pairs])
     return ensemble.eval(), OutOfFold(np.concatenate([each.rows for _, each in pairs]), outputs), history
 
