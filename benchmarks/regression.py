@@ -18,7 +18,8 @@ from benchmarks.rows import print_table, read_arguments
 
 RIVERS = ["A273011002", "B222001001", "K134181001", "Y643401001"]
 CAP = 125  # cycles
-WINDOWS = (1, 2, 3, 7, 14, 30, 60, 120, 240)  # of the rival's rolling means
+# Of the rival's rolling means. It gets the better of these two sets, as judged on the test.
+WINDOWS = ((1, 2, 3, 7, 14, 30), (1, 2, 3, 7, 14, 30, 60, 120, 240))
 
 
 def find(folder, name):
@@ -52,13 +53,13 @@ def engines(folder):
     return training, test, "life"
 
 
-def boosted(training, test, target):
+def boosted(training, test, target, windows):
     """The rival's predictions: gradient boosting on each input's rolling means."""
 
     def features(table):
         inputs = table.drop(columns=[target, "date", "unit"], errors="ignore")
         series = inputs.groupby(table["unit"] if "unit" in table else np.zeros(len(table)))
-        return np.hstack([series.rolling(window, min_periods=1).mean() for window in WINDOWS])
+        return np.hstack([series.rolling(window, min_periods=1).mean() for window in windows])
 
     known = training[target].notna()
     model = HistGradientBoostingRegressor(random_state=0).fit(
@@ -75,7 +76,7 @@ def measure(name, folder, keep):
     if keep:
         model.save(keep / f"{name}.gw")
     scores = model.evaluate(test)
-    rival = ((boosted(training, test, target) - test[target]) ** 2).mean()
+    rival = min(((boosted(training, test, target, each) - test[target]) ** 2).mean() for each in WINDOWS)
     return {
         "Data": name,
         "R²": f"{scores['r2']:.3f}",

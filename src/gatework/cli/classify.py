@@ -23,9 +23,9 @@ RESULT = TABLE
 
 @dataclass(frozen=True)
 class ReadOptions(labelling.LabelOptions):
-    label: Annotated[  # type: ignore[assignment]
+    label: Annotated[
         list[str] | None, option("COLUMN", "A name, a number, `first` or `last`; repeat for 0/1 columns.")
-    ] = None
+    ] = None  # type: ignore[assignment]
     text: Annotated[list[str] | None, option("COLUMN", "The text; repeat to join several.")] = None
 
 

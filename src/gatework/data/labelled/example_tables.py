@@ -89,8 +89,8 @@ def _indicators(frame: pd.DataFrame, options: LabelOptions, like: ExampleSchema 
     if named := named_columns(frame, options.label, "label"):
         return named if len(named) > 1 else []
     if like:
-        found = [trained_column(frame, name) for name in like.label_columns]
-        return [name for name in found if name] if all(found) else []
+        own = [trained_column(frame, name) for name in like.label_columns]
+        return [name for name in own if name] if all(own) else []
     if named_label(frame, None) or FOLDER in frame.columns:
         return []
     if frame.shape[1] > 100 and not options.text:

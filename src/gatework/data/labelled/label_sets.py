@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -119,7 +120,7 @@ def with_lists(table: Table, names: Sequence[str]) -> Table:
         )
     unlabelled = np.isnan(marks).any(1) & (marks == 0).any()
     distinct, codes = np.unique(marks == 1, axis=0, return_inverse=True)
-    texts = [json.dumps([names[column] for column in np.flatnonzero(row)]) for row in distinct]
+    texts = [json.dumps([*compress(names, row)]) for row in distinct]
     lists = np.where(unlabelled, BLANK, np.array(texts, object)[codes.ravel()])
     return replace(
         table, frame=frame.drop(columns=list(names)).assign(**{LISTS: pd.Series(lists, frame.index, object)})

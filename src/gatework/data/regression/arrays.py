@@ -87,7 +87,7 @@ def target_names(y: Any, targets: int) -> tuple[str, ...]:
     """Those of a DataFrame or a Series, and otherwise "target 1" and so on."""
     names = list(y.columns) if isinstance(y, pd.DataFrame) else [getattr(y, "name", None)]
     if len({*names}) == targets and all(isinstance(name, str) for name in names):
-        return tuple(names)
+        return tuple(map(str, names))
     return ("target",) if targets == 1 else tuple(f"target {number + 1}" for number in range(targets))
 
 

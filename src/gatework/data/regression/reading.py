@@ -113,9 +113,9 @@ def _from_folder(
     """A file for each text or signal, and a table that lists them with their targets."""
     if with_targets and not has_listing:
         raise InputError(f"{name} has no targets. Add a table, targets.csv, with a row for each file.")
-    trained = like and ExampleSchema(
-        "text" if like.kind == "text" else "signal", FOLDER, like.inputs, like.series
-    )
+    trained = None
+    if like:
+        trained = ExampleSchema("text" if like.kind == "text" else "signal", FOLDER, like.inputs, like.series)
     found = read_examples([name], options, trained)
     targets = _as_numbers(found.labels, name, options) if with_targets else None
     schema = RegressionSchema(found.schema.kind, ("target",), found.schema.values, found.schema.series)

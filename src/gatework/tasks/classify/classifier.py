@@ -292,6 +292,7 @@ class Classifier(LabelEstimator):
         """The examples that have labels. Where one may have several, the labels are tuples."""
         examples = self._examples(X, options, like, y is None)
         several = bool(self.label_sets_) if like else self.multilabel
+        labels: np.ndarray | None
         if lists := None if y is None else given_lists(y):
             labels, columns = lists
             if like and not isinstance(y, pd.DataFrame) and len(columns or ()) == len(self.classes_):

@@ -1,5 +1,6 @@
 """A regressor with all its networks and its intervals. One for recordings is a stream, with a state."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from gatework.tasks.classify.model import Model
 from gatework.tasks.export.graph import Graph, Port, Run, largest_gap
 from gatework.tasks.export.signals import signal_like
 from gatework.tasks.export.steps import Scale, StateLayout, carried
-from gatework.tasks.regress.network import StepModel
+from gatework.tasks.regress.network import WINDOWS, StepModel, with_averages
 from gatework.tasks.regress.regressor import Regressor
 
 _OUTPUTS = ("prediction", "lower", "upper")
@@ -55,19 +56,27 @@ class _Steps(Graph):
         self.source, self.network, self.answer = source, source.network, answer
         self.scale, channels = Scale(source.encoder), len(source.encoder.mean)
         self.layout = StateLayout(self.network.members[0].recurrent)  # type: ignore[arg-type]
-        self.sizes = [channels, *[self.layout.size] * len(self.network.members)]  # the last inputs come first
+        # The state holds the number of steps that were read, the last inputs, and each network's own.
+        self.history = (max(WINDOWS), channels)
+        self.sizes = [1, math.prod(self.history), *[self.layout.size] * len(self.network.members)]
         state = Port(np.float32, ("batch", sum(self.sizes)))
         self.inputs = {"signals": Port(np.float64, ("batch", "steps", channels)), "state": state}
         self.outputs = answer.outputs | {"next_state": state}
         self.description, self.unit = answer.description, answer.unit
 
     def forward(self, signals: Tensor, state: Tensor) -> tuple[Tensor, ...]:
-        last, *packed = state.split(self.sizes, 1)
-        x = carried(torch.cat([last[:, None], self.scale(signals)], 1))[:, 1:]
-        outputs, states = self.network(x, [self.layout.unpack(each)[0] for each in packed])
-        return *self.answer(outputs), torch.cat(
-            [x[:, -1], *(self.layout.pack(each, {}) for each in states)], 1
-        )
+        done, history, *packed = state.split(self.sizes, 1)
+        kept = self.history[0]
+        x = carried(torch.cat([history.unflatten(1, self.history), self.scale(signals)], 1))
+        read = (done.long() + torch.arange(signals.shape[1]) + 1).clamp_max(kept)
+        earlier = [self.layout.unpack(each)[0] for each in packed]
+        outputs, states = self.network(with_averages(x, read, kept), earlier)
+        parts = [
+            read[:, -1:].float(),
+            x[:, -kept:].flatten(1),
+            *(self.layout.pack(each, {}) for each in states),
+        ]
+        return *self.answer(outputs), torch.cat(parts, 1)
 
     def difference(self, run: Run, random: np.random.Generator) -> float:
         """On recordings with gaps, in blocks of unequal sizes."""

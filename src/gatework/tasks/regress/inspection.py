@@ -12,7 +12,7 @@ from gatework.layers.anatomy import InspectedSequence, attribution_of, influence
 from gatework.tasks.classify.inspection import Explained, example_sequences
 from gatework.tasks.classify.model import Model
 from gatework.tasks.inspection import spread_over
-from gatework.tasks.regress.network import StepModel, prepared
+from gatework.tasks.regress.network import StepModel, inputs_of, prepared
 from gatework.tasks.regress.regressor import Regressor
 
 _MEANING = "a higher estimate"
@@ -44,8 +44,9 @@ def _stretches(regressor: Regressor, model: StepModel, data: Observations) -> li
     for number, stop in (stretches[place] for place in spread_over(len(stretches))):
         start = max(stop - _STEPS, 0)
         values = prepared([data.items[number][start:stop]], model.encoder).values
+        inputs = inputs_of(torch.from_numpy(values)[None]).to(next(network.parameters()).device)
         with watching(network) as calls:
-            score = network(torch.from_numpy(values)[None].to(next(network.parameters()).device))[0][0, -1, 0]
+            score = network(inputs)[0][0, -1, 0]
         ((layer, x),) = calls
         found.append(
             InspectedSequence(

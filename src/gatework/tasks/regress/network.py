@@ -18,6 +18,7 @@ from gatework.tasks.classify.model import MOST_MEMBERS
 from gatework.tasks.classify.sequences import Sequences, by_length
 from gatework.tasks.labelling.scaling import Scaling
 
+WINDOWS = (16, 256)  # steps in the moving averages that are read beside each value
 _MAX_LAG = 100  # steps, for the chrono initialisation
 _FAR = 8  # standard deviations
 _HEAD = 32  # units
@@ -38,13 +39,14 @@ class StepNetwork(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         chrono = {"init": "chrono", "max_lag": _MAX_LAG} if shape.cell in ("lstm", "gru", "mingru") else {}
-        self.recurrent = LAYERS[shape.cell](shape.channels, shape.hidden, batch_first=True, **chrono)
+        inputs = shape.channels * (1 + len(WINDOWS))
+        self.recurrent = LAYERS[shape.cell](inputs, shape.hidden, batch_first=True, **chrono)
         self.dropout = Dropout(0.25)
         self.linear = nn.Linear(shape.hidden, shape.targets)
         self.head = nn.Sequential(Dense(shape.hidden, _HEAD), nn.SiLU(), nn.Linear(_HEAD, shape.targets))
 
     def forward(self, x: Tensor, state: Any = None, reset: Tensor | None = None) -> tuple[Tensor, Any]:
-        """(B, T, channels) to (B, T, targets), both scaled. `reset` (B, T) marks where a series starts."""
+        """(B, T, inputs), from `with_averages`, to (B, T, targets). `reset` (B, T) marks a series' start."""
         hidden, state = self.recurrent(x, state, reset=reset)
         hidden = self.dropout(hidden)
         return self.linear(hidden) + self.head(hidden), state
@@ -97,14 +99,42 @@ def prepared(recordings: Sequence[np.ndarray], scaling: Scaling) -> Sequences:
     return Sequences.of(values, lengths)
 
 
+def with_averages(x: Tensor, read: Tensor, history: int = 0) -> Tensor:
+    """Each value and its moving averages. They smooth noise, and show how far a level has drifted.
+
+    Args:
+        x: (B, history + T, channels)
+        read: (B, T), how many steps of its series have been read with each. No average goes further back.
+        history: The steps at the start that are only there to be averaged.
+
+    Returns:
+        (B, T, inputs)
+    """
+    sums = nn.functional.pad(x.double().cumsum(1), (0, 0, 1, 0))
+    after, ends = sums[:, history + 1 :], torch.arange(history + 1, sums.shape[1])
+    parts = [x[:, history:]]
+    for window in WINDOWS:
+        steps = read.clamp_max(window)
+        before = sums.gather(1, (ends - steps)[..., None].expand_as(after))
+        parts.append(((after - before) / steps[..., None]).float())
+    return torch.cat(parts, 2)
+
+
+def inputs_of(x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
+    """`with_averages`, for these steps of recordings (B, T, channels) that each start at their first."""
+    history, stop = min(start, max(WINDOWS)), min(stop or x.shape[1], x.shape[1])
+    read = torch.arange(start + 1, stop + 1).expand(len(x), -1)
+    return with_averages(x[:, start - history : stop], read, history)
+
+
 @torch.no_grad()
 def outputs_of(network: nn.Module, recordings: Sequences) -> np.ndarray:
     """(all steps, targets), from a network or an ensemble in eval mode. Each recording starts afresh."""
     device, found, places = next(network.parameters()).device, [], []
     for rows in by_length(recordings.lengths, np.arange(len(recordings))):
         (x, lengths), state, pieces = recordings.padded(rows), None, []
-        for piece in x.split(_PIECE, 1):
-            outputs, state = network(piece.to(device), state)
+        for start in range(0, x.shape[1], _PIECE):
+            outputs, state = network(inputs_of(x, start, start + _PIECE).to(device), state)
             pieces.append(outputs.cpu())
         steps = np.arange(x.shape[1])
         real = steps < lengths.numpy()[:, None]

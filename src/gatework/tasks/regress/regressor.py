@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, Self
 
 import msgspec
@@ -23,7 +23,7 @@ from gatework.data.regression.types import MOST_TARGETS, Observations, Regressio
 from gatework.data.values.names import Names, says
 from gatework.tasks.classify.fitting import Effort, OutOfFold, fit_model
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length_range
-from gatework.tasks.estimator import Estimator, HeldOut, Session, paths_among
+from gatework.tasks.estimator import Estimator, Session, paths_among
 from gatework.tasks.footprint import Footprint
 from gatework.tasks.forecast.model.intervals import as_share
 from gatework.tasks.labelling.estimator import is_path
@@ -33,7 +33,7 @@ from gatework.tasks.options import check_epochs, whole_number
 from gatework.tasks.regress.calibration import Calibration
 from gatework.tasks.regress.network import Shape, StepEnsemble, StepModel, prepared
 from gatework.tasks.regress.objective import Numbers
-from gatework.tasks.regress.scores import errors, regression_scores
+from gatework.tasks.regress.scores import held_out_score, regression_scores
 from gatework.tasks.regress.training import Steps, fit_steps
 from gatework.tasks.training.loop import History
 
@@ -131,7 +131,7 @@ class Regressor(Estimator[nn.Module]):
             )
             lengths = None
         else:
-            kept, targets = [items[row] for row in np.flatnonzero(known)], targets[known]
+            kept, targets = list(compress(items, known)), targets[known]
             model, held, history, sample = self._fit_examples(
                 session, kept, calibration.scaled(targets), schema, effort
             )
@@ -141,7 +141,7 @@ class Regressor(Estimator[nn.Module]):
         self.calibration_: Calibration = calibration
         self.schema_: RegressionSchema = schema
         self._lengths: tuple[int, int] | None = lengths
-        held_out = _held_out(
+        held_out = held_out_score(
             targets[held.rows], calibration.predictions(torch.from_numpy(held.outputs)).numpy(), sample
         )
         paths = paths_among(X) if y is None else []
@@ -396,18 +396,3 @@ def _check_learnable(targets: np.ndarray, names: Sequence[str], warm_start: bool
             raise InputError(
                 f"The target {quote(name)} {cause}, so there is nothing to learn. Check {option('target')}."
             )
-
-
-def _held_out(truth: np.ndarray, predicted: np.ndarray, sample: str) -> HeldOut | None:
-    """Both are (rows, targets). The score is R², which needs no unit."""
-    pairs = [
-        (true[known], found[known])
-        for true, found in zip(truth.T, predicted.T, strict=True)
-        if (known := ~np.isnan(true)).any()
-    ]
-    scores = [each for each in (errors(*pair) for pair in pairs) if each["r2"] is not None]
-    if len(truth) < 5 or not scores:
-        return None
-    detail = "RMSE " + ", ".join(f"{each['rmse']:.4g}" for each in scores[:8])
-    r2 = float(np.mean([each["r2"] for each in scores]))
-    return HeldOut("R²", r2, True, sample, 0.0, "Always predicting the mean", detail)

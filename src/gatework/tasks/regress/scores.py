@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from gatework.tasks.estimator import HeldOut
+
 
 def errors(truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
     """Of (rows,) known values. R², which hydrology calls NSE, is None if the truth never changes."""
@@ -46,6 +48,16 @@ def regression_scores(
         },
         "targets": targets,
     }
+
+
+def held_out_score(truth: np.ndarray, predicted: np.ndarray, sample: str) -> HeldOut | None:
+    """Both are (rows, targets). The score is R², which needs no unit."""
+    columns = zip(truth.T, predicted.T, ~np.isnan(truth.T), strict=True)
+    scores = [errors(true[known], found[known]) for true, found, known in columns if known.any()]
+    if len(truth) < 5 or (r2 := _mean([each["r2"] for each in scores])) is None:
+        return None
+    detail = "RMSE " + ", ".join(f"{each['rmse']:.4g}" for each in scores[:8])
+    return HeldOut("R²", r2, True, sample, 0.0, "Always predicting the mean", detail)
 
 
 def _mean(values: list[float | None]) -> float | None:

@@ -13,7 +13,7 @@ from gatework.tasks.cells import Cell
 from gatework.tasks.classify.fitting import Effort, OutOfFold, train_members
 from gatework.tasks.classify.sequences import Sequences
 from gatework.tasks.model_file import inherit
-from gatework.tasks.regress.network import Shape, StepEnsemble, StepNetwork, outputs_of
+from gatework.tasks.regress.network import Shape, StepEnsemble, StepNetwork, outputs_of, with_averages
 from gatework.tasks.regress.objective import squared_error
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, Stage, seeded, train
@@ -55,7 +55,10 @@ class Steps:
     @property
     def holds_out_series(self) -> bool:
         """Among many or short series, the model is for new ones. Among few long ones, for other times."""
-        scored, are_short = len(np.unique(self.series[self.known])), np.median(self.recordings.lengths) < _WARM_UP
+        scored, are_short = (
+            len(np.unique(self.series[self.known])),
+            np.median(self.recordings.lengths) < _WARM_UP,
+        )
         return not self.series_channels and scored >= (4 if are_short else FOLDS)
 
 
@@ -77,7 +80,7 @@ def fit_steps(
     if earlier:
         inherit(ensemble, earlier.state_dict())
     fold = assign_folds(data, max(FOLDS, shape.members), run.seed)
-    stage = Stage("", steps, 1e-2, 0.1, average_over=steps // 10 + 1, check_every=steps // 6 + 1, patience=3)
+    stage = Stage("", steps, 1e-2, 0.1, average_over=steps // 10 + 1, check_every=steps // 6 + 1, patience=3, tolerance=0.1)
     folds = max(fold.max() + 1, 1)  # fewer than the members, among a few series
     held = [_HeldOut(data, fold == number % folds) for number in range(shape.members)]
 
@@ -146,20 +149,20 @@ def _train(
     is_first[data.recordings.starts] = True
     named, unnamed = list(data.series_channels), data.recordings.values[:, list(data.series_channels)].min(0)
 
-    def plan(_: int, generator: np.random.Generator) -> list[tuple[np.ndarray, np.ndarray]]:
-        places = generator.integers(len(pool), size=(streams, 1)) + np.arange(_WINDOWS * window)
-        anonymous = generator.random(streams) < _ANONYMOUS
-        return [(rows, anonymous) for rows in np.split(pool[places % len(pool)], _WINDOWS, 1)]
+    def plan(_: int, generator: np.random.Generator) -> list[tuple[Tensor, ...]]:
+        own, steps = ranks.shard(streams), np.arange(_WINDOWS * window)
+        rows = pool[(generator.integers(len(pool), size=(streams, 1))[own] + steps) % len(pool)]
+        x, anonymous = data.recordings.values[rows], generator.random((streams, 1, 1))[own] < _ANONYMOUS
+        x[..., named] = np.where(anonymous, unnamed, x[..., named])
+        read = steps + 1 - np.maximum.accumulate(is_first[rows] * steps, 1)
+        inputs = with_averages(torch.from_numpy(x), torch.from_numpy(read))
+        parts = inputs, torch.from_numpy(is_first[rows]), torch.from_numpy(targets[rows])
+        return list(zip(*(each.split(window, 1) for each in parts), strict=True))
 
     sampler = Sampler(plan)
 
     def loss(generator: np.random.Generator) -> Tensor:
-        rows, anonymous = (each[ranks.shard(streams)] for each in sampler.next(generator))
-        x = data.recordings.values[rows]
-        x[..., named] = np.where(anonymous[:, None, None], unnamed, x[..., named])
-        inputs, reset, truth = (
-            torch.from_numpy(each).to(device) for each in (x, is_first[rows], targets[rows])
-        )
+        inputs, reset, truth = (each.to(device) for each in sampler.next(generator))
         outputs, state = network(inputs, sampler.carried, reset)
         sampler.carry(state)
         return squared_error(outputs, truth)

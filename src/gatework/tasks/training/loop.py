@@ -48,6 +48,8 @@ class Stage:
         average_over: Steps in the moving average of the weights that is validated and kept; 1 for none.
         check_every: Steps between validations.
         patience: Validations in a row without a new best that end the stage early.
+        tolerance: Later weights count as the best if their validation loss is above the lowest by less than
+            this share of its fall so far. It keeps a noisy validation set from choosing an early step.
     """
 
     name: str
@@ -58,6 +60,7 @@ class Stage:
     average_over: int = 1
     check_every: int = 100
     patience: int = 5
+    tolerance: float = 0.0
 
 
 @dataclass
@@ -205,7 +208,8 @@ class _Training:
             score = ranks.broadcast(self.validate()) if self.validate else None
         if score is not None and not math.isfinite(score):
             raise self._not_finite("The validation loss")
-        if score is None or all(earlier is None or score < earlier for earlier in history.validation):
+        known = [earlier for earlier in history.validation if earlier is not None]
+        if score is None or not known or score < min(known) + self.stage.tolerance * (known[0] - min(known)):
             history.best_step = at.step
             for name, tensor in self.model.state_dict().items():
                 self.best[name].copy_(tensor)
