@@ -135,3 +135,22 @@ def test_the_shapes_of_arrays_say_what_gets_a_number(X, y, kind, rows):
 def test_mistakes_are_named(table, options, message):
     with pytest.raises(InputError, match=message):
         read(table, **options)
+
+
+def test_another_spacing_is_refused_and_a_copy_of_the_target_is_named():
+    table = river(60).assign(litres=lambda table: 1000 * table["flow"])
+    found = read(table, target="flow")
+    assert any(note.text.startswith("'litres' looks like 'flow'") for note in found.notes)
+    with pytest.raises(InputError, match="1 day apart, and these are 7 days"):
+        read(table[::7], like=found.schema, with_targets=False)
+
+
+def test_a_second_file_gives_the_life_that_is_left():
+    table, left = engines(3), pd.DataFrame({"left": [5, 0, 9]})
+    found = read(table, left, remaining_life=99)
+    expected = table.groupby("unit").cumcount(ascending=False) + left["left"].to_numpy()[table["unit"] - 1]
+    np.testing.assert_array_equal(found.targets[:, 0], expected)
+    later = read(table, left, like=found.schema, remaining_life=99).targets[:, 0]
+    np.testing.assert_array_equal(later, expected.where(table["unit"].diff(-1) != 0))
+    with pytest.raises(InputError, match="2 rows for 3 series"):
+        read(table, left[:2], remaining_life=99)

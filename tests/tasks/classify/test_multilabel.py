@@ -81,3 +81,16 @@ def test_signals_with_several_labels():
     y = random.integers(0, 2, (80, 2))
     X = y[:, None] * np.sin(np.arange(20))[:, None] + random.normal(0, 0.1, (80, 20, 2))
     assert Classifier(members=1, epochs=25).fit(X[:60], y[:60]).score(X[60:], y[60:]) > 0.9
+
+
+@pytest.mark.filterwarnings("ignore:The model was trained on this")
+def test_every_layout_gives_the_same_labels():
+    lists = complaint_lists(0).query("labels != ''")
+    pairs = lists.assign(labels=lists["labels"].str.split(",")).explode("labels")
+    spaced = lists.assign(labels=lists["labels"].str.replace(",", " "))
+    model = Classifier(members=1, epochs=0.1, multilabel=True).fit(spaced)
+    expected = model.evaluate(lists)
+    assert model.classes_.tolist() == sorted(TOPICS)
+    assert [model.evaluate(each) for each in (pairs, spaced, complaints(0).loc[lists.index])] == [
+        expected
+    ] * 3

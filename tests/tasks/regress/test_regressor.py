@@ -11,7 +11,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 import gatework
 from gatework import InputError
 from gatework.tasks.regress.calibration import Calibration
-from gatework.tasks.regress.network import prepared
+from gatework.tasks.regress.network import WINDOWS, inputs_of, prepared
 from gatework.tasks.regress.regressor import Regressor
 from gatework.tasks.regress.training import Steps, assign_folds
 from tests.tasks.regress.samples import engines, reviews, river, waves
@@ -50,7 +50,7 @@ def test_series_do_not_affect_each_other(for_river):
 
 
 def test_other_units_get_a_warning(for_river):
-    with pytest.warns(UserWarning, match="far outside"):
+    with pytest.warns(UserWarning, match="'temperature' lies far outside"):
         for_river.predict(river(50).assign(temperature=lambda table: table["temperature"] + 273))
 
 
@@ -88,7 +88,7 @@ def test_remaining_life_on_the_command_line(run):
     assert list(found) == ["column 1", "column 2", "prediction", "lower", "upper"]
     assert r2_score(later.groupby("unit").cumcount(ascending=False).clip(upper=30), found["prediction"]) > 0.8
     assert 0 <= found["lower"].min() < found["upper"].max() <= 30
-    with pytest.warns(UserWarning, match="stops before it fails"):
+    with pytest.warns(UserWarning, match="stop before they fail"):
         gatework.load("m").evaluate("new.txt")
 
 
@@ -125,3 +125,10 @@ def test_a_number_for_each_signal(tmp_path):
 def test_unusable_targets_are_refused(y, message):
     with pytest.raises(InputError, match=message):
         Regressor().fit(np.arange(60.0).reshape(30, 2), y)
+
+
+def test_moving_averages_do_not_depend_on_the_pieces():
+    x = torch.randn(1, 700, 1, generator=torch.Generator().manual_seed(0))
+    pieces = torch.cat([inputs_of(x, start, start + 150) for start in range(0, 700, 150)], 1)
+    expected = [pd.Series(x.numpy().ravel()).rolling(size, min_periods=1).mean() for size in (1, *WINDOWS)]
+    np.testing.assert_allclose(pieces[0].T, expected, atol=1e-6)

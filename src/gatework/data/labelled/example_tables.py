@@ -62,7 +62,7 @@ def read_example_table(
     """
     if like and options.missing is None:
         options = replace(options, missing=like.missing)
-    if indicators := _indicators(table.frame, options, like):
+    if indicators := _indicators(table.frame, options, like, classes):
         note = Note(f"Each of {listing(indicators)} says whether an example has that label.")
         table, options = with_lists(table, indicators), replace(options, label=LISTS)
         table = replace(table, remarks=(*table.remarks, note))
@@ -84,13 +84,20 @@ def read_example_table(
     return replace(examples, schema=schema, notes=(*table.notes, *examples.notes))
 
 
-def _indicators(frame: pd.DataFrame, options: LabelOptions, like: ExampleSchema | None) -> list[str]:
+def _indicators(
+    frame: pd.DataFrame, options: LabelOptions, like: ExampleSchema | None, classes: Sequence[Label]
+) -> list[str]:
     """The columns of the labels, if each label has its own. They are only guessed beside a text."""
     if named := named_columns(frame, options.label, "label"):
         return named if len(named) > 1 else []
     if like:
-        own = [trained_column(frame, name) for name in like.label_columns]
-        return [name for name in own if name] if all(own) else []
+        if not like.label_columns and (like.kind != "text" or trained_column(frame, like.label)):
+            return []
+        wanted = like.label_columns or [*map(str, classes)][:100]
+        own = [name for each in wanted if (name := trained_column(frame, each))]
+        if len(own) < max(len(wanted), 2):
+            return []
+        return own if like.label_columns else indicator_columns(frame, own)
     if named_label(frame, None) or FOLDER in frame.columns:
         return []
     if frame.shape[1] > 100 and not options.text:

@@ -15,7 +15,8 @@ from gatework.base.errors import InputError
 from gatework.base.limits import check_size
 from gatework.base.wording import cell, listing, option
 from gatework.data.labelled.columns import may_be_label
-from gatework.data.labelled.labels import BLANK, MOST_CLASSES, check_classes, label_key, label_text
+from gatework.data.labelled.example_types import Examples
+from gatework.data.labelled.labels import BLANK, MOST_CLASSES, Label, check_classes, label_key, label_text
 from gatework.data.table import Table
 from gatework.data.values.missing import BLANKS
 
@@ -60,6 +61,28 @@ def as_lists(labels: np.ndarray) -> np.ndarray:
     return np.fromiter(found, object, len(distinct))[codes]
 
 
+def with_commas(labels: np.ndarray, classes: Sequence[Label]) -> np.ndarray:
+    """Cells (rows,) that list their labels with spaces between them, with commas. Others stay as they are."""
+    cells = pd.Series(labels).fillna(BLANK).map(str)
+    if cells.str.contains(_SEPARATOR.pattern).any() or any(" " in str(name) for name in classes):
+        return labels
+    listed = cells.str.replace(" ", ", ").to_numpy(object)
+    return listed if holds_lists(listed) or classes else labels
+
+
+def merged_rows(examples: Examples) -> Examples:
+    """One example for each text, if the table has a row for each pair of a text and a label."""
+    lists = np.asarray(examples.labels)
+    if examples.schema.kind != "text" or max(map(len, lists)) > 1:
+        return examples
+    merged: dict[str, dict[Any, None]] = {}
+    for text, labels in zip(examples.items, lists, strict=True):
+        merged.setdefault(text, {}).update(dict.fromkeys(labels))
+    if max(map(len, merged.values())) < 2:
+        return examples
+    return replace(examples, items=[*merged], labels=np.fromiter(map(tuple, merged.values()), object))
+
+
 def given_lists(y: Any) -> tuple[np.ndarray, list[Any] | None] | None:
     """Labels from Python as tuples (rows,), and the names of their 0/1 columns if they came so.
 
@@ -97,9 +120,12 @@ def indicator_matrix(lists: np.ndarray, codes: np.ndarray, classes: int) -> np.n
 
 
 def indicator_columns(frame: pd.DataFrame, candidates: Sequence[str]) -> list[str]:
-    """The candidates that hold only yes or no, if there are several and no other may hold labels."""
+    """The candidates that hold only yes or no, if there are several and no other may hold labels.
+
+    A rare stray value counts as a slip, which `with_lists` then names.
+    """
     marks = {name: _marks(frame[name]) for name in candidates if frame[name].nunique() <= 20}
-    found = [name for name, each in marks.items() if not (each < 0).any() and (each == 1).any()]
+    found = [name for name, each in marks.items() if (each < 0).mean() <= 0.02 and (each == 1).any()]
     others = any(may_be_label(frame[name]) for name in candidates if name not in found)
     return found if len(found) > 1 and not others else []
 

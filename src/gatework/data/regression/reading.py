@@ -63,6 +63,8 @@ def read_observations(
         options = replace(options, missing=like.missing)
     opened = [_open(source, options, like, with_targets) for source in sources]
     tables = [each for each in opened if isinstance(each, Table)]
+    if with_targets and len(tables) == 2 and tables[1].frame.shape[1] == 1 < tables[0].frame.shape[1]:
+        return _with_lives_left(tables, sources, options, like)
     if len(tables) == len(opened):
         return _from_table(_joined(tables, sources), options, like, with_targets)
     parts = [each for each in opened if isinstance(each, Observations)]
@@ -73,6 +75,32 @@ def read_observations(
     targets = np.concatenate([np.asarray(part.targets) for part in parts]) if with_targets else None
     items, notes = [item for part in parts for item in part.items], [n for part in parts for n in part.notes]
     return Observations(items, targets, parts[0].schema, tuple(notes))
+
+
+def _with_lives_left(
+    tables: list[Table], sources: Sequence[Any], options: TargetOptions, like: RegressionSchema | None
+) -> Observations:
+    """Series that stop before they fail, and a column of the life that each has left, as in C-MAPSS."""
+    name = "The second DataFrame" if isinstance(sources[1], pd.DataFrame) else sources[1]
+    if options.target or (like.targets != (LIFE,) if like else options.remaining_life is None):
+        raise InputError(f"{name} has a single column. Put the targets in the same table as their inputs.")
+    found = _from_table(_joined(tables[:1], sources), options, like, True)
+    left = numeric_columns(tables[1], list(tables[1].frame.columns), options, required=True)[0]
+    if len(left) != len(found.items):
+        raise InputError(
+            f"{name} has {count(len(left), 'row')} for {len(found.items):,} series. Give the life that each "
+            "has left at its last row, in their order."
+        )
+    lengths = [*map(len, found.items)]
+    targets, text = (
+        found.targets + left.repeat(lengths, 0),
+        f"{name} gives the life left at each series' end.",
+    )
+    if like:  # as is usual, only that step is scored
+        targets, text = np.full_like(targets, np.nan), f"{text} Only those rows have a target."
+        targets[np.cumsum(lengths) - 1] = left
+    notes = [note for note in found.notes if note != _counted(like is not None)]
+    return replace(found, targets=targets, notes=(*notes, Note(text)))
 
 
 def _open(
@@ -192,8 +220,8 @@ def _from_table(
 
 def _counted(later: bool) -> Note:
     return Note(
-        "Counted the remaining life up to each series' last row. If a series stops before it fails, give "
-        f"the true life in a column, and name that with {option('target')}.",
+        "Counted the remaining life up to each series' last row. If the series stop before they fail, add a "
+        "file with the life that each has left, one to a line.",
         "warning" if later else "info",
     )
 

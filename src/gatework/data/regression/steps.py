@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,11 @@ def read_step_table(
         values = None if values is None else values[joined]
         if values is None and options.remaining_life is not None:
             values = _remaining_life(table, steps, rows)
-        notes += _irregular(steps, rows)
+        spacing, irregular = _spacing(steps, rows, schema.spacing)
+        schema = like or replace(schema, spacing=spacing)
+        notes += irregular + (
+            [] if like or not targets else _copies(columns[joined], values, schema, targets)
+        )
     summary = f"Inputs: {listing(schema.channels, 8)}." + (f" Time: {listing(time)}." if time else "")
     if len(rows) > 1:
         summary += f" {listing(steps.series)} tells {len(rows):,} series apart."
@@ -263,17 +268,48 @@ def _remaining_life(table: Table, steps: StepTable, rows: list[np.ndarray]) -> n
     return np.concatenate([np.arange(len(each), dtype=float)[::-1] for each in rows])[:, None]
 
 
-def _irregular(steps: StepTable, rows: list[np.ndarray]) -> list[Note]:
-    """The network takes each row for the step after the last, so it matters where that is not so."""
-    rises = (
-        np.zeros(0) if steps.ticks is None else np.concatenate([np.diff(steps.ticks[each]) for each in rows])
-    )
+def _spacing(
+    steps: StepTable, rows: list[np.ndarray], trained: float | None
+) -> tuple[float | None, list[Note]]:
+    """The usual seconds between steps. The network takes each row for the next, so exceptions matter."""
+    if steps.ticks is None:
+        return None, []
+    rises = np.concatenate([np.diff(steps.ticks[each]) for each in rows]) / 1e6
     rises = rises[np.isfinite(rises)]
     if (rises == 0).sum() > 0.3 * len(rises):
         text = f"Many rows share a time. If they are of several series, name those with {option('series')}."
-        return [Note(text, "warning")]
-    if len(rises) and (holes := (rises > 5 * np.median(rises)).sum()):
-        return [
-            Note(f"The time jumps at {count(holes, 'place')}, and the model reads straight on.", "warning")
-        ]
-    return []
+        return None, [Note(text, "warning")]
+    if len(rises) < 3:
+        return None, []
+    usual = float(np.median(rises))
+    if trained and not trained / 1.5 < usual < trained * 1.5:
+        raise InputError(
+            f"The model was trained on rows {_duration(trained)} apart, and these are {_duration(usual)} apart. "
+            "Resample them, or train on data like this."
+        )
+    text = f"The time jumps at {count(holes := (rises > 5 * usual).sum(), 'place')}, and the model reads straight on."
+    return usual, [Note(text, "warning")] if holes else []
+
+
+def _duration(seconds: float) -> str:
+    units = {"day": 86_400, "hour": 3600, "minute": 60}
+    unit = next((name for name, size in units.items() if seconds >= size), "second")
+    number = seconds / units.get(unit, 1)
+    return f"{number:.3g} {unit}{'' if number == 1 else 's'}"
+
+
+def _copies(
+    inputs: np.ndarray, values: np.ndarray | None, schema: RegressionSchema, targets: Sequence[str]
+) -> list[Note]:
+    """A warning for each input that is a target in other units."""
+    stride, notes = len(inputs) // 2000 + 1, []
+    sample = pd.DataFrame(inputs[::stride, : len(schema.inputs)])
+    for target, column in zip(targets, np.asarray(values)[::stride].T, strict=True):
+        with np.errstate(all="ignore"):
+            alike = (
+                sample.corrwith(pd.Series(column)).abs() > 0.9999 if np.isfinite(column).sum() >= 20 else []
+            )
+        if names := [*compress(schema.inputs, alike)]:
+            text = f"{listing(names)} looks like {quote(target)} in other units, so the score means little."
+            notes.append(Note(f"{text} Name the true inputs with {option('channels')}.", "warning"))
+    return notes

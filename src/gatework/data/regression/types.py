@@ -54,6 +54,7 @@ class RegressionSchema:
         seasons: Each adds two channels, the sine and the cosine of the time within it.
         columns: All those of the training table, by which a table without a header is understood.
         missing: The codes for missing values.
+        spacing: The usual seconds from step to step, where the times are dates.
     """
 
     kind: Kind
@@ -65,6 +66,7 @@ class RegressionSchema:
     seasons: tuple[Literal["year", "week", "day"], ...] = ()
     columns: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
+    spacing: float | None = None
 
     @property
     def channels(self) -> list[str]:

@@ -17,7 +17,14 @@ from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, listing, option, quote
 from gatework.data.labelled.example_tables import Examples, ExampleSchema
 from gatework.data.labelled.examples import as_examples, read_examples
-from gatework.data.labelled.label_sets import as_lists, given_lists, holds_lists, indicator_matrix
+from gatework.data.labelled.label_sets import (
+    as_lists,
+    given_lists,
+    holds_lists,
+    indicator_matrix,
+    merged_rows,
+    with_commas,
+)
 from gatework.data.labelled.labels import BLANK, Label, LabelOptions, match_labels
 from gatework.data.labelled.signals import check_channels
 from gatework.data.values.names import Names
@@ -302,6 +309,8 @@ class Classifier(LabelEstimator):
             examples = replace(examples, schema=schema)
         else:
             labels = examples.labels if y is None else np.asarray(y, object)
+        if labels is None and like and like.label_columns:
+            raise InputError(f"The labels need all the columns {listing(like.label_columns, 20)}. Add them.")
         if labels is None:
             raise InputError(
                 f"There are no labels. Name their column with {option('label')}. "
@@ -320,7 +329,10 @@ class Classifier(LabelEstimator):
         if not lists and (
             several or examples.schema.label_columns or self._detects_lists(labels, y, several)
         ):
-            labels = as_lists(labels)
+            spaced = several and not examples.schema.label_columns
+            labels = as_lists(
+                with_commas(labels, self.classes_.tolist() if like else ()) if spaced else labels
+            )
         kept = np.flatnonzero(pd.Series(labels).fillna(BLANK) != BLANK)
         if not len(kept):
             raise InputError(
@@ -328,7 +340,10 @@ class Classifier(LabelEstimator):
             )
         if len(kept) < len(labels):
             self.progress.warn(f"Left out {count(len(labels) - len(kept), 'example')} with no label.")
-        return replace(examples, items=[examples.items[row] for row in kept.tolist()], labels=labels[kept])
+        examples = replace(
+            examples, items=[examples.items[row] for row in kept.tolist()], labels=labels[kept]
+        )
+        return merged_rows(examples) if several and y is None else examples
 
     def _detects_lists(self, labels: np.ndarray, y: Any, several: bool | None) -> bool:
         if found := several is None and y is None and holds_lists(labels):

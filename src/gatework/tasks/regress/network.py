@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Annotated, Any
 
 import msgspec
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from gatework.base.notes import Note
+from gatework.base.wording import listing
 from gatework.tasks.blocks.dense import Dense
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
@@ -77,14 +79,15 @@ class StepModel:
         """(the steps of all items, targets), scaled."""
         return outputs_of(self.network, prepared(items, self.encoder))
 
-    def doubts(self, items: Sequence[np.ndarray], _: object) -> list[Note]:
+    def doubts(self, items: Sequence[np.ndarray], names: Sequence[str]) -> list[Note]:
         """A warning, if a channel mostly lies far outside its range in training."""
         stride = sum(map(len, items)) // 10_000 + 1
         sample = self.encoder(np.concatenate([item[::stride] for item in items]))
         far = (np.abs(sample) > _FAR).sum(0) > 0.5 * np.isfinite(sample).sum(0)
+        known = names or [f"channel {number + 1}" for number in range(len(far))]
         text = (
-            f"Input {', '.join(map(str, np.flatnonzero(far)[:8] + 1))} lies far outside its range in "
-            "training, so the predictions mean little. Check the units and the columns."
+            f"{listing(compress(known, far))} lies far outside its range in training, so the predictions "
+            "mean little. Check the units and the columns."
         )
         return [Note(text, "warning")] if far.any() else []
 

@@ -272,7 +272,10 @@ class Regressor(Estimator[nn.Module]):
 
     def _outputs(self, data: Observations) -> Tensor:
         """(examples or steps, targets), scaled."""
-        self.progress.show(self.model_.doubts(data.items, self._lengths))
+        if isinstance(self.model_, Model):
+            self.progress.show(self.model_.doubts(data.items, self._lengths))
+        else:
+            self.progress.show(self.model_.doubts(data.items, self.schema_.channels))
         return torch.from_numpy(self.model_.outputs(data.items))
 
     def _intervals(self, data: Observations, level: float | None) -> list[np.ndarray]:

@@ -80,7 +80,16 @@ def fit_steps(
     if earlier:
         inherit(ensemble, earlier.state_dict())
     fold = assign_folds(data, max(FOLDS, shape.members), run.seed)
-    stage = Stage("", steps, 1e-2, 0.1, average_over=steps // 10 + 1, check_every=steps // 6 + 1, patience=3, tolerance=0.1)
+    stage = Stage(
+        "",
+        steps,
+        1e-2,
+        0.1,
+        average_over=steps // 10 + 1,
+        check_every=steps // 6 + 1,
+        patience=3,
+        tolerance=0.1,
+    )
     folds = max(fold.max() + 1, 1)  # fewer than the members, among a few series
     held = [_HeldOut(data, fold == number % folds) for number in range(shape.members)]
 
