@@ -284,10 +284,11 @@ def _spacing(
     usual = float(np.median(rises))
     if trained and not trained / 1.5 < usual < trained * 1.5:
         raise InputError(
-            f"The model was trained on rows {_duration(trained)} apart, and these are {_duration(usual)} apart. "
-            "Resample them, or train on data like this."
+            f"The model was trained on rows {_duration(trained)} apart, and these are {_duration(usual)} "
+            "apart. Resample them, or train on data like this."
         )
-    text = f"The time jumps at {count(holes := (rises > 5 * usual).sum(), 'place')}, and the model reads straight on."
+    holes = (rises > 5 * usual).sum()
+    text = f"The time jumps at {count(holes, 'place')}, and the model reads straight on."
     return usual, [Note(text, "warning")] if holes else []
 
 
