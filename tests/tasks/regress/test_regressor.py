@@ -50,7 +50,7 @@ def test_series_do_not_affect_each_other(for_river):
 
 
 def test_other_units_get_a_warning(for_river):
-    with pytest.warns(UserWarning, match="'temperature' lies far outside"):
+    with pytest.warns(UserWarning, match="'temperature' mostly lies far"):
         for_river.predict(river(50).assign(temperature=lambda table: table["temperature"] + 273))
 
 

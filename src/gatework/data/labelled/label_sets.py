@@ -125,7 +125,9 @@ def indicator_columns(frame: pd.DataFrame, candidates: Sequence[str]) -> list[st
     A rare stray value counts as a slip, which `with_lists` then names.
     """
     marks = {name: _marks(frame[name]) for name in candidates if frame[name].nunique() <= 20}
-    found = [name for name, each in marks.items() if (each < 0).mean() <= 0.02 and (each == 1).any()]
+    found = [
+        name for name, each in marks.items() if (each < 0).sum() <= 1 + len(each) // 50 and (each == 1).any()
+    ]
     others = any(may_be_label(frame[name]) for name in candidates if name not in found)
     return found if len(found) > 1 and not others else []
 

@@ -306,10 +306,10 @@ def _copies(
     stride, notes = len(inputs) // 2000 + 1, []
     sample = pd.DataFrame(inputs[::stride, : len(schema.inputs)])
     for target, column in zip(targets, np.asarray(values)[::stride].T, strict=True):
+        if np.isfinite(column).sum() < 20:
+            continue
         with np.errstate(all="ignore"):
-            alike = (
-                sample.corrwith(pd.Series(column)).abs() > 0.9999 if np.isfinite(column).sum() >= 20 else []
-            )
+            alike = sample.corrwith(pd.Series(column)).abs() > 0.9999
         if names := [*compress(schema.inputs, alike)]:
             text = f"{listing(names)} looks like {quote(target)} in other units, so the score means little."
             notes.append(Note(f"{text} Name the true inputs with {option('channels')}.", "warning"))

@@ -313,8 +313,8 @@ class Classifier(LabelEstimator):
             raise InputError(f"The labels need all the columns {listing(like.label_columns, 20)}. Add them.")
         if labels is None:
             raise InputError(
-                f"There are no labels. Name their column with {option('label')}. "
-                "In Python, give y, or check the paths."
+                f"There are no labels. Name their column with {option('label')}, or give the folder that "
+                "holds the folders of the classes. In Python, give y, or check the paths."
             )
         if labels.shape not in ((len(examples.items),), (len(examples.items), 1)):
             raise InputError(

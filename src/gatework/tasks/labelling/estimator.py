@@ -1,4 +1,4 @@
-"""What `Classifier` and `Tagger` have in common: the options for reading, and their classes."""
+"""What `Classifier`, `Tagger` and `Regressor` have in common: the options for reading, and classes."""
 
 import os
 import re
@@ -25,27 +25,20 @@ from gatework.tasks.estimator import Estimator
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class LabelEstimator(Estimator[nn.Module]):
-    """A task that learns classes from a labelled table.
+class TableEstimator(Estimator[nn.Module]):
+    """A task that learns from a table of examples or of steps.
 
     Args:
         epochs: Passes over the data. By default it follows from the size of the data.
-        label: The labels' column: a name, a number from 1, "first" or "last". For WFDB, an annotator.
-            A classifier also takes several 0/1 columns.
         series: The columns that tell signals or recordings apart, or "none".
         time: The time's columns, or "none" for row order.
         channels: The channels' columns. By default, the other numbers.
         missing: Codes that stand for a missing value, such as -200.
         decimal: The decimal mark, "." or ",".
         sheet: The sheet of a workbook.
-
-    Attributes:
-        classes_: The labels, (classes,).
-        class_counts_: How often each came in training, (classes,).
     """
 
     epochs: float | None = None
-    label: Names = None
     series: Names = None
     time: Names = None
     channels: Names = None
@@ -53,10 +46,30 @@ class LabelEstimator(Estimator[nn.Module]):
     decimal: str | None = None
     sheet: str | None = None
 
-    def _later_options(self, given: dict[str, Any]) -> LabelOptions:
+    @property
+    def _kept_options(self) -> list[str]:
         """Later data keeps only those options of training that name no column."""
         unused = [role for role in ("time", "series") if says(getattr(self, role), "none")]
-        return self._reading(LabelOptions, given, kept=["missing", "decimal", "sheet", *unused])
+        return ["missing", "decimal", "sheet", *unused]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LabelEstimator(TableEstimator):
+    """A task that learns classes from a labelled table. It also takes the options of `TableEstimator`.
+
+    Args:
+        label: The labels' column: a name, a number from 1, "first" or "last". For WFDB, an annotator.
+            A classifier also takes several 0/1 columns.
+
+    Attributes:
+        classes_: The labels, (classes,).
+        class_counts_: How often each came in training, (classes,).
+    """
+
+    label: Names = None
+
+    def _later_options(self, given: dict[str, Any]) -> LabelOptions:
+        return self._reading(LabelOptions, given, kept=self._kept_options)
 
     def _encode(self, labels: Any, from_python: bool, warm_start: bool) -> tuple[np.ndarray, ...]:
         """Each label's class number (labels,), the classes, and their counts. New classes come last."""

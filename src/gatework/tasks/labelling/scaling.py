@@ -9,6 +9,7 @@ from torch import Tensor
 
 from gatework.base.errors import InputError
 from gatework.base.notes import Note
+from gatework.base.wording import quote
 
 _MOST_STEPS = 500_000  # that the scale is measured on
 CLIP = 100.0  # in standard deviations; further values are clipped
@@ -42,18 +43,20 @@ class Scaling(msgspec.Struct, frozen=True):
         diff_std = [_moments(column)[1] for column in (differences / std).T]
         return cls(tuple(mean.tolist()), tuple(std.tolist()), tuple(diff_std))
 
-    def doubts(self, signals: Sequence[np.ndarray]) -> list[Note]:
+    def doubts(self, signals: Sequence[np.ndarray], names: Sequence[str] = ()) -> list[Note]:
         """A warning for the first channel that mostly lies far from its training values, as in other units.
 
         Args:
             signals: Each (steps, channels).
+            names: Of the channels, if they have any.
         """
         some = [signal[:: len(signal) // 200 + 1] for signal in signals[:: len(signals) // 100 + 1]]
         for channel, column in enumerate(np.concatenate(some, dtype=np.float64).T if some else ()):
             known, mean, std = column[np.isfinite(column)], self.mean[channel], self.std[channel]
             if 2 * np.sum(abs(known - mean) > _FAR * std) > len(known):
+                name = quote(names[channel]) if channel < len(names) else channel + 1
                 text = (
-                    f"Channel {channel + 1} mostly lies far from the {mean:.3g} ± {std:.3g} of training, so "
+                    f"Channel {name} mostly lies far from the {mean:.3g} ± {std:.3g} of training, so "
                     "the results mean little. Check its unit, and the order of the columns."
                 )
                 return [Note(text, "warning")]

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress
 from typing import Annotated, Any
 
 import msgspec
@@ -11,8 +10,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from gatework.base.notes import Note
-from gatework.base.wording import listing
 from gatework.tasks.blocks.dense import Dense
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
@@ -22,7 +19,6 @@ from gatework.tasks.labelling.scaling import Scaling
 
 WINDOWS = (16, 256)  # steps in the moving averages that are read beside each value
 _MAX_LAG = 100  # steps, for the chrono initialisation
-_FAR = 8  # standard deviations
 _HEAD = 32  # units
 _PIECE = 2**14  # steps of a long recording that are read at once
 
@@ -78,18 +74,6 @@ class StepModel:
     def outputs(self, items: Sequence[np.ndarray]) -> np.ndarray:
         """(the steps of all items, targets), scaled."""
         return outputs_of(self.network, prepared(items, self.encoder))
-
-    def doubts(self, items: Sequence[np.ndarray], names: Sequence[str]) -> list[Note]:
-        """A warning, if a channel mostly lies far outside its range in training."""
-        stride = sum(map(len, items)) // 10_000 + 1
-        sample = self.encoder(np.concatenate([item[::stride] for item in items]))
-        far = (np.abs(sample) > _FAR).sum(0) > 0.5 * np.isfinite(sample).sum(0)
-        known = names or [f"channel {number + 1}" for number in range(len(far))]
-        text = (
-            f"{listing(compress(known, far))} lies far outside its range in training, so the predictions "
-            "mean little. Check the units and the columns."
-        )
-        return [Note(text, "warning")] if far.any() else []
 
 
 def prepared(recordings: Sequence[np.ndarray], scaling: Scaling) -> Sequences:

@@ -20,13 +20,13 @@ from gatework.data.labelled.signals import check_channels
 from gatework.data.regression.arrays import as_observations, with_target_columns
 from gatework.data.regression.reading import read_observations
 from gatework.data.regression.types import MOST_TARGETS, Observations, RegressionSchema, TargetOptions
-from gatework.data.values.names import Names, says
+from gatework.data.values.names import Names
 from gatework.tasks.classify.fitting import Effort, OutOfFold, fit_model
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length_range
-from gatework.tasks.estimator import Estimator, Session, paths_among
+from gatework.tasks.estimator import Session, paths_among
 from gatework.tasks.footprint import Footprint
 from gatework.tasks.forecast.model.intervals import as_share
-from gatework.tasks.labelling.estimator import is_path
+from gatework.tasks.labelling.estimator import TableEstimator, is_path
 from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import check_epochs, whole_number
@@ -51,10 +51,10 @@ class _Record:
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Regressor(Estimator[nn.Module]):
+class Regressor(TableEstimator):
     """Predicts numbers for each text, signal or step of a recording. It never reads a target's own past.
 
-    It is a scikit-learn estimator, and also takes the options of `Estimator`.
+    It is a scikit-learn estimator, and also takes the options of `TableEstimator` and `Estimator`.
 
     Args:
         target: The columns to predict: names, numbers from 1, "first" or "last".
@@ -63,15 +63,8 @@ class Regressor(Estimator[nn.Module]):
         per: What gets a number: each "step", or each "example", which is a text or a whole signal. By default
             it follows from the data's layout.
         level: The percentage of outcomes that the prediction interval should hold.
-        epochs: Passes over the data. By default it follows from the size of the data.
         members: How many networks are averaged. By default 1 to 10, by the size of the data.
         text: The text's column in a table. Several are joined.
-        series: The columns that tell signals or recordings apart, or "none".
-        time: The time's columns, or "none" for row order.
-        channels: The columns of the inputs. By default, all the others.
-        missing: Codes that stand for a missing value, such as -200.
-        decimal: The decimal mark, "." or ",".
-        sheet: The sheet of a workbook.
 
     Attributes:
         targets_: The names of the targets.
@@ -82,15 +75,8 @@ class Regressor(Estimator[nn.Module]):
     remaining_life: float | None = None
     per: str | None = None
     level: float = 80
-    epochs: float | None = None
     members: int | None = None
     text: Names = None
-    series: Names = None
-    time: Names = None
-    channels: Names = None
-    missing: str | float | Sequence[str | float] | None = None
-    decimal: str | None = None
-    sheet: str | None = None
 
     task = "regress"
     structural = ("cell", "members", "per", "channels")
@@ -275,7 +261,7 @@ class Regressor(Estimator[nn.Module]):
         if isinstance(self.model_, Model):
             self.progress.show(self.model_.doubts(data.items, self._lengths))
         else:
-            self.progress.show(self.model_.doubts(data.items, self.schema_.channels))
+            self.progress.show(self.model_.encoder.doubts(data.items, self.schema_.channels))
         return torch.from_numpy(self.model_.outputs(data.items))
 
     def _intervals(self, data: Observations, level: float | None) -> list[np.ndarray]:
@@ -298,10 +284,8 @@ class Regressor(Estimator[nn.Module]):
         return values
 
     def _later_options(self, given: dict[str, Any]) -> TargetOptions:
-        """Later data keeps only those options of training that name no column."""
-        unused = [role for role in ("time", "series") if says(getattr(self, role), "none")]
         counted = [] if self.target else ["remaining_life"]
-        return self._reading(TargetOptions, given, kept=["missing", "decimal", "sheet", *counted, *unused])
+        return self._reading(TargetOptions, given, kept=[*self._kept_options, *counted])
 
     def _observations(
         self, X: Any, y: Any, options: TargetOptions, like: RegressionSchema | None, with_targets: bool
