@@ -95,11 +95,9 @@ def posing_as(chosen):
 
 @contextmanager
 def allowing_tf32(allowed):
-    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, allowed
-    try:
+    # torch's `opcheck` forbids plain assignments to these flags for the rest of the process.
+    with torch.backends.cudnn.flags(enabled=torch.backends.cudnn.enabled, allow_tf32=allowed):
         yield
-    finally:
-        torch.backends.cudnn.allow_tf32 = before
 
 
 def _forget_plans():

@@ -6,7 +6,7 @@ A release that drops one of them costs speed and never correctness. `missing` li
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -158,13 +158,12 @@ def environment_reader(name: str) -> Callable[[], bytes | str | None]:
     return partial(get, encode(name)) if get and encode else partial(os.environ.get, name)
 
 
-@cache
 def let_compiler_trace_rnns() -> None:
     """Dynamo refuses any instance of `nn.LSTM`, `nn.GRU` or `nn.RNN`, unless its `allow_rnn` is set."""
 
     def allow(config: Any) -> None:
-        # An assignment would hold for this thread alone, and override the user's own.
+        # The default serves other threads. In this one, `torch.export` may have left an override behind.
         if (entry := getattr(config, "_config", {}).get("allow_rnn")) is not None:
-            entry.default = True
+            entry.default = config.allow_rnn = True
 
     when_imported("torch._dynamo", lambda dynamo: allow(dynamo.config))
