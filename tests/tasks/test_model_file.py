@@ -77,7 +77,7 @@ def leaves(value, path=()):
 )
 @pytest.mark.parametrize("size", [0, 1000, 10**6, 10**15])
 def test_absurd_sizes_are_refused(saved, tmp_path, leaf, size):
-    with_setting(ModelFile.read(saved), ("blueprint", *leaf), size).write(tmp_path / "absurd")
+    with_setting(ModelFile.read(saved), ("design", "fitted", *leaf), size).write(tmp_path / "absurd")
     with pytest.raises(InputError, match="damaged"):
         gatework.load(tmp_path / "absurd")
 
