@@ -257,6 +257,14 @@ def eventful(draw: Draw, periods: Sequence[int], phases: ndarray) -> ndarray:
     return y + draw.log_uniform(5, 200) * np.where(draw.chance(0.9), 1, -0.1)
 
 
+def jumpy(draw: Draw) -> ndarray:
+    """Prices whose large jumps last, and in other rows very sparse demand."""
+    jumps = draw.shocks(draw.log_uniform(0.005, 0.03)) * draw.log_uniform(6, 25)
+    prices = np.exp((draw.noise(draw.uniform(0, 0.15)) + jumps).cumsum(1) * draw.log_uniform(0.003, 0.02))
+    sizes = 1 + draw.random.poisson(draw.log_uniform(0.3, 10), prices.shape)
+    return np.where(draw.chance(0.5), prices, sizes * draw.events(draw.log_uniform(0.015, 0.3)))
+
+
 def with_gaps(draw: Draw, y: ndarray) -> ndarray:
     """NaN at scattered steps of some rows, and in runs in others. The first step is always known."""
     missing = draw.events(draw.log_uniform(0.01, 0.3) * draw.chance(0.06))

@@ -2,11 +2,10 @@
 
 import argparse
 import math
-import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import safetensors.torch
@@ -61,6 +60,11 @@ EVENTFUL = (
     Family(0.05, ((),), (40, 300), 24),
     Family(0.10, (), (150, 2000), 150),
 )
+# A short second stage, at a low learning rate, adds batches of lasting jumps and very sparse demand.
+FINISHING_SHARE, FINISHING_RATE = 0.04, 3e-4
+JUMPY = (Family(1.0, ((), (5,), (5, 261), (5, 261), (7,), (7, 365), (7, 365)), (100, 700), 28),)
+
+Kind = Literal["usual", "eventful", "jumpy"]
 
 
 class Batch(NamedTuple):
@@ -71,8 +75,8 @@ class Batch(NamedTuple):
     actual: Tensor  # (B, O, K)
 
 
-def draw_batch(random: np.random.Generator, eventful: bool = False) -> Batch:
-    families = EVENTFUL if eventful else FAMILIES
+def draw_batch(random: np.random.Generator, kind: Kind = "usual") -> Batch:
+    families = {"usual": FAMILIES, "eventful": EVENTFUL, "jumpy": JUMPY}[kind]
     family = families[random.choice(len(families), p=[family.share for family in families])]
     periods = family.periods[random.integers(len(family.periods))] if family.periods else _any_periods(random)
     # Few different lengths, since torch compiles a matrix multiplication for each shape.
@@ -80,7 +84,9 @@ def draw_batch(random: np.random.Generator, eventful: bool = False) -> Batch:
     horizon = min(family.horizon * (8 if random.random() < 0.08 else 1), LONGEST_HORIZON)
     window, cycle = min(length, WINDOW), max(periods, default=1)
     draw = generator.Draw(random, TOKENS // window, length + horizon)
-    if eventful:
+    if kind == "jumpy":
+        series = generator.jumpy(draw)
+    elif kind == "eventful":
         phases = random.integers(cycle, size=random.integers(1, 3 + cycle // 50))
         series = generator.eventful(draw, periods, phases)
     elif family.year:
@@ -93,7 +99,7 @@ def draw_batch(random: np.random.Generator, eventful: bool = False) -> Batch:
     times = length - window + origins
     # Near steps are drawn more often than far ones.
     steps = 1 + (horizon * random.random((len(origins), STEPS_AHEAD)) ** 1.5).astype(int)
-    if eventful and periods:  # one step from each origin aims at a spike, if one is within reach
+    if kind == "eventful" and periods:  # one step from each origin aims at a spike, if one is within reach
         aimed = 1 + (random.choice(phases, len(origins)) - times - 1) % cycle
         steps[:, 0] = np.where(aimed <= horizon, aimed, steps[:, 0])
     history = generator.with_gaps(draw, series)[:, :length]
@@ -113,7 +119,9 @@ def batch_loss(network: PretrainedNetwork, batch: Batch) -> Tensor:
     return pinball_loss(prediction, actual.float())
 
 
-def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -> Iterator[tuple[int, float]]:
+def train(
+    network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path, finishing: bool = False
+) -> Iterator[tuple[int, float]]:
     """Train for `steps`, going on from `checkpoint` if it exists. Yields each save's step and median loss."""
     # Muon for the hidden matrices; AdamW for biases, and for layers of which a batch uses only a part.
     matrices = [
@@ -128,7 +136,7 @@ def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -
         torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
     ]
     parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
-    done, losses = 0, []
+    done, losses, peak_rate = 0, [], FINISHING_RATE if finishing else LEARNING_RATE
     if checkpoint.exists():
         saved = torch.load(checkpoint)
         if saved["run"] != (steps, seed):
@@ -139,9 +147,11 @@ def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
     for step in range(done + 1, steps + 1):
-        eventful = step > EVENTFUL_AFTER and step % EVENTFUL_EVERY == 0
-        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step]), eventful))
-        rate = LEARNING_RATE * min(step / 100, 1, (1 - (step - 1) / steps) / DECAY)
+        kind: Kind = "jumpy" if finishing and step % EVENTFUL_EVERY == 2 else "usual"
+        if (finishing or step > EVENTFUL_AFTER) and step % EVENTFUL_EVERY == 0:
+            kind = "eventful"
+        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step]), kind))
+        rate = peak_rate * min(step / 100, 1, (1 - (step - 1) / steps) / DECAY)
         network.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.3).isfinite():
@@ -173,19 +183,21 @@ def _any_periods(random: np.random.Generator) -> tuple[int, ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="the weights' file; a stopped run goes on from OUT.checkpoint")
+    parser.add_argument("out", type=Path, help="the weights' file; a stopped run goes on from OUT.stage*")
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # the order of sums, and so the result, depends on the number of threads
     torch.set_flush_denormal(True)
     torch.manual_seed(arguments.seed)
-    network, checkpoint = PretrainedNetwork(), Path(f"{arguments.out}.checkpoint")
-    for step, loss in train(network, arguments.steps, arguments.seed, checkpoint):
-        print(f"step {step}, loss {loss:.4f}, {time.process_time():.0f} s of CPU time", flush=True)
+    network, checkpoints = PretrainedNetwork(), [Path(f"{arguments.out}.stage{n}") for n in (1, 2)]
+    for stage, steps in enumerate((arguments.steps, math.ceil(FINISHING_SHARE * arguments.steps))):
+        for step, loss in train(network, steps, arguments.seed + stage, checkpoints[stage], stage == 1):
+            print(f"Stage {stage + 1}, step {step} of {steps}: loss {loss:.4f}", flush=True)
     with atomic_write(arguments.out) as file:
         file.write(safetensors.torch.save({name: each.half() for name, each in network.state_dict().items()}))
-    checkpoint.unlink()
+    for checkpoint in checkpoints:
+        checkpoint.unlink()
 
 
 if __name__ == "__main__":
