@@ -17,8 +17,8 @@ ROOT = Path(__file__).parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 SOURCE_ENTRIES = {
     *("benchmarks", "docs", "examples", "src", "tests"),
-    *(".ci", ".gitignore", "constraints.txt", "Makefile", "pyproject.toml"),
-    *("CHANGELOG.md", "CONTRIBUTING.md", "LICENSE", "PKG-INFO", "README.md"),
+    *(".ci", ".gitignore", "constraints.txt", "Makefile", "mkdocs.yml", "pyproject.toml"),
+    *("CHANGELOG.md", "CONTRIBUTING.md", "LICENSE", "PKG-INFO", "README.md", "README.zh.md"),
 }
 LEFTOVERS = {".pyc", ".so", ".log", ".out", ".orig", ".tmp", ".onnx"}
 

@@ -7,12 +7,15 @@ import warnings
 
 import pytest
 import torch
+from hypothesis import settings
 from torch import nn
 from torch.nn.utils.rnn import PackedSequence, pack_sequence
 from torch.testing._internal.common_modules import ModuleErrorEnum, module_db
 
 import gatework
 from tests.support.parity import assert_close, environment, floats
+
+settings.load_profile("seeded")  # importing torch's test tools has loaded their own
 
 NAMES = ["LSTM", "GRU", "RNN", "LSTMCell", "GRUCell", "RNNCell"]
 INFOS = {name: next(info for info in module_db if info.module_cls is getattr(nn, name)) for name in NAMES}

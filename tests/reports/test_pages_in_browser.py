@@ -104,7 +104,9 @@ def swipe(page, x, y, right=0, down=0):
         points = [{"x": x + right * step / 5, "y": y + down * step / 5}] if step < 6 else []
         kind = {0: "touchStart", 6: "touchEnd"}.get(step, "touchMove")
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
-    page.wait_for_timeout(500)  # longer than a click waits for its double
+    top = None
+    while top != (top := page.evaluate("scrollY")):  # a tap during a fling would only stop it
+        page.wait_for_timeout(500)  # longer than a click waits for its double
 
 
 def tooltip(page, selector, index=0):

@@ -42,7 +42,7 @@ CASES = [
     Case(
         "forecast",
         "forecast",
-        lambda seed: weekly(120, seed).round({"y": 4}),
+        lambda seed: weekly(120 + 126 * seed, seed).iloc[-120:].round({"y": 4}),
         {"horizon": 3, "lookback": 14},
         convert=False,
     )

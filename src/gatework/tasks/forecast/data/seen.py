@@ -55,9 +55,13 @@ def rows_seen(data: Dataset, spans: Spans | None, trained: Footprint | None) -> 
         return rows, _renamed(data, spans)
     found = footprint_of(data, rows)
     if trained and (found.items, found.values) == (trained.items, trained.values):
-        # The first moments are the coarsest, and so they survive heavy rounding.
-        if found.matches(trained) or math.dist(found.moments[:2], trained.moments[:2]) < ROUNDING:
+        if found.matches(trained):
             return rows, []
+        # The first moments are the coarsest. They survive heavy rounding, but other data may share them.
+        if math.dist(found.moments[:2], trained.moments[:2]) < ROUNDING:
+            text = "These rows have training's series and times, and similar values, as a rounded copy would."
+            remedy = "If they are another series, give it a name of its own, or train a model for it."
+            return rows, [Note(f"{text} They count as seen. {remedy}", "warning")]
         text = "These rows are in the places of training's, but hold other values, so they are scored as new."
         return 0 * rows, [Note(f"{text} If they are an altered copy, the scores flatter the model.")]
     if data.schema.time or (data.schema.layout != "long" and data.schema.many_series):
