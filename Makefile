@@ -20,7 +20,7 @@ test: .venv/has-test
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/mkdocs build --strict --quiet
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 test-arm: $(BIN)/python
 	PYTHON=$(BIN)/python tests/arm/run.sh build/arm

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 import gatework
 from gatework import InputError, Translator
 from gatework.base.progress import Progress
+from gatework.tasks.blocks.batches import group_by_size
 from gatework.tasks.model_file import ModelFile
-from gatework.tasks.translate.batches import group_by_size
 from gatework.tasks.translate.corpus import hold_out
 from gatework.tasks.translate.network import Shape, TranslationNetwork
 from gatework.tasks.translate.scores import score
