@@ -239,3 +239,37 @@ def test_a_later_file_that_does_not_fit(read, shop):
 def test_a_damaged_schema_is_refused(read, shop, damage):
     with pytest.raises(InputError, match="damaged"):
         Schema.from_dict(read(shop).schema.to_dict() | damage)
+
+
+@pytest.mark.parametrize("summaries", [["Total"], ["Grand Total"], ["Sum", "Average"], ["Total 2018-23"]])
+@pytest.mark.parametrize("steps", [range(2018, 2024), [f"2024-0{month}" for month in range(1, 7)]])
+def test_the_totals_of_a_pivot_table_are_left_out(read, steps, summaries):
+    rows = [["Shop", "Item", *steps, *summaries]]
+    for size, labels in enumerate([("N", "tea"), ("N", "cake"), ("S", "tea")], 1):
+        rows.append([*labels, *range(size, 7 * size, size), *[21 * size] * len(summaries)])
+    rows.append(["Total", "", *range(6, 42, 6), *[126] * len(summaries)])
+    data = read("\n".join(",".join(map(str, row)) for row in rows))
+    assert_array_equal([one.values[:, 0] for one in data.series], np.outer([1, 2, 3], range(1, 7)))
+    assert "cake" in data.series[1].name
+
+
+def test_the_total_of_a_year_is_no_month(read):
+    months = pd.date_range("2020", periods=12, freq="MS").strftime("%b")
+    frame = pd.DataFrame(NOISE[:3, :12], pd.Index([2020, 2021, 2022], name="Year"), months)
+    (series,) = read(frame.assign(Total=frame.sum(axis=1)).to_csv()).series
+    assert_array_equal(series.values[:, 0], NOISE[:3, :12].ravel())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("kind", [int, str])
+def test_an_index_of_years_is_the_time(read, order, kind):
+    sales = pd.Series([3, 4, 6, 5, 7.0], [*map(kind, range(2019, 2024))])[::order]
+    data = read(sales)
+    assert data.schema.targets == ("value",)
+    for found in (data, read(sales, data.schema), read(sales.to_frame("sales"))):
+        assert found.series[0].times.year.tolist() == [*range(2019, 2024)]
+        assert found.series[0].values.tolist() == [[3], [4], [6], [5], [7]]
+
+
+def test_the_row_numbers_of_a_slice_are_no_years(read, shop):
+    assert read(shop.set_axis(range(1980, 2020))).schema == read(shop).schema

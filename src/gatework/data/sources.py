@@ -177,6 +177,17 @@ def open_source(path: FilePath | File | Folder, encoding: str | None = None) -> 
     return replace(folder.files[0], name=name) if len(folder.files) == 1 and not folder.left_out else folder
 
 
+def as_folder(paths: Iterable[FilePath], encoding: str | None = None) -> Folder | None:
+    """These files as one folder, if they are all single files of one kind."""
+    opened = [open_source(path, encoding) for path in paths]
+    files = [each for each in opened if isinstance(each, File)]
+    if len(files) < len(opened) or len({file.suffix for file in files}) > 1:
+        return None
+    if len({file.path for file in files}) < len(files):  # as with 2023/sales.csv and 2024/sales.csv
+        files = [replace(file, path=PurePosixPath(Path(file.name).as_posix())) for file in files]
+    return Folder("the input", tuple(sorted(files, key=lambda file: _natural_order(file.path))))
+
+
 def input_files(paths: Iterable[FilePath]) -> list[Path]:
     """Every file on disk that reading `paths` may read, so that no result is written over one."""
     files: list[Path] = []

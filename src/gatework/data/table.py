@@ -12,9 +12,9 @@ from gatework.base.notes import Note
 from gatework.base.wording import count, listing
 from gatework.data.formats import delimited
 from gatework.data.formats.files import Decoded
-from gatework.data.formats.footer import SUMS, is_titled_sum
+from gatework.data.formats.footer import is_titled_sum
 from gatework.data.formats.frames import from_frame
-from gatework.data.formats.header import cell_kind
+from gatework.data.formats.header import SUMS, cell_kind
 from gatework.data.formats.registry import find_format, select_tables
 from gatework.data.joining import join_tables, with_file_dates
 from gatework.data.sources import File, Folder, merge_encoding_notes, open_source

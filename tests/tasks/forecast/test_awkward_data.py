@@ -253,3 +253,30 @@ def test_mistakes_are_named(options, words):
 def test_an_untrained_model_says_so():
     with pytest.raises(InputError, match="Call fit first"):
         Forecaster(5).predict(weekly(60))
+
+
+def saved(folder, parts):
+    paths = [folder / f"sales_{number}.csv" for number in range(len(parts))]
+    for path, part in zip(paths, parts, strict=True):
+        part.to_csv(path, index=False, date_format="%d/%m/%Y")
+    return sorted(paths, key=str)  # as a shell gives them
+
+
+@pytest.mark.parametrize("days", [1, 5, 20])
+def test_consecutive_exports_are_one_series(tmp_path, days):
+    whole = weekly(40).round({"y": 3})
+    paths = saved(tmp_path, [whole[start : start + days] for start in range(0, 40, days)])
+    pd.testing.assert_frame_equal(fit(paths).predict(paths), fit(whole).predict(whole))
+
+
+@pytest.mark.parametrize("start", ["2020-01-01", "2020-01-20", "2023-01-01"])
+def test_files_that_overlap_or_lie_far_apart_are_two_series(tmp_path, start):
+    paths = saved(tmp_path, [weekly(40), table(noise(40), start=start)])
+    assert fit(paths).predict(paths)["series"].unique().tolist() == ["sales_0", "sales_1"]
+
+
+def test_recordings_that_are_named_after_their_days_stay_apart(tmp_path):
+    paths = [tmp_path / f"run_2024-03-0{day}.csv" for day in (1, 2, 3)]
+    for seed, path in enumerate(paths):
+        pd.DataFrame({"step": range(30), "y": noise(30, seed)}).to_csv(path, index=False)
+    assert fit(paths).predict(paths)["series"].unique().tolist() == [path.stem for path in paths]

@@ -232,3 +232,23 @@ def test_the_mean_of_sparse_sales_adds_up(rate):
     model = fit(sales, 28, **QUICK)
     assert "--point mean" in " ".join(model.progress.warnings)
     assert model.predict(sales, point="mean")["forecast"].mean() == pytest.approx(3 * rate, rel=0.2)
+
+
+@pytest.mark.parametrize(("frequency", "name"), [("B", "y"), ("D", "Close")])
+def test_a_jump_of_a_price_is_followed_at_once(frequency, name):
+    prices = table(50 * np.exp(0.012 * noise(250).cumsum()), frequency).rename(columns={"y": name})
+    model = fit(prices)
+
+    def after(factor, days):
+        moved = prices.copy()
+        moved.loc[250 - days :, name] *= factor
+        return model.predict(moved), moved[name].iloc[-1]
+
+    for factor, days in [(0.7, 1), (0.5, 1), (0.2, 1), (1.5, 1), (0.2, 2), (0.5, 5)]:
+        forecast, last = after(factor, days)
+        assert_allclose(forecast["forecast"], last, rtol=0.01)
+        assert ((forecast["lower"] < last) & (forecast["upper"] > last)).all()
+    assert not model.progress.warnings
+    for slip in (0.1, 100):  # of the decimal mark
+        assert_allclose(after(slip, 1)[0]["forecast"], prices[name].iloc[-2], rtol=0.1)
+    assert sum("Set aside 1 outlier" in text for text in model.progress.warnings) == 2

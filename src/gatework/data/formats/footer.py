@@ -4,13 +4,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from gatework.data.formats.header import cell_kind, typed_columns
+from gatework.data.formats.header import MEANS, SUMS, cell_kind, typed_columns
 from gatework.data.table_types import Skip
 from gatework.data.values.names import fold
 
 BOTTOM_ROWS = 200  # the footer is sought among so many rows
-SUMS = ("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计", "小计")
-MEANS = ("average", "mean")
 _TITLED_SUM = re.compile(rf"({'|'.join(SUMS + MEANS)})\b.+|.+ (sub)?total:?")  # as in `Total 2024`
 _FOOTNOTE = re.compile(r"(sources?|notes?|quelle|注|备注|来源|数据来源)\s*:|[*#©]")
 

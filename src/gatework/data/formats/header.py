@@ -18,6 +18,9 @@ _LEFT_COLUMNS = 40  # and judged by so many columns
 _UNIT = re.compile(
     r"[\[(].*[\])]|[%°$€£].?|\w{1,3}/\w{1,3}|units?|k?g|[kcm]?m|[km]?wh?|[mμ]v|k?hz|[hk]pa|[pr]pm|.*yyyy.*"
 )
+SUMS = ("total", "totals", "grand total", "subtotal", "sum", "summe", "gesamt", "合计", "总计", "小计")
+MEANS = ("average", "mean")
+_SUMMARY = re.compile(rf"({'|'.join(SUMS + MEANS)}|avg|all|annual|ytd)\b.*|.+ (total|average|mean)")
 NO_HEADER = Note("There is no header, so the columns are 'column 1' and so on.")
 
 
@@ -86,6 +89,11 @@ def column_names(labels: Iterable[object], width: int) -> list[str]:
             name = f"{base} ({repeats[base] + 1})"
         names[name] = None
     return list(names)
+
+
+def is_summary(name: str) -> bool:
+    """Whether a folded name is like those of a pivot table's last columns, such as `Grand Total`."""
+    return bool(_SUMMARY.fullmatch(name))
 
 
 def _study(rows: dict[int, Sequence[str]]) -> list[_Row]:
@@ -209,6 +217,8 @@ def _is_numbered(row: _Row, below: list[_Row]) -> bool:
 
 def _counts_up(row: list[str]) -> bool:
     """Whether a row is like `0, 1, 2` or `Country, 1990, 1991, 1992`: names, although they are numbers."""
+    while row and is_summary(row[-1]):
+        row = row[:-1]
     numbers = [int(cell) for cell in row if re.fullmatch(r"[0-9]{1,4}", cell)]
     if numbers and numbers[-1] > 1700:  # years, which may have the newest first
         numbers.sort()

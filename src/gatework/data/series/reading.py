@@ -1,5 +1,6 @@
 """A table in, series on a regular grid out. Nothing is filled or scaled: either could leak the future."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +10,8 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.notes import Note
 from gatework.base.wording import count, listing, moment, option, quote
-from gatework.data.formats.footer import MEANS, SUMS
+from gatework.data.formats.frames import from_frame
+from gatework.data.formats.header import MEANS, SUMS
 from gatework.data.schema import Column, Schema
 from gatework.data.series import wide
 from gatework.data.series.arrays import from_arrays, is_array
@@ -21,6 +23,7 @@ from gatework.data.series.grid import Rows, Series, place_on_grid
 from gatework.data.series.keys import find_series_columns, is_id_name, merge_spellings, series_names
 from gatework.data.series.options import SeriesOptions
 from gatework.data.series.roles import find_roles
+from gatework.data.sources import FilePath, Folder, as_folder
 from gatework.data.table import Source, Table, open_table
 from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import SECOND, WEEKDAYS
@@ -61,7 +64,41 @@ def read_series(
         return Dataset(series, schema, (Note(f"Read {several}{_lengths(series)}. Order is time."),))
     if like and options.aggregate:
         like = replace(like, aggregate=options.aggregate)
+    if isinstance(source, pd.DataFrame | pd.Series):
+        source = _with_names(source, options, like)
     return _Reader(source, options, like).read()
+
+
+def read_consecutive(
+    paths: Sequence[FilePath], options: SeriesOptions, like: Schema | None
+) -> Dataset | None:
+    """Files that follow one another in time, joined as those of a folder are; None for any others."""
+    try:
+        folder = as_folder(paths, options.encoding)
+        if folder and _Reader(folder, options, like).has_consecutive_files():
+            return read_series(folder, options, like)
+    except InputError:
+        pass  # they may still be read one by one, which also names the file that is at fault
+    return None
+
+
+def _with_names(data: pd.DataFrame | pd.Series, options: SeriesOptions, like: Schema | None) -> pd.DataFrame:
+    """A frame in which an index of years, and the values of a Series, have names."""
+    if isinstance(data, pd.Series):
+        name = like.targets[0] if like else wide.VALUE
+        data = data.to_frame(name) if data.name is None and not options.target else data.to_frame()
+    index = data.index
+    if any(index.names) or index.nlevels > 1 or options.time or (like and not like.time):
+        return data
+    if index.dtype.kind not in "iu":
+        if not all(isinstance(label, str) and label.isdecimal() for label in index):
+            return data
+        index = pd.Index(map(int, index))
+    # A slice of a longer table has such row numbers too, but its own times come first.
+    are_years = len(index) and index.min() >= 1800 and index.max() <= 2100
+    if are_years and "year" not in map(fold, data.columns) and not find_time_columns(from_frame(data).frame):
+        return data.set_axis(index.rename("year"))
+    return data
 
 
 def _lengths(series: list[Series]) -> str:
@@ -101,7 +138,7 @@ def _suspects(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[s
 class _Reader:
     """Works from the outside in: layout, times, series, numbers, columns, grid."""
 
-    def __init__(self, source: Source, options: SeriesOptions, like: Schema | None) -> None:
+    def __init__(self, source: Source | Folder, options: SeriesOptions, like: Schema | None) -> None:
         self.table = table = _without_lone_total(open_table(source, options))
         self.options, self.like = options, like
         self.aggregate = like.aggregate if like else options.aggregate
@@ -115,10 +152,13 @@ class _Reader:
             options = replace(options, target=wide.VALUE, time=time, past=options.past or "none")
             self.notes.append(Note("Each row holds a day, with a column for each time of day."))
         self.layout = options.layout or (like.layout if like else None)
-        if self.layout is None and wide.has_series_in_rows(self.frame, options):
+        summaries = wide.summary_columns(self.frame)
+        if self.layout is None and wide.has_series_in_rows(self.frame.drop(columns=summaries), options):
             self.layout = "rows"
         if self.layout == "rows":
-            self.frame = wide.stack_rows(self.frame, options)
+            self.frame = wide.stack_rows(self.frame.drop(columns=summaries), options)
+            if summaries:
+                self.notes.append(Note(f"Left out {listing(summaries)} (a summary of each row)."))
         self.stacked = self.frame is not table.frame
         if self.aggregate == "count":
             options = self._count_rows(options)
@@ -140,6 +180,25 @@ class _Reader:
         suspects = _suspects(rows, columns, schema)
         notes = (Note(self._summary(found, schema)), Note(describe(columns)), *self.notes)
         return Dataset(found, schema, (*notes, *(Note(text, "warning") for text in suspects)))
+
+    def has_consecutive_files(self) -> bool:
+        """Whether each file begins where another ends, or soon after, as in a run of exports."""
+        stamps = self._read_times()
+        if stamps is None or not stamps.dated or self.table.files is None:
+            return False
+        files = self.table.files.loc[self.frame.index].to_numpy()
+        by_file = pd.Series(stamps.wall).groupby(files)
+        if by_file.nunique().max() == 1 and by_file.size().min() > 1 and not self.aggregate:
+            # Rows that share their file's date, and that nothing names, are the steps of a recording.
+            names = self.frame.drop(columns=self.roles.time or []).select_dtypes(exclude="number")
+            if not self.roles.series and names.empty:
+                return False
+        first, last = by_file.agg(["min", "max"]).sort_values("min").T.to_numpy()
+        gaps = first[1:] - last[:-1]
+        if not len(gaps) or gaps.min() < 0 or np.diff(first).min() == 0:
+            return False
+        step = np.median(np.diff(np.unique(stamps.wall)))
+        return bool(np.median(gaps) <= max((last - first).max() / 2, 4 * step))
 
     def _count_rows(self, options: SeriesOptions) -> SeriesOptions:
         """Make the target 1 in each row that counts: every row, or those that fill a named target."""

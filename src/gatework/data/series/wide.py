@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
 from gatework.base.wording import option, quote
+from gatework.data.formats.header import is_summary
 from gatework.data.schema import Schema
 from gatework.data.series.grid import Rows
 from gatework.data.series.keys import is_key_name, series_names
@@ -31,6 +33,11 @@ def has_series_in_rows(frame: pd.DataFrame, options: SeriesOptions) -> bool:
     if not steps or any(says(options.target, fold(name)) for name in steps):
         return False
     return not find_time_columns(frame.drop(columns=steps))
+
+
+def summary_columns(frame: pd.DataFrame) -> list[str]:
+    """The last columns, if they are named as totals or averages. Beside steps, they are no steps."""
+    return list(takewhile(lambda name: is_summary(fold(name)), frame.columns[:0:-1]))[::-1]
 
 
 def stack_months(frame: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from gatework.data.time.frequency import DAY, SECOND
 from gatework.tasks.export.graph import Graph, Port, Run, largest_gap, stacked
 from gatework.tasks.export.steps import at, carried, finite, nearest_known, positions
 from gatework.tasks.forecast.adjustments.adjuster import Adjuster, take_out
-from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, apply_bounds
+from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK
 from gatework.tasks.forecast.adjustments.events import exposure
 from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers
 from gatework.tasks.forecast.data.panel import Framing, Panel
@@ -127,7 +127,7 @@ class ForecastGraph(Graph):
         paths = combine(Members(pretrained, fitted, naive), design.mix, target)
         if effects:
             paths = paths * _by_target(effects[0][:, -horizon:]) + _by_target(effects[1][:, -horizon:])
-        chosen = choose_point(apply_bounds(design.bounds, target, last_values, paths), self.point)
+        chosen = choose_point(model.constrain(target, last_values, paths), self.point)
         return tuple(
             torch.where(enough, path.unflatten(0, (targets, batch)).permute(1, 2, 0), torch.nan)
             for path in chosen

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from gatework.data.schema import Schema
 from gatework.data.series.closures import find_closures
-from gatework.data.time.frequency import DAY, Frequency
+from gatework.data.time.frequency import DAY, WEEKDAYS, Frequency
+from gatework.data.values.names import words
 from gatework.tasks.forecast.adjustments.covariates import find_effects
 from gatework.tasks.forecast.adjustments.event_search import find_events, has_events
 from gatework.tasks.forecast.adjustments.events import Event, exposure
@@ -29,6 +30,7 @@ from gatework.tasks.forecast.data.panel import Origins, Panel
 CLOSED = 0.05  # a smaller factor is 0, and its row says nothing about the base
 EXTRAPOLATION = 0.5  # of a covariate's range in training; its effect grows no further beyond that range
 MOST_SERIES = 1000  # that get their own effects of events; others take the common ones
+_PRICE_WORDS = {"price", "close", "open", "bid", "ask", "nav"}
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,7 @@ class Adjustments:
             ),
             rule is None
             or {len(rule.ended), len(rule.ongoing), len(rule.unfinished), len(rule.closes)} == {targets},
+            rule is None or len(rule.prices) in (0, targets),
             rule is None or (rule.patience in (1, 2) and min(rule.periods, default=1) > 0),
         ]
         if not all(sound):
@@ -193,7 +196,11 @@ def fit_adjuster(
         if adjuster.settings.events:
             base = adjuster.without_effects(panel).base
     coarse = frequency.unit == "step" or frequency.length >= 7 * DAY
-    rule = find_rule(_residuals(base, panel.framing.periods), coarse, totals)
+    traded = [
+        not schema.future and (frequency.days == WEEKDAYS or bool(_PRICE_WORDS & {*words(name)}))
+        for name in schema.targets
+    ]
+    rule = find_rule(_residuals(base, panel.framing.periods), coarse, totals, traded)
     adjuster.settings = replace(adjuster.settings, outliers=rule, span=int(stops.max()))
     return adjuster
 

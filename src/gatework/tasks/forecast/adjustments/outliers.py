@@ -18,6 +18,8 @@ SIMILAR = 0.4  # the share of a run's first residual that keeps the run going
 UNFINISHED = 0.65  # the share of the expected value below which a last step may be only a part of its total
 RARE_ZEROS = 0.08
 NEVER = 1e30
+LARGEST_MOVE = 8.0  # the factor by which a price may jump; more is likelier a misplaced decimal mark
+LEAST_JUMP = 6.0  # of a price, in its mean absolute changes
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class OutlierRule:
     unfinished: tuple[float, ...]  # for a last value that is much too low
     patience: int  # an ongoing run that is longer than this is followed
     closes: tuple[bool, ...] = ()  # for each target, whether a zero is so unusual that it means closed
+    prices: tuple[bool, ...] = ()  # for each target, whether it is a price, whose jumps last
 
 
 class Residuals:
@@ -83,17 +86,18 @@ class Residuals:
         return torch.stack(lagged[1:], 2).sort(2).values[..., LONGEST_RUN]
 
 
-def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> OutlierRule:
+def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool], traded: list[bool]) -> OutlierRule:
     """Set the thresholds above the tails that each target usually has.
 
     Args:
         residuals: Of the rows to learn from.
         coarse: Whether a step is a week or longer.
         exempt: For each target, whether it has no outliers, as a running total has none.
+        traded: For each target, whether its name or its days suggest a price.
     """
     guides = residuals.before(residuals.filled, 1), residuals.level, residuals.expected
     distances = [residuals.actual - guide for guide in guides]
-    thresholds, closes = [], [False] * len(exempt)
+    thresholds, closes, prices = [], [False] * len(exempt), [False] * len(exempt)
     for target, spared in enumerate(exempt):
         counted = residuals.sizes[target] > 0
         values = residuals.actual[target][~residuals.actual[target].isnan()]
@@ -111,10 +115,34 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool]) -> Outlier
         # Where the last value is the better guide, as with prices, a jump usually lasts.
         step, from_level, residual = (each[target][counted].abs().median() for each in distances)
         is_seasonal = residual < 0.8 * from_level and not coarse
-        ongoing = ended * (5 if step < 0.7 * residual and not is_seasonal else 1)
+        wanders = bool(step < 0.7 * residual and not is_seasonal)
+        ongoing = ended * (5 if wanders else 1)
+        prices[target] = wanders and traded[target] and bool(values.min() > 0)
         thresholds.append((ended, ongoing, (ended if coarse else ongoing) / 2))
     ended_, ongoing_, unfinished = zip(*thresholds, strict=True)
-    return OutlierRule(residuals.periods, ended_, ongoing_, unfinished, 1 if coarse else 2, tuple(closes))
+    patience = 1 if coarse else 2
+    return OutlierRule(residuals.periods, ended_, ongoing_, unfinished, patience, (*closes,), (*prices,))
+
+
+def follow_jumps(rule: OutlierRule | None, target: Tensor, history: Tensor, paths: Tensor) -> Tensor:
+    """After a jump, a price is forecast to stay at its last value. The members expect it to come back.
+
+    Args:
+        rule: Says which targets are prices.
+        target: (B,), the target of each forecast.
+        history: (B, steps), its last values, with NaN only before the first.
+        paths: (paths, B, H). The first is the median.
+    """
+    if rule is None or not any(rule.prices):
+        return paths
+    changes, last = (history[:, 1:] - history[:, :-1]).abs(), history[:, -1:]
+    usual = changes.nan_to_num().sum(1, keepdim=True) / (~changes.isnan()).sum(1, keepdim=True)
+    jumped = (changes > LEAST_JUMP * usual).any(1, keepdim=True) & torch.tensor(rule.prices)[target, None]
+    return torch.where(jumped & _within_a_move(last, paths[0]), paths * (last / paths[0]), paths)
+
+
+def _within_a_move(price: Tensor, expected: Tensor) -> Tensor:
+    return (price * LARGEST_MOVE > expected) & (price < LARGEST_MOVE * expected)
 
 
 def find_closed(actual: Tensor, first: Tensor, rule: OutlierRule, last: Tensor | None) -> Tensor:
@@ -155,6 +183,9 @@ def find_outliers(residuals: Residuals, rule: OutlierRule, is_last: Tensor | Non
         torch.tensor(each, dtype=torch.float64)[:, None]
         for each in (rule.ended, rule.ongoing, rule.unfinished)
     )
+    if any(rule.prices):
+        moved = torch.tensor(rule.prices)[:, None] & _within_a_move(actual, residuals.expected)
+        ongoing, unfinished = ongoing + NEVER * moved.double(), unfinished + NEVER * moved.double()
 
     def similar(residual: Tensor) -> Tensor:
         return residual * values.sign() > SIMILAR * values.abs()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from gatework.base.wording import count, listing, quote
 from gatework.data.schema import Schema
 from gatework.data.series.arrays import is_array
 from gatework.data.series.clock import on_local_clock
-from gatework.data.series.reading import Dataset, Series, SeriesOptions, read_series
+from gatework.data.series.reading import Dataset, Series, SeriesOptions, read_consecutive, read_series
 from gatework.data.table import Source
 from gatework.data.time.frequency import Frequency
 from gatework.tasks.forecast.data.panel import Origins, Panel
@@ -28,12 +29,19 @@ LARGEST = 1e100  # squares of sums of such values still fit in float64
 
 
 def read(data: Data, options: SeriesOptions, like: Schema | None, progress: Progress) -> Dataset:
-    """Several tables are read like the first. Their series stay apart, named after their files."""
+    """Files that follow one another in time are joined.
+
+    Other tables are read like the first, and their series stay apart, named after their files.
+    """
     if isinstance(data, Dataset):
         return data
     sources = _each(data)
-    parts = [read_series(sources[0], options, like)]
-    parts += [read_series(source, options, like or parts[0].schema) for source in sources[1:]]
+    are_files = len(sources) > 1 and all(isinstance(source, str | PathLike) for source in sources)
+    if are_files and (joined := read_consecutive(sources, options, like)):
+        parts = [joined]
+    else:
+        parts = [read_series(sources[0], options, like)]
+        parts += [read_series(source, options, like or parts[0].schema) for source in sources[1:]]
     found = parts[0]
     if len(parts) > 1:
         labels = [f"table {i}" if isinstance(s, pd.DataFrame) else str(s) for i, s in enumerate(sources, 1)]
@@ -70,8 +78,8 @@ def _consecutive(parts: list[Dataset]) -> tuple[Note, ...]:
     spans = sorted((min(s.times[0] for s in p.series), max(s.times[-1] for s in p.series)) for p in parts)
     if any(earlier[1] >= later[0] for earlier, later in pairwise(spans)):
         return ()
-    text = "These files follow one another in time, but each is read as a series of its own."
-    return (Note(f"{text} To join them, give their folder.", "warning"),)
+    text = "These tables follow one another in time, but each is read as a series of its own."
+    return (Note(f"{text} To join them, give them as one folder or table.", "warning"),)
 
 
 def on_clock(data: Dataset, local: bool) -> Dataset:

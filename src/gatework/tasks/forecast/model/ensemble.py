@@ -15,6 +15,7 @@ from gatework.data.schema import Schema
 from gatework.tasks.forecast.adjustments.adjuster import Adjusted, Adjuster, Adjustments
 from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, Bounds, apply_bounds
 from gatework.tasks.forecast.adjustments.events import Event
+from gatework.tasks.forecast.adjustments.outliers import follow_jumps
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.model.fitted import Blueprint, FittedModel
 from gatework.tasks.forecast.model.naive import Naive
@@ -188,8 +189,13 @@ class Ensemble(nn.Module):
         """From the result of `combine` to the data's units, within the targets' bounds."""
         panel, target = adjusted.original, torch.from_numpy(origins.target)
         history = torch.from_numpy(panel.windows(panel.filled, origins, BOUNDS_LOOKBACK))
-        paths = apply_bounds(self.design.bounds, target, history, adjusted.restore(origins, paths, events))
+        paths = self.constrain(target, history, adjusted.restore(origins, paths, events))
         return Forecasts._make(path.numpy() for path in choose_point(paths, point))
+
+    def constrain(self, target: Tensor, history: Tensor, paths: Tensor) -> Tensor:
+        """Follow the jumps of prices, and keep to the bounds. The arguments are those of `apply_bounds`."""
+        rule = self.adjuster.settings.outliers if self.adjuster else None
+        return apply_bounds(self.design.bounds, target, history, follow_jumps(rule, target, history, paths))
 
     def linear_alone(self, adjusted: Adjusted, origins: Origins, members: Members) -> np.ndarray | None:
         """(B, H): the forecast without any recurrent network; None where no model was fitted."""
