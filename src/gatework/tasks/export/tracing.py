@@ -1,5 +1,6 @@
 """From a `Graph` to an ONNX model."""
 
+import gc
 import logging
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ import numpy as np
 import onnx
 import torch
 from onnx import helper
+from onnx_ir.passes import common as passes
 from onnxscript import ir, opset18, optimizer
 from torch.export import Dim
 
@@ -27,7 +29,7 @@ def trace(graph: Graph) -> onnx.ModelProto:
         name: {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if isinstance(size, str)}
         for name, port in graph.inputs.items()
     }
-    with torch.no_grad(), _quietly():
+    with torch.no_grad(), _quietly(), _collecting_rarely():
         program = torch.onnx.export(
             graph.eval(),
             (),
@@ -41,8 +43,7 @@ def trace(graph: Graph) -> onnx.ModelProto:
             verbose=False,
         )
         assert program is not None
-        # Without limits, so that weights of any size are stored in ONNX's order of gates.
-        optimizer.optimize(program.model, input_size_limit=_NO_LIMIT, output_size_limit=_NO_LIMIT)
+        _simplify(program.model)
     model = program.model_proto
     for node in model.graph.node:
         if node.op_type == LOOKUP:
@@ -50,6 +51,27 @@ def trace(graph: Graph) -> onnx.ModelProto:
     graph.complete(model)
     _declare(model.graph, graph)
     return model
+
+
+def _simplify(model: ir.Model) -> None:
+    """onnxscript's optimiser without its pattern rewrites, which take a third of a large export's time."""
+    optimizer.inline(model)
+    for _ in range(2):
+        # Without limits, so that weights of any size are stored in ONNX's order of gates.
+        optimizer.fold_constants(
+            model, onnx_shape_inference=True, input_size_limit=_NO_LIMIT, output_size_limit=_NO_LIMIT
+        )
+        optimizer.remove_unused_nodes(model)
+    ir.passes.Sequential(
+        passes.RemoveUnusedFunctionsPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.LiftSubgraphInitializersToMainGraphPass(),
+        passes.DeduplicateInitializersPass(),
+        passes.CommonSubexpressionEliminationPass(),
+        passes.OutputFixPass(),
+        passes.NameFixPass(),
+    )(model)
 
 
 def _example(port: Port, steps: int) -> torch.Tensor:
@@ -97,6 +119,17 @@ def _quietly() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
+
+
+@contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Tracing makes millions of objects that stay alive, which the garbage collector keeps visiting."""
+    youngest, *older = gc.get_threshold()
+    gc.set_threshold(youngest and max(youngest, 100_000), *older)
+    try:
+        yield
+    finally:
+        gc.set_threshold(youngest, *older)
 
 
 def _asinh(x: Any) -> Any:
