@@ -122,6 +122,20 @@ def test_limits(write, monkeypatch, limit):
         read_tagged(write(FILES["spaces"]), None, WordOptions())
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", 'id,note\n1,"Ana sings, too"\n2,Ben left\n'),
+        ("a.tsv", "id\ttext\n1\tAna sings, too\n2\tBen left\n"),
+    ],
+)
+def test_a_table_gives_a_sentence_for_each_row(write, name, text):
+    read = read_untagged(write(text, name), WordOptions(), {"O"}, str.split)
+    assert read.words == [["Ana", "sings,", "too"], ["Ben", "left"]]
+    with pytest.raises(InputError, match="no column 'body'"):
+        read_untagged(write(text, name), WordOptions(text="body"), {"O"}, str.split)
+
+
 def test_sentences_from_python():
     pairs = [[*zip(*each, strict=True)] for each in zip(WORDS, TAGS, strict=True)]
     for data, tags in ((pairs, None), (WORDS, TAGS), ([*map(" ".join, WORDS)], [*map(" ".join, TAGS)])):

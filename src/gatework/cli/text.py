@@ -48,7 +48,7 @@ def generate(
 
 def suggest(
     model: ModelFile,
-    prefix: Annotated[str, Argument(metavar="PREFIX", help="What has been typed so far.")],
+    prefix: Annotated[str, Argument(metavar="PREFIX", help="What has been typed so far.")] = "",
     top: Annotated[int, Option(metavar="N", help="How many to offer.")] = 5,
     length: Annotated[int, Option(metavar="N", help="Let each grow to this many characters while sure.")] = 1,
     pinyin: Annotated[

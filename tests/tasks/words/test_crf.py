@@ -95,7 +95,8 @@ def test_spans_are_scored_as_conlleval_does():
 
 def test_tags_of_mixed_or_absurd_kinds():
     assert not Scheme.of([["B", "E", "S", "SP", "V"]]).has_spans  # Italian parts of speech
-    with pytest.raises(InputError, match="but not '0'"):
-        Scheme.of([["B-A", "I-A", "0"]])
+    for tags in ("B-A I-A O 0", "I-A I-B O 0", "I-A O 0"):
+        with pytest.raises(InputError, match="but not '0'"):
+            Scheme.of([tags.split()])
     with pytest.raises(InputError, match="limit is 1,000"):
         Scheme.of([[f"t{number}" for number in range(1001)]])

@@ -26,7 +26,11 @@ def trained(data, epochs=12, members=1):
 
 @pytest.fixture(scope="module")
 def model():
-    return trained(entities(0), epochs=25)
+    """As in real data, many names occur once. From four towns alone it need not generalise."""
+    random = np.random.default_rng(0)
+    towns = ["".join(random.choice([*"abeiklnoprstuy"], 5)).title() for _ in range(40)]
+    rare = [[("Eve", "B-PER"), ("visits", "O"), (town, "B-LOC"), (".", "O")] for town in towns]
+    return trained([*entities(0), *rare], epochs=25)
 
 
 def test_it_finds_new_names_in_plain_sentences(model):
@@ -75,7 +79,7 @@ def test_word_boundaries():
     model = trained(segmented(0))
     assert model.evaluate(segmented(1))["f1"] > 0.95
     assert model.segment(["今天我们去图书馆", ""]) == [["今天", "我们", "去", "图书馆"], []]
-    assert model.segment(["的a b"])[0][-1] == "b"
+    assert model.segment(["的 iPhone 15"])[0][-1] == "15"
 
 
 def test_the_exported_file_tags_as_the_model_does(tmp_path):

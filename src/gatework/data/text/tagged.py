@@ -22,7 +22,8 @@ FORMATS = ("conll", "slashes", "segmented", "plain")
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff]")
 _SLASHED = re.compile(r"(.+)/([^/\d][^/]*)")
 _PATH = re.compile(r"[\w.~:-]*[/\\][\w./\\-]*|[\w.-]+\.[A-Za-z]\w{1,6}", re.ASCII)
-_OF_RECORDINGS = (".csv", ".npz", ".npy", ".hea", ".dat", ".atr", ".parquet", ".xlsx", ".xls", ".ods")
+_OF_TABLES = (".csv", ".parquet", ".xlsx", ".xls", ".ods")
+_OF_RECORDINGS = (*_OF_TABLES, ".npz", ".npy", ".hea", ".dat", ".atr")
 _SAMPLE = 20_000  # characters that decide the format
 
 
@@ -122,7 +123,8 @@ def read_tagged(data: Any, tags: Any, options: WordOptions, known: Collection[st
     if tags is not None or not _are_paths(items):
         _add_from_python(found, items, tags, options)
         items = []
-    for file, text in _texts(items, options, found.notes):
+    for file in _files(items, options, found.notes):
+        text = file.decoded(options.encoding).text
         layout = conll.Layout.of(text)
         kind = options.format or ("conll" if file.suffix in conll.SUFFIXES else _tagged_format(text, layout))
         if kind is None and layout.has_breaks and len(layout.titles) in (2, 3, 4):
@@ -163,12 +165,26 @@ def read_untagged(
                     "the data", [[_word(each[0] if _is_pair(each) else each) for each in _listed(item)]]
                 )
         return found
-    for file, text in _texts(items, options, found.notes):
+    for file in _files(items, options, found.notes):
+        if file.suffix in _OF_TABLES and options.format is None:
+            _add_table(found, file, options, split)
+            continue
+        text = file.decoded(options.encoding).text
         layout = conll.Layout.of(text)
         is_conll = file.suffix in conll.SUFFIXES or _has_a_word_a_line(text, layout, known, split)
+        if (
+            options.format is None
+            and not is_conll
+            and len(layout.titles) > 1
+            and text.count("\t") >= text.count("\n") > 0
+        ):
+            _add_table(found, file, options, split)
+            continue
         kind = options.format or ("conll" if is_conll else "slashes" if _is_slashed(text) else "plain")
         found.check_room(text.count("\n") // 2 if kind == "conll" else text.count(" ") // 2, file.name)
         if kind == "conll":
+            remedy = f"If each is a sentence, give {option('format', 'plain')}."
+            found.notes.append(Note(f"Read a word from each line of {file.name}. {remedy}"))
             found.add(file.name, conll.read_words(text, file.name, layout, options.text))
         elif kind == "slashes":
             found.add(file.name, _unslashed(text, file.name)[0])
@@ -179,7 +195,35 @@ def read_untagged(
     return found
 
 
-def _texts(paths: list[Any], options: WordOptions, notes: list[Note]) -> Iterable[tuple[File, str]]:
+def _add_table(found: Sentences, file: File, options: WordOptions, split: Callable[[str], list[str]]) -> None:
+    """A sentence from each row: by default, from the column with the most words."""
+    from gatework.data.table import open_table
+    from gatework.data.table_types import TableOptions
+
+    table = open_table(file, TableOptions(encoding=options.encoding), as_text=True)
+    columns = {str(name): cells.fillna("").astype(str).tolist() for name, cells in table.frame.items()}
+    if options.text is None:
+        name = max(columns, key=lambda each: sum(len(split(cell)) for cell in columns[each][:1000]))
+        name = next((each for each in columns if each.lower() in ("text", "sentence")), name)
+    else:
+        names = {str(number): each for number, each in enumerate(columns, 1)}
+        names |= {each.lower(): each for each in columns}
+        if (name := names.get(str(options.text).lower(), "")) not in columns:
+            raise InputError(
+                f"{file.name} has no column {quote(options.text)}. "
+                f"Give {option('text')} one of {listing(columns)}."
+            )
+    if {each.lower() for each in columns} & {"word", "token"} and options.text is None:
+        raise InputError(
+            f"{file.name} seems to have a word in each row. Save it with tabs, and a blank line after each "
+            f"sentence, or name a column of sentences with {option('text')}."
+        )
+    found.notes += [*table.notes, Note(f"Took a sentence from each row of column {quote(name)}.")]
+    for line in columns[name]:
+        found.add(file.name, [split(line)], lines=[line])
+
+
+def _files(paths: list[Any], options: WordOptions, notes: list[Note]) -> Iterable[File]:
     if options.format not in (None, *FORMATS):
         raise InputError(
             f"{option('format')} cannot be {quote(options.format)}. Choose from {listing(FORMATS)}."
@@ -196,8 +240,8 @@ def _texts(paths: list[Any], options: WordOptions, notes: list[Note]) -> Iterabl
                 *opened.notes,
             ]
         files = [opened] if isinstance(opened, File) else opened.files
-        notes += merge_encoding_notes(file.decoded(options.encoding) for file in files)
-        yield from ((file, file.decoded(options.encoding).text) for file in files)
+        notes += merge_encoding_notes(file.decoded(options.encoding) for file in files if is_text(file))
+        yield from files
 
 
 def _tagged_format(text: str, layout: conll.Layout) -> str | None:

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from gatework.tasks.words.corpus import Corpus
-from gatework.tasks.words.crf import viterbi
+from gatework.tasks.words.crf import negative_log_likelihood, viterbi
 from gatework.tasks.words.network import WordNetwork
 
 _BATCH_WORDS = 8192
@@ -15,6 +15,18 @@ def cut_into_batches(rows: np.ndarray, sizes: np.ndarray, budget: int) -> list[n
     """Runs of `rows` whose `sizes` add up to about `budget`."""
     numbers = (sizes[rows].cumsum() - 1) // budget
     return np.split(rows, np.flatnonzero(np.diff(numbers)) + 1) if len(rows) else []
+
+
+@torch.no_grad()
+def mean_loss(network: WordNetwork, allowed: np.ndarray, corpus: Corpus, labels: np.ndarray) -> float:
+    """Nats for each word, in a corpus without empty sentences."""
+    total, transitions = 0.0, network.transitions(allowed)
+    for rows in cut_into_batches(np.arange(len(corpus.lengths)), corpus.lengths, _BATCH_WORDS):
+        batch = corpus.batch(corpus.starts[rows], corpus.lengths[rows])
+        total += negative_log_likelihood(
+            network(batch), transitions, labels[batch.places], batch.packing
+        ).item()
+    return total / len(labels)
 
 
 @torch.no_grad()

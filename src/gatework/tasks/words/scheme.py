@@ -54,7 +54,7 @@ def marks_spans(tags: Iterable[str]) -> bool:
     matches = {tag: _SPAN_TAG.fullmatch(tag) for tag in tags}
     typed = [tag for tag, found in matches.items() if found and found[2]]
     others = sorted(tag for tag, found in matches.items() if not found)
-    if others and len(typed) > len(others) and any(_parse(tag)[0] == "B" for tag in typed):
+    if others and len(matches) > 2 * len(others) and any(_parse(tag)[0] in "BI" for tag in typed):
         raise InputError(
             f"Most tags mark spans, as {listing(sorted(typed)[:2])} do, but not {listing(others)}. "
             "Give each a prefix such as B- or I-, or write the letter O outside spans."

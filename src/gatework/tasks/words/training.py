@@ -69,6 +69,9 @@ def train_network(
         seen += np.bincount(corpus.pairs.numpy().ravel(), minlength=len(seen))
     kept = (1 - _WORD_DROPOUT) * seen / (seen + _RARE)
     whole = [WORD, -2, -1] if corpus.pairs is not None else [WORD]  # the features that `kept` is for
+    # The spellings of a few dozen words are soon memorised, and the context would then never be learned.
+    spelling_dropout = np.clip(20 / len(corpus.features), _SPELLING_DROPOUT, 0.3)
+    character_dropout = max(spelling_dropout, _CHARACTER_DROPOUT)
     budget = int(np.clip(2.5 * math.sqrt(len(labels)), 64, 2048))
 
     def plan(epoch: int, generator: np.random.Generator) -> list[tuple[np.ndarray, ...]]:
@@ -83,8 +86,8 @@ def train_network(
         batch = corpus.batch(starts[rows], lengths[rows])
         features, characters, size = batch.features.numpy(), batch.characters.numpy(), len(batch.places)
         features[:, whole] *= generator.random((size, len(whole))) < kept[features[:, whole]]
-        characters[generator.random(len(characters)) < _CHARACTER_DROPOUT] = 0
-        hidden = generator.random(size) < _SPELLING_DROPOUT
+        characters[generator.random(len(characters)) < character_dropout] = 0
+        hidden = generator.random(size) < spelling_dropout
         features[hidden, WORD] = features[hidden, AFFIXES] = 0
         spelled = member.spell(batch) * torch.from_numpy(~hidden[:, None]).to(member.transitions.device)
         emissions = member.head(member.encode(batch, member.embed(batch.features, spelled)))

@@ -31,7 +31,7 @@ from gatework.tasks.scripts import scripts_of, unseen_script
 from gatework.tasks.training.loop import seeded
 from gatework.tasks.words import scores, training
 from gatework.tasks.words.corpus import Corpus, learn_lexicon
-from gatework.tasks.words.decoding import best_labels
+from gatework.tasks.words.decoding import best_labels, mean_loss
 from gatework.tasks.words.lexicon import Lexicon
 from gatework.tasks.words.network import MOST_MEMBERS, Shape, WordNetwork
 from gatework.tasks.words.scheme import Scheme, spans_of
@@ -140,8 +140,13 @@ class WordTagger(Estimator[WordNetwork]):
         def scored(found: np.ndarray) -> dict[str, Any]:
             return scores.score(scheme.decode(found, held_corpus.lengths), held_tags, scheme.has_spans)
 
+        def quality() -> float:
+            return scores.headline(scored(best_labels(network, scheme.allowed(), held_corpus)))
+
         def validate() -> float:
-            return 1 - scores.headline(scored(best_labels(network, scheme.allowed(), held_corpus)))
+            """The loss breaks ties, as when a few held-out sentences are all right early on."""
+            nats = mean_loss(network, scheme.allowed(), held_corpus, scheme.encode(held_tags))
+            return 1 - quality() + 1e-4 * nats
 
         run = self._run(session, map(msgspec.msgpack.encode, (words, tags)), 0.98)
         network.to(session.device)
@@ -153,7 +158,7 @@ class WordTagger(Estimator[WordNetwork]):
             baseline = scored(commonest[held_corpus.words.numpy()])
             held_out = HeldOut(
                 "F1" if baseline.get("spans") else "Accuracy",
-                1 - validate(),
+                quality(),
                 True,
                 count(len(held_words), "held-out sentence"),
                 scores.headline(baseline),
@@ -226,6 +231,7 @@ class WordTagger(Estimator[WordNetwork]):
         """For each sentence, its words, by a model that learned word boundaries.
 
         A space between two narrow characters, as in "New York", stays a boundary. Other spaces are ignored.
+        A run of ASCII letters and digits is never cut.
 
         Args:
             data: As for `read`.
@@ -237,6 +243,11 @@ class WordTagger(Estimator[WordNetwork]):
         sentences = []
         for characters, tags, line in zip(read.words, self.predict(read), read.lines, strict=True):
             cuts = {0, len(tags), *(end for span in spans_of(tags) for end in span[:2])}
+            cuts -= {
+                at
+                for at, pair in enumerate(map("".join, pairwise(characters)), 1)
+                if pair.isascii() and pair.isalnum()
+            }
             for place in [*accumulate(map(len, (line or "").split()))][:-1]:
                 if all(
                     unicodedata.east_asian_width(each) == "Na" for each in characters[place - 1 : place + 1]
@@ -306,8 +317,8 @@ class WordTagger(Estimator[WordNetwork]):
         return Corpus(sentences, self._lexicon, self.network_.shape.by_character)
 
     def _check_script(self, sentences: list[list[str]]) -> None:
-        sample = sentences[:1000]
-        self.progress.show(unseen_script([*map(" ".join, sample)], self._scripts))
+        sample, glue = sentences[:1000], "" if self.network_.shape.by_character else " "
+        self.progress.show(unseen_script([*map(glue.join, sample)], self._scripts))
         unspaced = [word for word in chain.from_iterable(sample) if UNSPACED.match(word)]
         if sum(map(len, unspaced)) > 5 * len(unspaced):
             self.progress.warn(
