@@ -1,5 +1,6 @@
 """Slips that would lose a file, or give a wrong answer without a word."""
 
+import contextlib
 import io
 import os
 import shutil
@@ -259,3 +260,9 @@ def test_a_channel_in_another_unit_is_pointed_out():
             model.predict(data * [1, 1000])
         with warnings.catch_warnings(action="error", category=UserWarning):
             model.predict(data * [1, 2])
+
+
+def test_standard_output_may_be_any_text_stream(run):
+    with contextlib.redirect_stdout(io.StringIO()) as printed:
+        run("predict", GOLDEN / "tag.gw", GOLDEN / "tag-input.csv")
+    assert "prediction" in printed.getvalue().splitlines()[0]

@@ -1,5 +1,6 @@
 """Where a command's results go: to a file, or to standard output."""
 
+import io
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -39,7 +40,8 @@ def write_result(result: "pd.DataFrame | list[str]", out: Path | None) -> None:
     elif out is None:
         if sys.stdout.isatty():
             result = result.rename(columns=_harmless).map(_harmless)
-        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # type: ignore[union-attr]
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a notebook's stream has no encoding to set
+            sys.stdout.reconfigure(encoding="utf-8", errors="replace")
         return write_csv(result, sys.stdout)
     else:
         write_csv(result, out)
