@@ -89,6 +89,8 @@ def test_a_tagger_matches_channels_by_name_in_a_stream_too():
         ("predict", GOLDEN / "tag.gw", "feb.csv", "--out", "jan.csv"),
         ("predict", GOLDEN / "text.gw", "notes", "--out", "jan.csv"),
         ("predict", GOLDEN / "translate.gw", "notes", "--out", "pairs.txt"),
+        ("predict", GOLDEN / "translate.gw", "pairs.txt", "--out", "notes"),
+        ("predict", GOLDEN / "text.gw", "pairs.txt", "--out", "notes"),
     ],
 )
 def test_an_output_replaces_only_a_file_of_its_own_kind(run, command):
@@ -131,6 +133,17 @@ def test_starting_afresh_keeps_and_names_earlier_checkpoints(tmp_path, monkeypat
         "run 1",
         "run 2",
     ]
+
+
+def test_lines_replace_an_earlier_result_until_it_is_edited(run):
+    command, out = ("predict", GOLDEN / "translate.gw", "in.txt", "--out", "out.txt"), Path("out.txt")
+    for lines in (1, 2):
+        Path("in.txt").write_text("one\n" * lines)
+        run(*command)
+        assert out.read_bytes().count(b"\n") == lines
+    out.write_bytes(edited := out.read_bytes() + b"mine\n")
+    assert "may be a data file" in run(*command, status=2)
+    assert out.read_bytes() == edited
 
 
 def test_from_goes_on_with_a_model_of_the_same_task(run):

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, TextIO
 
 from gatework.base.errors import InputError
-from gatework.base.overwriting import FilePath, Kind, check_kind
+from gatework.base.overwriting import LINES, FilePath, Kind, check_kind, stamp
 
 if sys.platform != "win32":
     import fcntl
@@ -44,6 +44,9 @@ def atomic_write(path: FilePath, kind: Kind | None = None) -> Iterator[BinaryIO]
             os.fsync(file.fileno())
             if sys.platform == "win32":  # it cannot rename an open file; elsewhere the lock must last
                 file.close()
+            if kind == LINES:
+                with suppress(OSError):  # some shared folders do not let a time be set
+                    stamp(draft)
             if target.exists():
                 shutil.copymode(target, draft)
             os.replace(draft, target)

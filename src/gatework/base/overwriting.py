@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -30,9 +31,9 @@ TABLE = Kind(
     "a table of predictions",
     rb'(?:[^\n]*,)?(?:(?="?prediction)%s(?:,%s)*|time,target,forecast,lower,upper)\r?\n' % (_COLUMN, _COLUMN),
 )
-LINES = Kind("lines of text", rb"[^\x00-\x09\x0e-\x1f]*\Z")  # an earlier result looks like any other text
+LINES = Kind("an unchanged earlier result", rb"(?!)")  # it looks like any other text, so `stamp` marks it
 _OWN_PAGE = rb"(?s)<!doctype html>.{0,400}default-src 'none'; script-src 'unsafe-inline'; style-src"
-_DATA_SUFFIX = r"\.(csv|tsv|jsonl?|ts|hea|conllu?|html?)"
+_SECOND = 10**9  # in nanoseconds
 
 
 def is_result(start: bytes) -> bool:
@@ -50,10 +51,28 @@ def check_kind(target: Path, kind: Kind | None) -> None:
         raise OSError(errno.EEXIST, "it is a Gatework model, and this would destroy it")
     if kind is None or (kind.suffix and re.fullmatch(kind.suffix, target.suffix.lower())):
         return
-    if not re.match(kind.signature, start) or (
-        kind == LINES and re.fullmatch(_DATA_SUFFIX, target.suffix.lower())
-    ):
+    if kind == LINES and target.stat().st_mtime_ns % _SECOND == _checksum(target):
+        return
+    if not re.match(kind.signature, start):
         raise OSError(errno.EEXIST, f"it exists and is not {kind.name}, so it may be a data file")
+
+
+def stamp(path: Path) -> None:
+    """Mark a file of `LINES` as a result: the fraction of a second in its time becomes its checksum.
+
+    That leaves the text as it is. An edit undoes it, as does a file system with coarser times than NTFS's
+    100 ns, and the file is then protected like any other.
+    """
+    status = path.stat()
+    earlier = (status.st_mtime_ns - _checksum(path)) % _SECOND
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns - earlier))
+
+
+def _checksum(path: Path) -> int:
+    """In nanoseconds below a second. It is never 0, which archives and coarse file systems give."""
+    with open(path, "rb") as file:
+        start = file.read(2**24)
+    return 100 * (1 + zlib.crc32(start, path.stat().st_size) % (_SECOND // 100 - 1))
 
 
 def refuse_overwriting(outputs: Sequence[FilePath], inputs: Sequence[FilePath]) -> None:

@@ -20,9 +20,9 @@ def predict(model: ModelFile, data: DataFile, out: Out = None, *, options: objec
     check_outputs([(out, None)], [model, data])
     with opened(model) as loaded:
         module = module_of(loaded.task)
-        check_outputs([(out, module.RESULT)], [])
-        if out is not None and loaded._has_trained_on(out):  # plain text does not show what it is
+        if out is not None and loaded._has_trained_on(out):  # which may itself be an earlier result
             raise InputError(f"{out} has the name of the model's training data. Choose another path.")
+        check_outputs([(out, module.RESULT)], [])
         result = module.predict(loaded, data, **options_for(loaded.task, "PredictOptions", options))
     write_result(result, out)
 

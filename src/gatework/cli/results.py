@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gatework.base.errors import InputError
 from gatework.base.output import atomic_write, check_writable, write_csv
-from gatework.base.overwriting import TABLE, Kind, refuse_overwriting
+from gatework.base.overwriting import LINES, TABLE, Kind, refuse_overwriting
 from gatework.base.wording import count
 from gatework.cli.terminal import plain, say
 from gatework.data.sources import input_files
@@ -35,7 +35,7 @@ def write_result(result: "pd.DataFrame | list[str]", out: Path | None) -> None:
         text = "".join(f"{line}\n" for line in result)
         if out is None:
             return print_text([text])
-        with atomic_write(out) as file:
+        with atomic_write(out, LINES) as file:
             file.write(text.encode(errors="replace"))
     elif out is None:
         if sys.stdout.isatty():
