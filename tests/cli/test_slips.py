@@ -137,10 +137,10 @@ def test_starting_afresh_keeps_and_names_earlier_checkpoints(tmp_path, monkeypat
 
 def test_lines_replace_an_earlier_result_until_it_is_edited(run):
     command, out = ("predict", GOLDEN / "translate.gw", "in.txt", "--out", "out.txt"), Path("out.txt")
-    for lines in (1, 2):
-        Path("in.txt").write_text("one\n" * lines)
+    for size in (1, 2):
+        Path("in.txt").write_text("one\n" * size)
         run(*command)
-        assert out.read_bytes().count(b"\n") == lines
+        assert out.read_bytes().count(b"\n") == size
     out.write_bytes(edited := out.read_bytes() + b"mine\n")
     assert "may be a data file" in run(*command, status=2)
     assert out.read_bytes() == edited

@@ -338,3 +338,8 @@ def test_tables_that_all_have_a_prediction_are_data(tmp_path):
     write(tmp_path, {"a.csv": "v,prediction\n1,2\n", "b.csv": "v,prediction\n3,4\n"})
     assert len(open_table(tmp_path).frame) == 2
     assert tmp_path / "a.csv" in input_files([tmp_path])
+
+
+def test_empty_texts_in_class_folders_are_named(tmp_path):
+    notes = read_examples([write(tmp_path, REVIEWS | {"pos/3.txt": "", "neg/4.txt": " \n"})]).notes
+    assert any("no text in 2 files: 'neg/4.txt'" in note.text and note.level == "warning" for note in notes)

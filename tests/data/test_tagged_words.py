@@ -1,7 +1,9 @@
 """CoNLL files and their relatives, as people save them."""
 
 import gzip
+import json
 
+import pandas as pd
 import pytest
 
 from gatework import InputError
@@ -33,6 +35,8 @@ FILES = {
     "numbered": rows("{n} {w} {t}", "# text = a b\n"),
     "header": "Word\tTag\n" + rows("{w}\t{t}"),
     "windows": "\ufeff" + rows("{w} {t}").replace("\n", "\r\n"),
+    "tag first": rows("{t}\t{w}"),
+    "tag first, with a header": "tag word\n" + rows("{t} {w}"),
     "conllu": CONLLU,
     "slashes": rows("{w}/{t}", after="|").replace("\n", " ").replace("|", "\n"),
 }
@@ -150,3 +154,61 @@ def test_sentences_from_python():
             read_tagged(WORDS, tags, WordOptions())
     with pytest.raises(InputError, match="no file"):
         read_tagged("mistyped.conll", None, WordOptions())
+
+
+def word_table(separator=",", repeat_ids=False):
+    rows = [
+        [f"Sentence: {number}" if repeat_ids or not at else "", word, "NN", tag]
+        for number, pairs in enumerate(map(zip, WORDS, TAGS), 1)
+        for at, (word, tag) in enumerate(pairs)
+    ]
+    table = pd.DataFrame(rows, columns=["Sentence #", "Word", "POS", "Tag"])
+    return table.to_csv(index=False, sep=separator) if separator else table
+
+
+RECORDS = [
+    {"id": "1", "tokens": w, "pos_tags": [0] * len(w), "ner_tags": t}
+    for w, t in zip(WORDS, TAGS, strict=True)
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.csv", word_table()),
+        ("a.csv.gz", word_table(";", repeat_ids=True)),
+        ("a.tsv", word_table("\t")),
+        ("a.csv", "word,tag\n" + rows('"{w}",{t}').replace('"""', '""""')),
+        ("a.jsonl", "\n".join(map(json.dumps, RECORDS)) + "\n\n"),
+        ("a.json", json.dumps(RECORDS, indent=2)),
+    ],
+)
+def test_tables_and_json_of_words(write, name, text):
+    path = write(text, name)
+    assert holds_tagged_words(path)
+    read = read_tagged(path, None, WordOptions())
+    assert (read.words, read.tags) == (WORDS, TAGS)
+    assert read_untagged(path, WordOptions(), {"O"}, str.split).words == WORDS
+    with pytest.raises(InputError, match="no column 'kind'"):
+        read_tagged(path, None, WordOptions(label="kind"))
+
+
+def test_a_data_frame_of_words():
+    read = read_tagged(word_table(None), None, WordOptions())
+    assert (read.words, read.tags) == (WORDS, TAGS)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("a.csv", word_table().replace("B-LOC", ""), "Row 10 .* has no tag"),
+        ("a.jsonl", json.dumps(RECORDS[0]) + "\n{", "Line 2 .* not valid JSON"),
+        ("a.jsonl", json.dumps(RECORDS[0]) + "\n{}", "Record 2"),
+        ("a.jsonl", '{"tokens": ["a"], "spans": []}', "Found no tags"),
+        ("a.jsonl", '{"tokens": ["a", "b"], "tags": ["O"]}', "Sentence 1 has 2 words"),
+        ("a.txt", "我们今天一起去北京的图书馆看书 大学生的书都放在图书馆的三楼\n", "no word boundaries"),
+    ],
+)
+def test_a_fault_in_a_record_is_named(write, name, text, message):
+    with pytest.raises(InputError, match=message):
+        read_tagged(write(text, name), None, WordOptions())

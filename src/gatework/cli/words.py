@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from gatework.tasks.words.word_tagger import WordTagger
 
-HELP = """On CoNLL, CoNLL-U or segmented text it trains a word tagger instead:
+HELP = """On CoNLL, tables or JSON of tagged words, or segmented text, it trains a word tagger instead:
 for entities, parts of speech or word boundaries."""
 RESULT = TABLE
 

@@ -120,3 +120,11 @@ def test_a_long_sentence_is_cut_between_spans():
 )
 def test_plain_text_is_split_as_the_training_data_was(seen, sentence, words):
     assert Splitter.of([seen.split()])(sentence) == words.split()
+
+
+def test_integer_tags_come_back_as_integers(tmp_path):
+    model = gatework.WordTagger(epochs=30, members=1, hidden_size=16)
+    model.fit([["a", "cat"], ["cat", "a", "a"]] * 10, [np.array([7, 10]), [10, 7, 7]] * 10).save(
+        tmp_path / "m"
+    )
+    assert gatework.load(tmp_path / "m").predict([["a", "cat"]]) == [[7, 10]]

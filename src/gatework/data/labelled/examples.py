@@ -11,7 +11,7 @@ import pandas as pd
 from gatework.base.errors import InputError
 from gatework.base.limits import check_size
 from gatework.base.notes import Note
-from gatework.base.wording import listing
+from gatework.base.wording import count, listing
 from gatework.data.formats.arrays import is_arrays, read_arrays
 from gatework.data.formats.frames import with_plain_types
 from gatework.data.formats.registry import DELIMITED, find_format
@@ -160,6 +160,11 @@ def _from_folder(
     elif not (options.text or (like and like.kind == "signal")) and holds_texts(folder, options.encoding):
         folder, texts, notes = read_texts(folder, options.encoding)
         items, schema = [text.strip() for text in texts], ExampleSchema("text", FOLDER)
+        if empty := [str(file.path) for file, text in zip(folder.files, items, strict=True) if not text]:
+            notes = (
+                *notes,
+                Note(f"Found no text in {count(len(empty), 'file')}: {listing(empty, 3)}.", "warning"),
+            )
     else:
         table = with_origin_columns(open_labelled_table(folder, options, classes), folder, own_class)
         return read_example_table(table, options, like, classes)

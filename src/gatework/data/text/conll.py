@@ -12,11 +12,12 @@ from gatework.base.wording import count, listing, option, quote
 
 SUFFIXES = frozenset({".conll", ".conllu", ".conllx", ".conll03", ".iob", ".iob2", ".bio", ".bioes", ".bmes"})
 _CONLLU = ["id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc"]
-_WORD_TITLES = {"word", "words", "token", "tokens", "form", "text", "char"}
-_TITLES = {*_WORD_TITLES, *_CONLLU, "tag", "tags", "label", "labels", "pos", "chunk", "ner", "ne", "ner_tags"}
+WORD_TITLES = {"word", "words", "token", "tokens", "form", "text", "char"}
+_TITLES = {*WORD_TITLES, *_CONLLU, "tag", "tags", "label", "labels", "pos", "chunk", "ner", "ne", "ner_tags"}
 _COMMENT = re.compile(r"# ?(newdoc|newpar|[\w.\[\]-]+( id)? ?=( |\S{4}))")
 _NOT_A_WORD = re.compile(r"\d+[-.]\d+")  # the ids of CoNLL-U's multiword tokens and empty nodes
 _DECIMAL = re.compile(r"[-+]?\d*[.,]\d+(e[-+]?\d+)?[,;]?", re.IGNORECASE)
+_SPAN_TAG = re.compile(r"O|[BIESLUM][-_]\S+")
 _SAMPLE = 2000  # lines that decide the layout
 
 
@@ -47,7 +48,7 @@ class Layout:
         width = Counter(map(len, every)).most_common(1)[0][0] if every else 1
         rows = [row for row in every if len(row) == width]
         titles = [cell.lower() for cell in rows[0]] if rows else []
-        has_header = width > 1 and {*titles} <= _TITLES and not _WORD_TITLES.isdisjoint(titles)
+        has_header = width > 1 and {*titles} <= _TITLES and not WORD_TITLES.isdisjoint(titles)
         is_regular = sum(" " not in "".join(row[:2]) for row in rows) >= 0.9 * len(every)
         rows = rows[has_header:]
         ids = [int(row[0]) for row in rows if row[0].isdecimal() and len(row[0]) < 9]
@@ -59,15 +60,28 @@ class Layout:
 
     @property
     def word_column(self) -> int:
-        return next((at for at, title in enumerate(self.titles) if title in _WORD_TITLES), int(self.numbered))
+        usual = 1 if self.numbered else len(self.titles) - 1 if self._tags_come_first else 0
+        return next((at for at, title in enumerate(self.titles) if title in WORD_TITLES), usual)
+
+    @property
+    def _tags_come_first(self) -> bool:
+        """The first column holds spans' tags, or a few in capitals, and the last does not."""
+        first, last = ({row[at] for row in self.rows} for at in (0, -1))
+        if all(map(_SPAN_TAG.fullmatch, first)):
+            return not all(map(_SPAN_TAG.fullmatch, last))
+        return (
+            3 * len(first) < len(last)
+            and all(cell == cell.upper() for cell in first)
+            and any(map(str.isupper, first))
+        )
 
     @property
     def holds_tagged_words(self) -> bool:
         """Unlike a table of measurements, or plain sentences."""
         if not (self.rows and self.is_regular and len(self.titles) > 1):
             return False
-        words, half = [row[self.word_column] for row in self.rows], len(self.rows) / 2
-        others = [*zip(*self.rows, strict=True)][self.word_column + 1 :]
+        words, *others = [*zip(*self.rows, strict=True)][self.word_column :]
+        half = len(self.rows) / 2
         return (
             sum(word[:1].isalpha() for word in words) > half / 2
             and sum(map(str.__eq__, words, words[1:])) < half
@@ -134,10 +148,15 @@ def read_tagged_words(
 def _tag_column(
     text: str, name: str, layout: Layout, word: int, known: Collection[str], notes: list[Note]
 ) -> int:
-    """UPOS, or else the last column, passing over any that holds one value and so nothing to learn."""
+    """UPOS, or else the last column, passing over any that holds one value and so nothing to learn.
+
+    Where the words come last, it is the first.
+    """
     if layout.titles == _CONLLU:
         return _CONLLU.index("upos")
     last = len(layout.titles) - 1
+    if word == last > layout.numbered:
+        return int(layout.numbered)
     for column in range(last, word, -1):
         value = layout.rows[0][column] if layout.rows else ""
         rows = (row for sentence in _sentences(text, name, layout) for row in sentence)

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral
 from typing import Any
 
 from gatework.base.errors import InputError
@@ -12,7 +13,7 @@ from gatework.base.notes import Note
 from gatework.base.wording import count, listing, option, quote
 from gatework.data.formats.files import with_line_feeds
 from gatework.data.sources import File, FilePath, merge_encoding_notes, open_source
-from gatework.data.text import conll
+from gatework.data.text import conll, word_tables
 from gatework.data.text.running_text import is_text, split_lines
 
 MOST_WORDS = 20_000_000
@@ -24,6 +25,7 @@ _SLASHED = re.compile(r"(.+)/([^/\d][^/]*)")
 _PATH = re.compile(r"[\w.~:-]*[/\\][\w./\\-]*|[\w.-]+\.[A-Za-z]\w{1,6}", re.ASCII)
 _OF_TABLES = (".csv", ".parquet", ".xlsx", ".xls", ".ods")
 _OF_RECORDINGS = (*_OF_TABLES, ".npz", ".npy", ".hea", ".dat", ".atr")
+_LONGEST_WORDS = 12  # characters on average; longer pieces of segmented text are phrases
 _SAMPLE = 20_000  # characters that decide the format
 
 
@@ -46,6 +48,7 @@ class Sentences:
         tags: Those of each sentence, if they were asked for.
         lines: For each sentence, its text if it came as plain text, and otherwise None.
         segmented: Whether the words are characters, tagged B, M, E or S by their place in a word.
+        integers: Whether every tag was given as an integer. They are held as strings.
         notes: What the user should be told.
     """
 
@@ -53,6 +56,7 @@ class Sentences:
     tags: list[list[str]] = field(default_factory=list)
     lines: list[str | None] = field(default_factory=list)
     segmented: bool = False
+    integers: bool = False
     notes: list[Note] = field(default_factory=list)
     _size: int = 0
 
@@ -82,6 +86,7 @@ class Sentences:
             )
         self.check_room(size := sum(map(len, words)), name)
         self.words += words
+        self.integers = False
         self.tags += tags
         self.lines += lines or [None] * len(words)
         self.segmented, self._size = segmented, self._size + size
@@ -92,7 +97,7 @@ def holds_tagged_words(path: FilePath) -> bool:
     place = os.path.expanduser(path)
     if (suffix := os.path.splitext(place)[1].lower()) in conll.SUFFIXES:
         return True
-    if suffix in _OF_RECORDINGS or (
+    if suffix in _OF_RECORDINGS[1:] or (
         os.path.exists(place) and not (os.path.isfile(place) or os.path.isdir(place))
     ):
         return False  # a pipe can be read only once
@@ -100,6 +105,8 @@ def holds_tagged_words(path: FilePath) -> bool:
         opened = open_source(path)
         files = [opened] if isinstance(opened, File) else [*filter(is_text, opened.files)]
         if any(file.suffix in conll.SUFFIXES for file in files):
+            return True
+        if files and (word_tables.is_word_json(files[0]) or word_tables.is_word_table(files[0])):
             return True
         if not files or any(file.suffix in _OF_RECORDINGS for file in files):
             return False
@@ -113,17 +120,22 @@ def read_tagged(data: Any, tags: Any, options: WordOptions, known: Collection[st
     """Sentences and their tags.
 
     Args:
-        data: Paths, or sentences: lists of words or of (word, tag) pairs, or strings with spaces between
-            words. Strings without `tags` show word boundaries.
+        data: Paths; a DataFrame with a word in each row; or sentences: lists of words or of (word, tag)
+            pairs, or strings with spaces between words. Strings without `tags` show word boundaries.
         tags: Those of each sentence, or None if `data` has them.
         options: For files.
         known: The tags of the model, if there is one yet.
     """
-    found, items = Sentences(), _items(data)
-    if tags is not None or not _are_paths(items):
+    found, is_frame = Sentences(), hasattr(data, "columns") and tags is None
+    items = [] if is_frame else _items(data)
+    if is_frame:
+        _add_records(found, data, options, True)
+    elif tags is not None or not _are_paths(items):
         _add_from_python(found, items, tags, options)
         items = []
     for file in _files(items, options, found.notes):
+        if _add_records(found, file, options, True):
+            continue
         text = file.decoded(options.encoding).text
         layout = conll.Layout.of(text)
         kind = options.format or ("conll" if file.suffix in conll.SUFFIXES else _tagged_format(text, layout))
@@ -155,8 +167,10 @@ def read_untagged(
         known: The tags of the model, which tell columns from sentences that happen to be of one length.
         split: Cuts a plain sentence into words.
     """
-    found, items = Sentences(), _items(data)
-    if not _are_paths(items):
+    found = Sentences()
+    if hasattr(data, "columns") and _add_records(found, data, options, False):
+        return found
+    if not _are_paths(items := _items(data)):
         for item in items:
             if isinstance(item, str):
                 found.add("the data", [split(item)], lines=[item])
@@ -166,6 +180,9 @@ def read_untagged(
                 )
         return found
     for file in _files(items, options, found.notes):
+        names_sentences = str(options.text).lower() in ("text", "sentence")
+        if not names_sentences and _add_records(found, file, options, False):
+            continue
         if file.suffix in _OF_TABLES and options.format is None:
             _add_table(found, file, options, split)
             continue
@@ -195,31 +212,28 @@ def read_untagged(
     return found
 
 
-def _add_table(found: Sentences, file: File, options: WordOptions, split: Callable[[str], list[str]]) -> None:
-    """A sentence from each row: by default, from the column with the most words."""
-    from gatework.data.table import open_table
-    from gatework.data.table_types import TableOptions
-
-    table = open_table(file, TableOptions(encoding=options.encoding), as_text=True)
-    columns = {str(name): cells.fillna("").astype(str).tolist() for name, cells in table.frame.items()}
-    if options.text is None:
-        name = max(columns, key=lambda each: sum(len(split(cell)) for cell in columns[each][:1000]))
-        name = next((each for each in columns if each.lower() in ("text", "sentence")), name)
+def _add_records(found: Sentences, source: Any, options: WordOptions, tagged: bool) -> bool:
+    """Add a DataFrame, or a file of JSON or with a word in each row. False if it is none of them."""
+    columns, is_file = (options.text, options.label), isinstance(source, File)
+    name = source.name if is_file else "the DataFrame"
+    if is_file and options.format is not None:
+        return False
+    if is_file and (source.suffix in word_tables.JSON_SUFFIXES or word_tables.is_word_json(source)):
+        text = source.decoded(options.encoding).text
+        words, tags = word_tables.read_word_json(text, name, columns, tagged, found.notes)
+    elif not is_file or word_tables.is_word_table(source) or (tagged and source.suffix in _OF_TABLES[1:]):
+        words, tags = word_tables.read_word_table(source, options.encoding, columns, tagged, found.notes)
     else:
-        names = {str(number): each for number, each in enumerate(columns, 1)}
-        names |= {each.lower(): each for each in columns}
-        if (name := names.get(str(options.text).lower(), "")) not in columns:
-            raise InputError(
-                f"{file.name} has no column {quote(options.text)}. "
-                f"Give {option('text')} one of {listing(columns)}."
-            )
-    if {each.lower() for each in columns} & {"word", "token"} and options.text is None:
-        raise InputError(
-            f"{file.name} seems to have a word in each row. Save it with tabs, and a blank line after each "
-            f"sentence, or name a column of sentences with {option('text')}."
-        )
-    found.notes += [*table.notes, Note(f"Took a sentence from each row of column {quote(name)}.")]
-    for line in columns[name]:
+        return False
+    if tagged:
+        _add_pairs(found, name, words, tags)
+    else:
+        found.add(name, [[*map(_word, each)] for each in words])
+    return True
+
+
+def _add_table(found: Sentences, file: File, options: WordOptions, split: Callable[[str], list[str]]) -> None:
+    for line in word_tables.read_sentence_table(file, options.encoding, options.text, split, found.notes):
         found.add(file.name, [split(line)], lines=[line])
 
 
@@ -248,7 +262,7 @@ def _tagged_format(text: str, layout: conll.Layout) -> str | None:
     if _is_slashed(text):
         return "slashes"
     tags_are_words = sum(not row[-1][:1].isascii() for row in layout.rows) > len(layout.rows) / 2
-    if layout.holds_tagged_words and (layout.numbered or not tags_are_words or "\t" in text[:_SAMPLE]):
+    if layout.holds_tagged_words and (layout.word_column or not tags_are_words or "\t" in text[:_SAMPLE]):
         return "conll"
     pieces = text[:_SAMPLE].split()
     unspaced = sum(bool(UNSPACED.match(piece)) for piece in pieces)
@@ -268,9 +282,8 @@ def _has_a_word_a_line(
         return False
     if len(layout.titles) == 1:
         return len(rows) > 1 and sum(len(split(row[0])) == 1 for row in rows) > 0.8 * len(rows)
-    has_tags = any(
-        sum(cell in known for cell in column) > len(rows) / 2 for column in [*zip(*rows, strict=True)][1:]
-    )
+    others = [column for at, column in enumerate(zip(*rows, strict=True)) if at != layout.word_column]
+    has_tags = any(sum(cell in known for cell in column) > len(rows) / 2 for column in others)
     is_table = "\t" in text[:_SAMPLE] or (layout.has_breaks and len(rows) >= 50 and layout.holds_tagged_words)
     return has_tags or is_table
 
@@ -289,7 +302,8 @@ def _add_lines(found: Sentences, name: str, text: str, kind: str | None) -> None
         )
     found.check_room(len(text) - sum(map(text.count, " \u3000\n")), name)
     sentences = [*filter(None, map(str.split, text.split("\n")))]
-    if sum(map(len, sentences)) < 1.5 * len(sentences):
+    pieces = sum(map(len, sentences))
+    if pieces < 1.5 * len(sentences) or sum(map(len, map("".join, sentences))) > _LONGEST_WORDS * pieces:
         raise InputError(f"The lines of {name} show no word boundaries. Put a space between each two words.")
     tags = ["".join("S" if len(w) == 1 else f"B{'M' * (len(w) - 2)}E" for w in words) for words in sentences]
     characters = [[*map(sys.intern, "".join(words))] for words in sentences]
@@ -320,7 +334,10 @@ def _add_from_python(found: Sentences, items: list[Any], tags: Any, options: Wor
                 "The sentences have no tags. Give a list of tags for each, or (word, tag) pairs."
             )
         sentences, tags = ([[pair[side] for pair in each] for each in sentences] for side in (0, 1))
-    tags = [*map(_listed, _items(tags))]
+    return _add_pairs(found, "the data", sentences, [*map(_listed, _items(tags))])
+
+
+def _add_pairs(found: Sentences, name: str, sentences: list[list[Any]], tags: list[list[Any]]) -> None:
     if len(tags) != len(sentences):
         raise InputError(
             f"There are {count(len(sentences), 'sentence')}, but tags for {len(tags):,}. Match them."
@@ -329,11 +346,12 @@ def _add_from_python(found: Sentences, items: list[Any], tags: Any, options: Wor
         if len(words) != len(own) or any(tag is None or tag != tag or tag == "" for tag in own):
             raise InputError(
                 f"Sentence {number} has {count(len(words), 'word')} and the tags {listing(own, 5)}. "
-                "Give each word one tag."
+                f"Give each word of {name} one tag."
             )
-    return found.add(
-        "the data", [[*map(_word, each)] for each in sentences], [[*map(str, each)] for each in tags]
-    )
+    kinds = {type(tag) for each in tags for tag in each}
+    integers = (found.integers or not found.words) and all(issubclass(k, Integral) for k in kinds)
+    found.add(name, [[*map(_word, each)] for each in sentences], [[*map(str, each)] for each in tags])
+    found.integers = integers and bool not in kinds
 
 
 def _items(data: Any) -> list[Any]:
@@ -362,7 +380,9 @@ def _are_paths(items: list[Any]) -> bool:
 def _listed(sentence: Any) -> list[Any]:
     if not isinstance(sentence, Iterable):
         raise InputError(f"{quote(sentence)} is not a sentence. Give a string or a list for each.")
-    return sentence.split() if isinstance(sentence, str) else [*sentence]
+    if isinstance(sentence, str):
+        return sentence.split()
+    return sentence.tolist() if hasattr(sentence, "tolist") else [*sentence]
 
 
 def _is_pair(item: Any) -> bool:
@@ -372,4 +392,4 @@ def _is_pair(item: Any) -> bool:
 def _word(word: Any) -> str:
     if not isinstance(word, str):
         raise InputError(f"A word must be a string, and {quote(word)} is a {type(word).__name__}.")
-    return str(word)
+    return sys.intern(str(word))

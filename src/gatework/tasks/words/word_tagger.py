@@ -48,6 +48,7 @@ class _Record:
     characters: str
     segments: bool
     scripts: tuple[str, ...]
+    integers: bool = False
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -99,8 +100,9 @@ class WordTagger(Estimator[WordNetwork]):
         """Train on tagged sentences.
 
         Args:
-            data: Paths, or a list of sentences. A sentence is a list of words or of (word, tag) pairs, or a
-                string with spaces between its words. Strings without `tags` teach word boundaries.
+            data: Paths, a DataFrame with a word in each row, or a list of sentences. A sentence is a list of
+                words or of (word, tag) pairs, or a string with spaces between its words. Strings without
+                `tags` teach word boundaries.
             tags: A list for each sentence, unless `data` has them.
             checkpoint: A file in which unfinished training is kept.
             resume: Go on from that file.
@@ -116,6 +118,8 @@ class WordTagger(Estimator[WordNetwork]):
             )
         scheme = Scheme.of(tags, self.scheme_ if warm_start else None)
         self.progress.note(_summary(words, scheme, read.segmented))
+        if read.integers and not warm_start:
+            self.progress.note("Numbers mark no spans. For entities, give their names, such as B-PER.")
 
         held = training.held_out_rows(len(words))
         kept, held_words, held_tags = (
@@ -169,6 +173,7 @@ class WordTagger(Estimator[WordNetwork]):
         self._scripts: frozenset[str] = scripts | self._scripts if warm_start else scripts
         self.scheme_: Scheme = scheme
         self.segments_: bool = read.segmented
+        self._integers: bool = read.integers and (not warm_start or self._integers)
         self._lexicon: Lexicon = lexicon
         self._commonest: np.ndarray = commonest
         paths = paths_among(data)
@@ -191,17 +196,18 @@ class WordTagger(Estimator[WordNetwork]):
         self._check_script(read.words)
         return read
 
-    def predict(self, data: Any, **reading: Any) -> list[list[str]]:
-        """For each sentence, the tag of each word.
+    def predict(self, data: Any, **reading: Any) -> list[list[Any]]:
+        """For each sentence, the tag of each word: an integer if training's were, and otherwise a string.
 
         Args:
             data: As for `read`.
             **reading: As for `read`.
         """
         corpus = self._corpus(self.read(data, **reading).words)
-        return self.scheme_.decode(best_labels(self.network_, self.scheme_.allowed(), corpus), corpus.lengths)
+        tags = self.scheme_.decode(best_labels(self.network_, self.scheme_.allowed(), corpus), corpus.lengths)
+        return [[*map(int, each)] for each in tags] if self._integers else tags
 
-    def tag(self, data: Any, **reading: Any) -> list[list[tuple[str, str]]]:
+    def tag(self, data: Any, **reading: Any) -> list[list[tuple[str, Any]]]:
         """For each sentence, its (word, tag) pairs.
 
         Args:
@@ -283,6 +289,12 @@ class WordTagger(Estimator[WordNetwork]):
             scores.score(scheme.decode(labels, corpus.lengths), true, scheme.has_spans)
             for labels in (best_labels(self.network_, scheme.allowed(), corpus), self._commonest[words])
         )
+        if (
+            read.segmented and found["precision"] <= 0.4 * found["recall"]
+        ):  # their ratio is that of the counts
+            self.progress.warn(
+                "The data has far fewer words than the model finds. Check that it is segmented."
+            )
         sizes = {"sentences": len(read.words), "words": len(words), "unknown_words": int((words == 0).sum())}
         return (
             sizes
@@ -329,7 +341,13 @@ class WordTagger(Estimator[WordNetwork]):
     def _record(self) -> tuple[_Record, Mapping[str, Tensor]]:
         characters, scripts = self._lexicon.alphabet.characters, tuple(sorted(self._scripts))
         record = _Record(
-            self.network_.shape, self.scheme_, self._splitter, characters, self.segments_, scripts
+            self.network_.shape,
+            self.scheme_,
+            self._splitter,
+            characters,
+            self.segments_,
+            scripts,
+            self._integers,
         )
         tensors = {"keys": self._lexicon.keys, "commonest": torch.from_numpy(self._commonest)}
         return record, prefixed(self.network_.state_dict(), "model") | tensors
@@ -342,7 +360,7 @@ class WordTagger(Estimator[WordNetwork]):
         if sizes != (shape.characters, shape.features, shape.labels) or commonest.shape != (shape.features,):
             raise ValueError("its words or its tags do not fit its network")
         self.scheme_, self.segments_, self._splitter = record.scheme, record.segments, record.splitter
-        self._scripts = frozenset(record.scripts)
+        self._scripts, self._integers = frozenset(record.scripts), record.integers
         self._lexicon, self._commonest = lexicon, commonest.clip(0, shape.labels - 1)
         return rebuild(lambda: WordNetwork(shape), section(tensors, "model"))
 
