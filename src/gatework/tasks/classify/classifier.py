@@ -2,52 +2,35 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from typing import Annotated, Any, Self
 
 import msgspec
 import numpy as np
-import pandas as pd
-import torch
 from torch import Tensor, nn
 
 from gatework.base.errors import InputError
 from gatework.base.overwriting import FilePath
 from gatework.base.wording import count, listing, option, quote
 from gatework.data.labelled.example_tables import Examples, ExampleSchema
-from gatework.data.labelled.examples import as_examples, read_examples
 from gatework.data.labelled.label_sets import (
-    as_lists,
-    given_lists,
-    holds_lists,
     indicator_matrix,
-    merged_rows,
-    with_commas,
 )
-from gatework.data.labelled.labels import BLANK, Label, LabelOptions, match_labels
-from gatework.data.labelled.signals import check_channels
+from gatework.data.labelled.labels import Label, LabelOptions, match_labels
 from gatework.data.values.names import Names
-from gatework.tasks.classify.fitting import Effort, OutOfFold, fit_model
+from gatework.tasks.classify.fitting import Effort, fit_model
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length_range
-from gatework.tasks.classify.multilabel import LabelSets, multilabel_scores, set_scores
+from gatework.tasks.classify.multilabel import LabelSets, multilabel_scores
 from gatework.tasks.classify.objectives import OneClass, SeveralLabels
+from gatework.tasks.classify.reader import Reader
+from gatework.tasks.classify.validation import Validation, validate
 from gatework.tasks.classify.vocabulary import Vocabulary
-from gatework.tasks.estimator import HeldOut, paths_among
+from gatework.tasks.estimator import paths_among
 from gatework.tasks.footprint import Footprint
-from gatework.tasks.labelling.estimator import LabelEstimator, class_array, is_path
+from gatework.tasks.labelling.estimator import LabelEstimator, class_array
 from gatework.tasks.labelling.scores import confusion_matrix, label_scores
 from gatework.tasks.options import check_epochs, whole_number
-
-
-class Validation(msgspec.Struct, frozen=True):
-    """Accuracy, or with several labels micro F1, on examples that were held out of what scored them."""
-
-    examples: int
-    accuracy: float
-    recurrent: float | None = None  # for text, each part alone
-    ngrams: float | None = None
-    baseline: float = 0.0  # that of always giving the commonest
 
 
 @dataclass(frozen=True)
@@ -110,7 +93,7 @@ class Classifier(LabelEstimator):
         members = None if self.members is None else whole_number("members", self.members, 1, MOST_MEMBERS)
         effort = Effort(check_epochs(self.epochs), members)
         like = self.schema_ if warm_start else None
-        examples = self._labelled(X, y, self._reading(LabelOptions), like)
+        examples = self._reader(self._reading(LabelOptions), warm_start).labelled(X, y)
         items, is_text, sets = examples.items, examples.schema.kind == "text", None
         if _are_lists(examples):
             labels, classes, counts = self._encode_lists(examples, y is not None, warm_start)
@@ -132,13 +115,14 @@ class Classifier(LabelEstimator):
         earlier = self.model_ if warm_start else None
         model, held, history = fit_model(items, objective, self.cell, effort, run, session.device, earlier)
         self.label_sets_: LabelSets | None = sets
-        self.validation_ = _validation(held, labels[held.rows], sets) if len(held.rows) else None
+        self.validation_ = validate(held, labels[held.rows], sets) if len(held.rows) else None
         self.model_: Model = model
         self.classes_, self.class_counts_ = classes, counts
         self.schema_: ExampleSchema = self.schema_ if warm_start else examples.schema
         self._lengths: tuple[int, int] | None = lengths
         paths = paths_among(X) if y is None else []
-        return self._finish(self.model_.network, history, self._held_out(), Footprint.of(items, paths), paths)
+        held_out = self.validation_.as_held_out(bool(sets)) if self.validation_ else None
+        return self._finish(self.model_.network, history, held_out, Footprint.of(items, paths), paths)
 
     def read(self, X: Any, **reading: Any) -> Examples:
         """Read data as the training data was read. `predict` takes the result, and then reads nothing.
@@ -152,7 +136,7 @@ class Classifier(LabelEstimator):
             raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")
         if isinstance(X, Examples):
             return X
-        return self._examples(X, self._later_options(reading), self.schema_, False)
+        return self._reader(self._later_options(reading)).examples(X)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probabilities, which do not depend on the other rows.
@@ -196,7 +180,7 @@ class Classifier(LabelEstimator):
             **reading: Options of the constructor, where this data differs.
         """
         self._check_fitted()
-        examples = self._labelled(X, y, self._later_options(reading), self.schema_)
+        examples = self._reader(self._later_options(reading)).labelled(X, y)
         self._check_unseen(Footprint.of(examples.items, paths_among(X) if y is None else ()))
         if sets := self.label_sets_:
             codes, names = match_labels(_flattened(examples), self.classes_.tolist())
@@ -252,105 +236,12 @@ class Classifier(LabelEstimator):
         self.progress.show(self.model_.doubts(items, self._lengths))
         return self.model_.probabilities(items, exclusive=not self.label_sets_)
 
-    def _held_out(self) -> HeldOut | None:
-        if (scores := self.validation_) is None:
-            return None
-        parts = ""
-        if scores.ngrams is not None:
-            parts = f"network alone {scores.recurrent:.3f}, n-grams alone {scores.ngrams:.3f}"
-        sample = count(scores.examples, "held-out example")
-        name, baseline = "Accuracy", "The commonest label"
-        if self.label_sets_:
-            name, baseline = "Micro F1", "Choosing the commonest labels"
-        return HeldOut(name, scores.accuracy, True, sample, scores.baseline, baseline, parts)
-
-    def _examples(self, X: Any, options: LabelOptions, like: ExampleSchema | None, tables: bool) -> Examples:
-        """`tables` says that X holds the labels too, so that strings in it are paths."""
-        if hasattr(X, "nnz"):
-            raise InputError("Cannot classify a sparse matrix. Give the texts themselves, or a dense array.")
-        if hasattr(X, "__array__") and not hasattr(X, "__iter__"):
-            X = np.asarray(X)
-        sources = list(X) if isinstance(X, list | tuple) and X else [X]
-        classes = self.classes_.tolist() if like else []
-        framed = isinstance(X, pd.DataFrame) and X.shape[1] > 1
-        worded = framed and any(dtype.kind in "OU" for dtype in X.dtypes)
-        if (
-            is_path(X)
-            or isinstance(sources[0], os.PathLike)
-            or (framed and like and like.values and (like.label or like.series))
-            or (
-                tables
-                and all(isinstance(s, pd.DataFrame) or (is_path(s) and os.path.exists(s)) for s in sources)
-            )
-        ):
-            examples = read_examples(sources, options, like, classes)
-        elif worded:
-            examples = read_examples(sources, options, like or ExampleSchema("text"), classes)
-        else:
-            examples = as_examples(X, like)
-        if like and examples.schema.kind != like.kind:
-            raise InputError(f"This model reads {like.kind}s, and these are {examples.schema.kind}s.")
-        if like and not isinstance(self.model_.encoder, Vocabulary):
-            check_channels(examples.items, len(self.model_.encoder.mean), "Signal")
-        self.progress.show(examples.notes)
-        return examples
-
-    def _labelled(self, X: Any, y: Any, options: LabelOptions, like: ExampleSchema | None) -> Examples:
-        """The examples that have labels. Where one may have several, the labels are tuples."""
-        examples = self._examples(X, options, like, y is None)
-        several = bool(self.label_sets_) if like else self.multilabel
-        labels: np.ndarray | None
-        if lists := None if y is None else given_lists(y):
-            labels, columns = lists
-            if like and not isinstance(y, pd.DataFrame) and len(columns or ()) == len(self.classes_):
-                named = (tuple(self.classes_[list(row)].tolist()) for row in labels)
-                labels, columns = np.fromiter(named, object, len(labels)), self.classes_.tolist()
-            schema = replace(examples.schema, label_columns=tuple(map(str, columns or ())))
-            examples = replace(examples, schema=schema)
-        else:
-            labels = examples.labels if y is None else np.asarray(y, object)
-        if labels is None and like and like.label_columns:
-            raise InputError(f"The labels need all the columns {listing(like.label_columns, 20)}. Add them.")
-        if labels is None:
-            raise InputError(
-                f"There are no labels. Name their column with {option('label')}, or give the folder that "
-                "holds the folders of the classes. In Python, give y, or check the paths."
-            )
-        if labels.shape not in ((len(examples.items),), (len(examples.items), 1)):
-            raise InputError(
-                f"X has {len(examples.items):,} examples, and y the shape {labels.shape}. "
-                "Give one label for each."
-            )
-        labels = labels.ravel()
-        if several is False and (lists or examples.schema.label_columns):
-            raise InputError(
-                "This model gives each example one label, and these have several. Train a new one."
-            )
-        if not lists and (
-            several or examples.schema.label_columns or self._detects_lists(labels, y, several)
-        ):
-            spaced = several and not examples.schema.label_columns
-            labels = as_lists(
-                with_commas(labels, self.classes_.tolist() if like else ()) if spaced else labels
-            )
-        kept = np.flatnonzero(pd.Series(labels).fillna(BLANK) != BLANK)
-        if not len(kept):
-            raise InputError(
-                f"Every label is blank. Fill them in, or name another column with {option('label')}."
-            )
-        if len(kept) < len(labels):
-            self.progress.warn(f"Left out {count(len(labels) - len(kept), 'example')} with no label.")
-        examples = replace(
-            examples, items=[examples.items[row] for row in kept.tolist()], labels=labels[kept]
-        )
-        return merged_rows(examples) if several and y is None else examples
-
-    def _detects_lists(self, labels: np.ndarray, y: Any, several: bool | None) -> bool:
-        if found := several is None and y is None and holds_lists(labels):
-            self.progress.note(
-                "Took the labels for lists. If each is one label, add --single-label / multilabel=False."
-            )
-        return found
+    def _reader(self, options: LabelOptions, trained: bool = True) -> Reader:
+        if not trained:
+            return Reader(options, self.progress, self.multilabel)
+        encoder, several = self.model_.encoder, bool(self.label_sets_)
+        channels = None if isinstance(encoder, Vocabulary) else len(encoder.mean)
+        return Reader(options, self.progress, several, self.schema_, self.classes_.tolist(), channels)
 
     def _encode_lists(
         self, examples: Examples, from_python: bool, warm_start: bool
@@ -395,19 +286,6 @@ def _are_lists(examples: Examples) -> bool:
 def _flattened(examples: Examples) -> np.ndarray:
     """The labels of all the examples, end to end."""
     return np.fromiter(chain.from_iterable(np.asarray(examples.labels)), object)
-
-
-def _validation(held: OutOfFold, truth: np.ndarray, sets: LabelSets | None) -> Validation:
-    def score(logits: np.ndarray) -> float:
-        if sets:
-            return set_scores(truth, sets.chosen(torch.from_numpy(logits).sigmoid().numpy()))["micro_f1"]
-        return float((logits.argmax(1) == truth).mean())
-
-    recurrent, ngrams = (None if part is None else score(part) for part in (held.recurrent, held.ngrams))
-    usual = (
-        set_scores(truth, sets.baseline(truth))["micro_f1"] if sets else np.bincount(truth).max() / len(truth)
-    )
-    return Validation(len(truth), score(held.outputs), recurrent, ngrams, float(usual))
 
 
 def _describe(examples: Examples, classes: Sequence[Label], counts: np.ndarray) -> str:
