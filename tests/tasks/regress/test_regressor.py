@@ -11,7 +11,7 @@ from sklearn.metrics import mean_absolute_error, r2_score
 import gatework
 from gatework import InputError
 from gatework.tasks.regress.calibration import Calibration
-from gatework.tasks.regress.network import WINDOWS, inputs_of, prepared
+from gatework.tasks.regress.inputs import FIRST_STEPS, WINDOWS, inputs_of, prepared, starting_levels
 from gatework.tasks.regress.regressor import Regressor
 from gatework.tasks.regress.training import Steps, assign_folds
 from tests.tasks.regress.samples import engines, reviews, river, waves
@@ -127,8 +127,47 @@ def test_unusable_targets_are_refused(y, message):
         Regressor().fit(np.arange(60.0).reshape(30, 2), y)
 
 
-def test_moving_averages_do_not_depend_on_the_pieces():
+def test_moving_averages_and_starting_levels_do_not_depend_on_the_pieces():
     x = torch.randn(1, 700, 1, generator=torch.Generator().manual_seed(0))
-    pieces = torch.cat([inputs_of(x, start, start + 150) for start in range(0, 700, 150)], 1)
+    pieces = torch.cat([inputs_of(x, True, start, start + 150) for start in range(0, 700, 150)], 1)
     expected = [pd.Series(x.numpy().ravel()).rolling(size, min_periods=1).mean() for size in (1, *WINDOWS)]
-    np.testing.assert_allclose(pieces[0].T, expected, atol=1e-6)
+    levels = expected[-1].where(np.arange(700) < FIRST_STEPS).ffill()
+    np.testing.assert_allclose(pieces[0].T, [*expected, levels], atol=1e-6)
+    np.testing.assert_allclose(inputs_of(x, True, 7, 50), pieces[:, 7:50], atol=1e-6)
+    in_a_stream = starting_levels(
+        torch.cat([x[:, 600:], x], 1), torch.cat([torch.arange(100), torch.arange(700)])[None] + 1
+    )
+    np.testing.assert_allclose(in_a_stream[0, 100:, 0], levels, atol=1e-6)
+
+
+def test_drift_is_read_where_it_helps_and_survives_export(tmp_path):
+    def worn(count, seed):
+        """Twelve noisy sensors drift together, each from a level of its own in each series."""
+        random, times = np.random.default_rng(seed), np.linspace(0, 1, 60) ** 3
+        wear = random.uniform(1, 4, (count, 1)) * times
+        levels = random.normal(0, 2, (count, 1, 1))
+        return [*(wear[..., None] + levels + random.normal(size=(count, 60, 12)))], [*wear]
+
+    model = Regressor(members=1, epochs=60, per="step").fit(*worn(24, 0))
+    assert model.model_.network.shape.drift
+    model.save(tmp_path / "m.gw")
+    assert gatework.load(tmp_path / "m.gw").score(*worn(20, 1)) > 0.8
+    assert gatework.export(model, tmp_path / "m.onnx").difference < 1e-3
+
+
+def test_a_cause_that_looks_like_noise_is_not_filtered_out():
+    x = np.random.default_rng(0).normal(size=(40, 40, 2))
+    model = Regressor(members=1, epochs=60, per="step").fit([*x[:24]], [*x[:24, :, 0]])
+    assert model.score([*x[24:]], [*x[24:, :, 0]]) > 0.9
+
+
+@pytest.mark.parametrize("count", [1, 2, 8])
+def test_intervals_from_a_few_series_hold_for_new_ones(count):
+    random, shares = np.random.default_rng(count), []
+    for _ in range(60):
+        old, new = (random.normal(size=(n, 1)) + random.normal(0, 0.2, (n, 30)) for n in (count, 100))
+        calibration, truth = Calibration.of(np.array([[-1.0], [1.0]])), old.reshape(-1, 1)
+        calibration.learn_errors(0 * truth, truth, np.arange(count).repeat(30))
+        _, lower, upper = calibration(torch.zeros(1), calibration.offsets(0.8))
+        shares.append(((lower.item() <= new) & (new <= upper.item())).mean())
+    assert np.mean(shares) == pytest.approx(0.8, abs=0.08)

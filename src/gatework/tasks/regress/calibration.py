@@ -1,5 +1,7 @@
 """From a network's scaled outputs to predictions in the targets' units, with their intervals."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ _PROBABILITIES = np.linspace(0.005, 0.995, 199)
 _BINS = 12
 _BIN_SIZE = 150  # the fewest errors in a bin
 _FEWEST_ERRORS = 10
+_FEW_SERIES = 20
 _PILE = 0.05  # the share of the targets at their lowest or highest value that shows a floor or a cap
 _UNBOUNDED = 1e300
 
@@ -56,8 +59,12 @@ class Calibration(nn.Module):
         std = tuple(self.std.tolist())
         return Scaling(tuple(self.mean.tolist()), std, std)(targets)
 
-    def learn_errors(self, outputs: np.ndarray, truth: np.ndarray) -> None:
-        """From held-out `outputs` and the `truth`, both (rows, targets) and scaled."""
+    def learn_errors(self, outputs: np.ndarray, truth: np.ndarray, series: np.ndarray | None = None) -> None:
+        """From held-out `outputs` and the `truth`, both (rows, targets) and scaled.
+
+        Where whole series were held out, `series` (rows,) tells them apart. The errors of one go together, so
+        each counts as a single draw: few say little of a new one's error, and nothing of its sign.
+        """
         predicted = self.scaled(self.predictions(torch.from_numpy(outputs)).numpy()).astype(np.float64)
         for target, (found, true) in enumerate(zip(predicted.T, truth.T, strict=True)):
             order = np.flatnonzero(~np.isnan(true))
@@ -65,10 +72,13 @@ class Calibration(nn.Module):
             if len(order) < _FEWEST_ERRORS:  # as wide as if the model knew nothing
                 self.errors[target] = torch.special.ndtri(torch.from_numpy(_PROBABILITIES))
                 continue
+            draws = math.inf if series is None else len(np.unique(series[order]))
             bins = np.array_split(order, np.clip(len(order) // _BIN_SIZE, 1, _BINS))
             for place, rows in enumerate([*bins, *[bins[-1]] * (_BINS - len(bins))]):
                 self.centres[target, place] = np.median(found[rows])
-                quantiles = np.quantile((true - found)[rows], _PROBABILITIES, method="weibull")
+                errors = (true - found)[rows]
+                errors = np.append(errors, -errors) if draws < _FEW_SERIES else errors
+                quantiles = np.quantile(errors, _PROBABILITIES, method="weibull") * _widening(draws)
                 self.errors[target, place] = torch.from_numpy(quantiles)
 
     def offsets(self, share: float) -> Tensor:
@@ -99,6 +109,14 @@ class Calibration(nn.Module):
 
     def _bounded(self, values: Tensor) -> Tensor:
         return values.maximum(self.bounds[0]).minimum(self.bounds[1])
+
+
+def _widening(draws: float) -> np.ndarray | float:
+    """(probabilities,): how much further out Student's t lies than the normal distribution."""
+    from scipy.special import ndtri, stdtrit
+
+    upper = np.maximum(np.maximum(_PROBABILITIES, 1 - _PROBABILITIES), 0.505)
+    return stdtrit(draws, upper) / ndtri(upper) if draws < math.inf else 1.0
 
 
 def _bounds(values: np.ndarray) -> tuple[float, float]:

@@ -12,7 +12,8 @@ from gatework.tasks.classify.model import Model
 from gatework.tasks.export.graph import Graph, Port, Run, largest_gap
 from gatework.tasks.export.signals import signal_like
 from gatework.tasks.export.steps import Scale, StateLayout, carried
-from gatework.tasks.regress.network import WINDOWS, StepModel, with_averages
+from gatework.tasks.regress.inputs import FIRST_STEPS, WINDOWS, starting_levels, with_averages
+from gatework.tasks.regress.network import StepModel
 from gatework.tasks.regress.regressor import Regressor
 
 _OUTPUTS = ("prediction", "lower", "upper")
@@ -57,8 +58,10 @@ class _Steps(Graph):
         self.scale, channels = Scale(source.encoder), len(source.encoder.mean)
         self.layout = StateLayout(self.network.members[0].recurrent)  # type: ignore[arg-type]
         # The state holds the number of steps that were read, the last inputs, and each network's own.
-        self.history = (max(WINDOWS), channels)
+        # With drift, the starting levels come last.
+        self.history, self.drift = (max(WINDOWS), channels), self.network.shape.drift
         self.sizes = [1, math.prod(self.history), *[self.layout.size] * len(self.network.members)]
+        self.sizes += [channels] * self.drift
         state = Port(np.float32, ("batch", sum(self.sizes)))
         self.inputs = {"signals": Port(np.float64, ("batch", "steps", channels)), "state": state}
         self.outputs = answer.outputs | {"next_state": state}
@@ -68,13 +71,17 @@ class _Steps(Graph):
         done, history, *packed = state.split(self.sizes, 1)
         kept = self.history[0]
         x = carried(torch.cat([history.unflatten(1, self.history), self.scale(signals)], 1))
-        read = (done.long() + torch.arange(signals.shape[1]) + 1).clamp_max(kept)
-        earlier = [self.layout.unpack(each)[0] for each in packed]
-        outputs, states = self.network(with_averages(x, read, kept), earlier)
+        read = done.long() + torch.arange(signals.shape[1]) + 1
+        inputs, last_levels = with_averages(x, read, kept), []
+        if self.drift:
+            levels = starting_levels(x[:, kept:], read, (packed.pop() * done.clamp_max(FIRST_STEPS))[:, None])
+            inputs, last_levels = torch.cat([inputs, levels], 2), [levels[:, -1]]
+        outputs, states = self.network(inputs, [self.layout.unpack(each)[0] for each in packed])
         parts = [
-            read[:, -1:].float(),
+            read[:, -1:].clamp_max(kept).float(),
             x[:, -kept:].flatten(1),
             *(self.layout.pack(each, {}) for each in states),
+            *last_levels,
         ]
         return *self.answer(outputs), torch.cat(parts, 1)
 

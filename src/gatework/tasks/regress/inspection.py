@@ -12,7 +12,8 @@ from gatework.layers.anatomy import InspectedSequence, attribution_of, influence
 from gatework.tasks.classify.inspection import Explained, example_sequences
 from gatework.tasks.classify.model import Model
 from gatework.tasks.inspection import spread_over
-from gatework.tasks.regress.network import StepModel, inputs_of, prepared
+from gatework.tasks.regress.inputs import inputs_of, prepared
+from gatework.tasks.regress.network import StepModel
 from gatework.tasks.regress.regressor import Regressor
 
 _MEANING = "a higher estimate"
@@ -43,10 +44,10 @@ def _stretches(regressor: Regressor, model: StepModel, data: Observations) -> li
     ]
     for number, stop in (stretches[place] for place in spread_over(len(stretches))):
         start = max(stop - _STEPS, 0)
-        values = prepared([data.items[number][start:stop]], model.encoder).values
-        inputs = inputs_of(torch.from_numpy(values)[None]).to(next(network.parameters()).device)
+        values = prepared([data.items[number][:stop]], model.encoder).values
+        inputs = inputs_of(torch.from_numpy(values)[None], model.network.shape.drift, start)
         with watching(network) as calls:
-            score = network(inputs)[0][0, -1, 0]
+            score = network(inputs.to(next(network.parameters()).device))[0][0, -1, 0]
         ((layer, x),) = calls
         found.append(
             InspectedSequence(
@@ -57,7 +58,7 @@ def _stretches(regressor: Regressor, model: StepModel, data: Observations) -> li
                 attribution=attribution_of(score, layer, x),
                 prediction=_MEANING,
                 predicts_at_end=True,
-                signal=values,
+                signal=values[start:],
                 channels=regressor.schema_.channels,
             )
         )

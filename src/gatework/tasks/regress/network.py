@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -16,8 +15,8 @@ from gatework.tasks.cells import LAYERS, Cell
 from gatework.tasks.classify.model import MOST_MEMBERS
 from gatework.tasks.classify.sequences import Sequences, by_length
 from gatework.tasks.labelling.scaling import Scaling
+from gatework.tasks.regress.inputs import WINDOWS, Drift, inputs_of, prepared
 
-WINDOWS = (16, 256)  # steps in the moving averages that are read beside each value
 _MAX_LAG = 100  # steps, for the chrono initialisation
 _HEAD = 32  # units
 _PIECE = 2**14  # steps of a long recording that are read at once
@@ -29,6 +28,7 @@ class Shape(msgspec.Struct, frozen=True):
     targets: int
     hidden: int
     members: Annotated[int, msgspec.Meta(ge=1, le=MOST_MEMBERS)]
+    drift: bool = False
 
 
 class StepNetwork(nn.Module):
@@ -37,15 +37,16 @@ class StepNetwork(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         chrono = {"init": "chrono", "max_lag": _MAX_LAG} if shape.cell in ("lstm", "gru", "mingru") else {}
-        inputs = shape.channels * (1 + len(WINDOWS))
+        inputs = shape.channels * (1 + len(WINDOWS) + shape.drift)
+        self.shape, self.drift = shape, Drift(shape.channels) if shape.drift else nn.Identity()
         self.recurrent = LAYERS[shape.cell](inputs, shape.hidden, batch_first=True, **chrono)
         self.dropout = Dropout(0.25)
         self.linear = nn.Linear(shape.hidden, shape.targets)
         self.head = nn.Sequential(Dense(shape.hidden, _HEAD), nn.SiLU(), nn.Linear(_HEAD, shape.targets))
 
     def forward(self, x: Tensor, state: Any = None, reset: Tensor | None = None) -> tuple[Tensor, Any]:
-        """(B, T, inputs), from `with_averages`, to (B, T, targets). `reset` (B, T) marks a series' start."""
-        hidden, state = self.recurrent(x, state, reset=reset)
+        """(B, T, inputs), from `inputs_of`, to (B, T, targets). `reset` (B, T) marks a series' start."""
+        hidden, state = self.recurrent(self.drift(x), state, reset=reset)
         hidden = self.dropout(hidden)
         return self.linear(hidden) + self.head(hidden), state
 
@@ -57,6 +58,9 @@ class StepEnsemble(nn.Module):
         super().__init__()
         self.shape = shape
         self.members = nn.ModuleList(StepNetwork(shape) for _ in range(shape.members))
+
+    def __getitem__(self, number: int) -> StepNetwork:
+        return cast(StepNetwork, self.members[number])
 
     def forward(self, x: Tensor, states: Sequence[Any] | None = None) -> tuple[Tensor, list[Any]]:
         pairs = zip(self.members, states or [None] * len(self.members), strict=True)
@@ -76,52 +80,15 @@ class StepModel:
         return outputs_of(self.network, prepared(items, self.encoder))
 
 
-def prepared(recordings: Sequence[np.ndarray], scaling: Scaling) -> Sequences:
-    """Scaled. A gap repeats the value before it, and at a recording's start takes the mean."""
-    lengths = [*map(len, recordings)]
-    values = scaling(np.concatenate(recordings))
-    if np.isnan(values).any():
-        filled = pd.DataFrame(values).groupby(np.repeat(np.arange(len(lengths)), lengths)).ffill()
-        values = np.nan_to_num(filled.to_numpy(np.float32))
-    return Sequences.of(values, lengths)
-
-
-def with_averages(x: Tensor, read: Tensor, history: int = 0) -> Tensor:
-    """Each value and its moving averages. They smooth noise, and show how far a level has drifted.
-
-    Args:
-        x: (B, history + T, channels)
-        read: (B, T), how many steps of its series have been read with each. No average goes further back.
-        history: The steps at the start that are only there to be averaged.
-
-    Returns:
-        (B, T, inputs)
-    """
-    sums = nn.functional.pad(x.double().cumsum(1), (0, 0, 1, 0))
-    after, ends = sums[:, history + 1 :], torch.arange(history + 1, sums.shape[1])
-    parts = [x[:, history:]]
-    for window in WINDOWS:
-        steps = read.clamp_max(window)
-        before = sums.gather(1, (ends - steps)[..., None].expand_as(after))
-        parts.append(((after - before) / steps[..., None]).float())
-    return torch.cat(parts, 2)
-
-
-def inputs_of(x: Tensor, start: int = 0, stop: int | None = None) -> Tensor:
-    """`with_averages`, for these steps of recordings (B, T, channels) that each start at their first."""
-    history, stop = min(start, max(WINDOWS)), min(stop or x.shape[1], x.shape[1])
-    read = torch.arange(start + 1, stop + 1).expand(len(x), -1)
-    return with_averages(x[:, start - history : stop], read, history)
-
-
 @torch.no_grad()
-def outputs_of(network: nn.Module, recordings: Sequences) -> np.ndarray:
-    """(all steps, targets), from a network or an ensemble in eval mode. Each recording starts afresh."""
+def outputs_of(network: StepNetwork | StepEnsemble, recordings: Sequences) -> np.ndarray:
+    """(all steps, targets), from a network in eval mode. Each recording starts afresh."""
     device, found, places = next(network.parameters()).device, [], []
     for rows in by_length(recordings.lengths, np.arange(len(recordings))):
         (x, lengths), state, pieces = recordings.padded(rows), None, []
         for start in range(0, x.shape[1], _PIECE):
-            outputs, state = network(inputs_of(x, start, start + _PIECE).to(device), state)
+            inputs = inputs_of(x, network.shape.drift, start, start + _PIECE)
+            outputs, state = network(inputs.to(device), state)
             pieces.append(outputs.cpu())
         steps = np.arange(x.shape[1])
         real = steps < lengths.numpy()[:, None]

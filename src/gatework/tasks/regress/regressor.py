@@ -2,42 +2,39 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any, Self
 
 import msgspec
 import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor, nn
 
 from gatework.base.errors import InputError
 from gatework.base.overwriting import FilePath
-from gatework.base.wording import count, listing, option, quote
+from gatework.base.wording import count, quote
 from gatework.data.labelled.recordings import is_several
-from gatework.data.labelled.signals import check_channels
-from gatework.data.regression.arrays import as_observations, with_target_columns
-from gatework.data.regression.reading import read_observations
-from gatework.data.regression.types import MOST_TARGETS, Observations, RegressionSchema, TargetOptions
+from gatework.data.regression.types import Observations, RegressionSchema, TargetOptions
 from gatework.data.values.names import Names
 from gatework.tasks.classify.fitting import Effort, OutOfFold, fit_model
 from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length_range
 from gatework.tasks.estimator import Session, paths_among
 from gatework.tasks.footprint import Footprint
 from gatework.tasks.forecast.model.intervals import as_share
-from gatework.tasks.labelling.estimator import TableEstimator, is_path
+from gatework.tasks.labelling.estimator import TableEstimator
 from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import check_epochs, whole_number
 from gatework.tasks.regress.calibration import Calibration
-from gatework.tasks.regress.network import Shape, StepEnsemble, StepModel, prepared
+from gatework.tasks.regress.inputs import prepared
+from gatework.tasks.regress.network import Shape, StepEnsemble, StepModel
 from gatework.tasks.regress.objective import Numbers
+from gatework.tasks.regress.reader import LARGEST_TARGET, Reader, check_learnable
 from gatework.tasks.regress.scores import held_out_score, regression_scores
 from gatework.tasks.regress.training import Steps, fit_steps
 from gatework.tasks.training.loop import History
 
-LARGEST_TARGET = 1e100
 _AT_ONCE = 2**18  # predictions that get their intervals together
 
 
@@ -104,15 +101,15 @@ class Regressor(TableEstimator):
         as_share(self.level)
         members = None if self.members is None else whole_number("members", self.members, 1, MOST_MEMBERS)
         effort, like = Effort(check_epochs(self.epochs), members), self.schema_ if warm_start else None
-        data, targets = self._with_targets(X, y, self._reading(TargetOptions), like)
+        data, targets = self._reader(self._reading(TargetOptions), warm_start).with_targets(X, y)
         schema, items = like or data.schema, data.items
-        _check_learnable(targets, schema.targets, warm_start)
+        check_learnable(targets, schema.targets, warm_start)
         known = ~np.isnan(targets).all(1)
         blank = f", of which {(~known).sum():,} have no target" if not known.all() else ""
         self.progress.note(f"Read {count(len(targets), schema.kind)}{blank}. Each gets its own prediction.")
         calibration = Calibration.of(targets, self.calibration_ if warm_start else None)
         if schema.kind == "step":
-            model, held, history, sample = self._fit_steps(
+            model, held, history, sample, series = self._fit_steps(
                 session, items, calibration.scaled(targets), schema, effort
             )
             lengths = None
@@ -122,7 +119,8 @@ class Regressor(TableEstimator):
                 session, kept, calibration.scaled(targets), schema, effort
             )
             lengths = None if schema.kind == "text" else length_range(kept, self._lengths if like else None)
-        calibration.learn_errors(held.outputs, calibration.scaled(targets[held.rows]))
+            series = None
+        calibration.learn_errors(held.outputs, calibration.scaled(targets[held.rows]), series)
         self.model_: Model | StepModel = model
         self.calibration_: Calibration = calibration
         self.schema_: RegressionSchema = schema
@@ -149,7 +147,7 @@ class Regressor(TableEstimator):
             raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")
         if isinstance(X, Observations):
             return X
-        return self._observations(X, None, self._later_options(reading), self.schema_, False)
+        return self._reader(self._later_options(reading)).observations(X)
 
     def predict(self, X: Any) -> Any:
         """The expected value of each target.
@@ -190,7 +188,7 @@ class Regressor(TableEstimator):
             **reading: Options of the constructor, where this data differs.
         """
         self._check_fitted()
-        data, truth = self._with_targets(X, y, self._later_options(reading), self.schema_)
+        data, truth = self._reader(self._later_options(reading)).with_targets(X, y)
         self._check_unseen(Footprint.of(data.items, paths_among(X) if y is None else ()))
         found, means = self._intervals(data, level), self.calibration_.mean.tolist()
         return regression_scores(truth, found, self.targets_, means) | {
@@ -222,7 +220,8 @@ class Regressor(TableEstimator):
         scaled: np.ndarray,
         schema: RegressionSchema,
         effort: Effort,
-    ) -> tuple[Model | StepModel, OutOfFold, History, str]:
+    ) -> tuple[Model | StepModel, OutOfFold, History, str, np.ndarray | None]:
+        """Last come a description of the held-out rows and, if they are whole series, the series of each."""
         earlier = self.model_ if session.warm_start and isinstance(self.model_, StepModel) else None
         scaling = earlier.encoder if earlier else Scaling.of(items)
         steps = Steps(prepared(items, scaling), scaled, schema.series_channels)
@@ -232,13 +231,9 @@ class Regressor(TableEstimator):
         network, held, history = fit_steps(
             steps, self.cell, effort, run, session.device, earlier.network if earlier else None
         )
-        where = "series" if steps.holds_out_series else "periods"
-        return (
-            StepModel(scaling, network),
-            held,
-            history,
-            f"{count(len(held.rows), 'step')} of held-out {where}",
-        )
+        series = steps.series[held.rows] if steps.holds_out_series else None
+        sample = f"{count(len(held.rows), 'step')} of held-out {'periods' if series is None else 'series'}"
+        return StepModel(scaling, network), held, history, sample, series
 
     def _fit_examples(
         self,
@@ -287,48 +282,10 @@ class Regressor(TableEstimator):
         counted = [] if self.target else ["remaining_life"]
         return self._reading(TargetOptions, given, kept=[*self._kept_options, *counted])
 
-    def _observations(
-        self, X: Any, y: Any, options: TargetOptions, like: RegressionSchema | None, with_targets: bool
-    ) -> Observations:
-        sources = list(X) if isinstance(X, list | tuple) and X else [X]
-        if isinstance(X, pd.DataFrame) and y is not None and (like is None or like.columns):
-            table, names = with_target_columns(X, y, like)
-            data = read_observations([table], replace(options, target=names), like)
-        elif y is None and _are_sources(X, like, with_targets):
-            data = read_observations(sources, options, like, with_targets=with_targets)
-        else:
-            data = as_observations(X, y, options.per, like)
-        if like and data.schema.kind != like.kind:
-            raise InputError(f"This model reads {like.kind}s, and these are {data.schema.kind}s.")
-        if data.schema.kind != "text":
-            scaling = self.model_.encoder if like else None
-            channels = len(scaling.mean) if isinstance(scaling, Scaling) else data.items[0].shape[1]
-            check_channels(data.items, channels, "Signal" if data.schema.kind == "signal" else "Recording")
-        self.progress.show(data.notes)
-        return data
-
-    def _with_targets(
-        self, X: Any, y: Any, options: TargetOptions, like: RegressionSchema | None
-    ) -> tuple[Observations, np.ndarray]:
-        data = self._observations(X, y, options, like, True)
-        if (targets := data.targets) is None:
-            raise InputError("There are no targets. Give y, or check the paths.")
-        if like and targets.shape[1] != len(like.targets):
-            raise InputError(
-                f"The model predicts {listing(like.targets)}, and these are "
-                f"{count(targets.shape[1], 'target')}. Give the same."
-            )
-        targets = np.where(np.isfinite(targets), targets, np.nan)
-        if np.isnan(targets).all():
-            raise InputError(
-                f"Every target is blank. Fill some in, or name another column with {option('target')}."
-            )
-        if np.nanmax(np.abs(targets)) > LARGEST_TARGET:
-            raise InputError(
-                f"A target is past ±{LARGEST_TARGET:g}, which is the limit. If it stands for a missing "
-                f"value, name it with {option('missing')}."
-            )
-        return data, targets if self.remaining_life is None else np.minimum(targets, self.remaining_life)
+    def _reader(self, options: TargetOptions, trained: bool = True) -> Reader:
+        like, encoder = (self.schema_, self.model_.encoder) if trained else (None, None)
+        channels = len(encoder.mean) if isinstance(encoder, Scaling) else None
+        return Reader(options, self.progress, self.remaining_life, like, channels)
 
     def _lasting_options(self) -> dict[str, Any]:
         """JSON has no infinity."""
@@ -363,23 +320,3 @@ class Regressor(TableEstimator):
         self.calibration_ = rebuild(lambda: Calibration(targets), section(tensors, "calibration"))
         self.schema_, self._lengths = record.schema, record.lengths
         return self.model_.network
-
-
-def _are_sources(X: Any, like: RegressionSchema | None, with_targets: bool) -> bool:
-    """Whether these are tables and paths to read, and not the texts or the values themselves."""
-    items = X if isinstance(X, list | tuple) and X else [X]
-    if all(isinstance(each, pd.DataFrame) for each in items):
-        return with_targets or bool(like and like.columns)
-    are_texts = items is X and isinstance(items[0], str) and not with_targets and like and like.kind == "text"
-    return all(map(is_path, items)) and not are_texts
-
-
-def _check_learnable(targets: np.ndarray, names: Sequence[str], warm_start: bool) -> None:
-    if len(names) > MOST_TARGETS:
-        raise InputError(f"There are {len(names):,} targets, and the limit is {MOST_TARGETS}. Use fewer.")
-    for name, low, high in zip(names, np.fmin.reduce(targets), np.fmax.reduce(targets), strict=True):
-        if np.isnan(low) or (low == high and not warm_start):
-            cause = "is blank" if np.isnan(low) else f"is always {low:g}"
-            raise InputError(
-                f"The target {quote(name)} {cause}, so there is nothing to learn. Check {option('target')}."
-            )

@@ -13,13 +13,15 @@ from gatework.tasks.cells import Cell
 from gatework.tasks.classify.fitting import Effort, OutOfFold, train_members
 from gatework.tasks.classify.sequences import Sequences
 from gatework.tasks.model_file import inherit
-from gatework.tasks.regress.network import Shape, StepEnsemble, StepNetwork, outputs_of, with_averages
+from gatework.tasks.regress.inputs import Drift, noise_filter, starting_levels, with_averages
+from gatework.tasks.regress.network import Shape, StepEnsemble, StepNetwork, outputs_of
 from gatework.tasks.regress.objective import squared_error
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, Stage, seeded, train
 from gatework.tasks.training.sampler import Sampler
 
 FOLDS = 10
+_TRIAL_FOLDS = 3
 _STREAMS = 8  # rows of a batch
 _WINDOW = 256  # steps that a gradient goes back
 _WINDOWS = 8  # that a stream reads on for, before it starts afresh somewhere else
@@ -55,11 +57,17 @@ class Steps:
     @property
     def holds_out_series(self) -> bool:
         """Among many or short series, the model is for new ones. Among few long ones, for other times."""
-        scored, are_short = (
-            len(np.unique(self.series[self.known])),
-            np.median(self.recordings.lengths) < _WARM_UP,
-        )
-        return not self.series_channels and scored >= (4 if are_short else FOLDS)
+        scored = len(np.unique(self.series[self.known]))
+        return not self.series_channels and scored >= (4 if self._are_short else FOLDS)
+
+    @property
+    def has_short_series(self) -> bool:
+        """Whether each is a whole short history, such as an engine's, which is best read from its start."""
+        return self._are_short and self.holds_out_series
+
+    @property
+    def _are_short(self) -> bool:
+        return bool(np.median(self.recordings.lengths) < _WARM_UP)
 
 
 def fit_steps(
@@ -74,35 +82,56 @@ def fit_steps(
     steps = math.ceil(max(batches, 1) * effort.epochs) if effort.epochs else usual
     members = effort.members or int(np.clip(8000 // usual, 1, FOLDS))
     shape = Shape(cell, data.recordings.values.shape[1], data.targets.shape[1], 64, members)
-    shape = earlier.shape if earlier else shape
-    with seeded(run.seed):
-        ensemble = StepEnsemble(shape).to(device)
+    if earlier:
+        shape = earlier.shape
+    elif data.has_short_series:
+        shape = _better_shape(data, shape, (streams, window), steps // 2 + 1, run, device)
+    ensemble = _new_ensemble(data, shape, run.seed).to(device)
     if earlier:
         inherit(ensemble, earlier.state_dict())
     fold = assign_folds(data, max(FOLDS, shape.members), run.seed)
-    stage = Stage(
-        "",
-        steps,
-        1e-2,
-        0.1,
-        average_over=steps // 10 + 1,
-        check_every=steps // 6 + 1,
-        patience=3,
-        tolerance=0.1,
-    )
     folds = max(fold.max() + 1, 1)  # fewer than the members, among a few series
     held = [_HeldOut(data, fold == number % folds) for number in range(shape.members)]
 
     def train_member(number: int, name: str, own: Run) -> History:
-        network = ensemble.members[number]
-        assert isinstance(network, StepNetwork)
-        return _train(network, data, held[number], (streams, window), replace(stage, name=name), own)
+        return _train(ensemble[number], data, held[number], (streams, window), _stage(name, steps), own)
 
     history = train_members(ensemble.members, train_member, run)
     ensemble.shape = msgspec.structs.replace(shape, members=len(ensemble.members))
-    pairs = list(zip(ensemble.members, held[:folds], strict=False))
-    outputs = np.concatenate([each.outputs(member) for member, each in pairs])
-    return ensemble.eval(), OutOfFold(np.concatenate([each.rows for _, each in pairs]), outputs), history
+    scored = held[: min(folds, len(ensemble.members))]
+    outputs = np.concatenate([each.outputs(ensemble[number]) for number, each in enumerate(scored)])
+    return ensemble.eval(), OutOfFold(np.concatenate([each.rows for each in scored]), outputs), history
+
+
+def _stage(name: str, steps: int) -> Stage:
+    average, check = steps // 10 + 1, steps // 6 + 1
+    return Stage(name, steps, 1e-2, 0.1, average_over=average, check_every=check, patience=3, tolerance=0.1)
+
+
+def _new_ensemble(data: Steps, shape: Shape, seed: int) -> StepEnsemble:
+    with seeded(seed):
+        ensemble = StepEnsemble(shape)
+    if drifts := [module for module in ensemble.modules() if isinstance(module, Drift)]:
+        matrix = noise_filter(data.recordings)
+        for drift in drifts:
+            drift.filter.copy_(matrix)
+    return ensemble
+
+
+def _better_shape(
+    data: Steps, shape: Shape, batch: tuple[int, int], steps: int, run: Run, device: torch.device
+) -> Shape:
+    """With or without drift, by a short trial of each. What its filter takes for noise may be the cause."""
+    held, losses = _HeldOut(data, assign_folds(data, _TRIAL_FOLDS, run.seed) == 0), []
+    for drift in (False, True):
+        trial = msgspec.structs.replace(shape, members=1, drift=drift)
+        network, stage = (
+            _new_ensemble(data, trial, run.seed).to(device)[0],
+            _stage(f"Trial {drift + 1} of 2", steps),
+        )
+        _train(network, data, held, batch, stage, replace(run, clock=run.clock.share(0.15)))
+        losses.append(ranks.broadcast(held.loss(network)))
+    return msgspec.structs.replace(shape, drift=losses[1] < losses[0])
 
 
 def assign_folds(data: Steps, folds: int, seed: int) -> np.ndarray:
@@ -138,33 +167,40 @@ class _HeldOut:
         self.scored = np.isin(read, rows)
         self.rows = read[self.scored]
 
-    def outputs(self, network: torch.nn.Module) -> np.ndarray:
+    def outputs(self, network: StepNetwork) -> np.ndarray:
         """(rows, targets)"""
         return outputs_of(network, self.stretches)[self.scored] if len(self.rows) else self.targets[:0]
 
-    def loss(self, network: torch.nn.Module) -> float:
+    def loss(self, network: StepNetwork) -> float:
         return squared_error(*map(torch.from_numpy, (self.outputs(network), self.targets[self.rows]))).item()
 
 
 def _train(
     network: StepNetwork, data: Steps, held: _HeldOut, batch: tuple[int, int], stage: Stage, run: Run
 ) -> History:
-    """Streams start at random steps, and read on through one series after another."""
+    """Streams start at a random step, or a short series' first, and read on through series after series."""
     (streams, window), device, series = batch, next(network.parameters()).device, data.series
     targets = np.where(held.mask[:, None], np.float32("nan"), data.targets)
     taught = np.bincount(series, ~np.isnan(targets).all(1)) > 0
     pool = np.flatnonzero(taught[series])
     is_first = np.zeros(len(series), bool)
     is_first[data.recordings.starts] = True
+    origins = np.arange(len(pool))
+    if data.has_short_series:  # entered in the middle, one would teach wrong averages and starting levels
+        read_before = pool - data.recordings.starts[series[pool]]
+        origins -= read_before % max(_WINDOWS * window // 2, _WARM_UP)  # a long one has several entries
     named, unnamed = list(data.series_channels), data.recordings.values[:, list(data.series_channels)].min(0)
 
     def plan(_: int, generator: np.random.Generator) -> list[tuple[Tensor, ...]]:
         own, steps = ranks.shard(streams), np.arange(_WINDOWS * window)
-        rows = pool[(generator.integers(len(pool), size=(streams, 1))[own] + steps) % len(pool)]
+        rows = pool[(generator.choice(origins, (streams, 1))[own] + steps) % len(pool)]
         x, anonymous = data.recordings.values[rows], generator.random((streams, 1, 1))[own] < _ANONYMOUS
         x[..., named] = np.where(anonymous, unnamed, x[..., named])
         read = steps + 1 - np.maximum.accumulate(is_first[rows] * steps, 1)
-        inputs = with_averages(torch.from_numpy(x), torch.from_numpy(read))
+        stream = torch.from_numpy(x), torch.from_numpy(read)
+        inputs = with_averages(*stream)
+        if network.shape.drift:
+            inputs = torch.cat([inputs, starting_levels(*stream)], 2)
         parts = inputs, torch.from_numpy(is_first[rows]), torch.from_numpy(targets[rows])
         return list(zip(*(each.split(window, 1) for each in parts), strict=True))
 
