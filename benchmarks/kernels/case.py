@@ -22,6 +22,7 @@ class Case:
     projection: int = 0
     ragged: str = ""  # "packed", "lengths", "mask" or "reset"
     cell_modules: bool = False  # a Python loop over `LSTMCell` and its like
+    has_state: bool = False  # inference from a given state, and not from zeros
     precision: str = "fp32"  # or "bf16", "int8" or "fp64"
     narrowed_by: str = ""  # "autocast", "medium" or "weights"; otherwise by the library's own option
     options: dict = field(default_factory=dict)  # Gatework's own keyword arguments, and "trace" or "custom"

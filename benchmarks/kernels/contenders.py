@@ -36,6 +36,12 @@ def _torch_call(case, module, threads, takes_lengths, traced=False):
     if case.ragged == "packed":
         x = pack_padded_sequence(x, lengths, enforce_sorted=False)
 
+    if case.has_state:
+        shape = (case.layers * case.directions, case.batch, case.hidden)
+        states = [torch.randn(shape, dtype=x.dtype) for _ in range(2)]
+        state = tuple(states) if case.kind == "LSTM" else states[0]
+        return torch.no_grad()(lambda: module(x, state))
+
     def forward():
         if case.cell_modules:
             state, outputs = None, []

@@ -9,9 +9,9 @@ from benchmarks.kernels.table import duration, heading, row
 from benchmarks.kernels.turns import Entry, arena, at_each_thread_count
 
 MODELS = {
-    "DeepFilterNet (GRU)": Case("GRU", 1, 1, 256, 256, "infer", layers=2),
-    "RNN-T predictor": Case("LSTM", 1, 1, 640, 640, "infer"),
-    "RNN-T predictor, beam": Case("LSTM", 1, 16, 640, 640, "infer"),
+    "DeepFilterNet (GRU)": Case("GRU", 1, 1, 256, 256, "infer", layers=2, has_state=True),
+    "RNN-T predictor": Case("LSTM", 1, 1, 640, 640, "infer", has_state=True),
+    "RNN-T predictor, beam": Case("LSTM", 1, 16, 640, 640, "infer", has_state=True),
     "Demucs denoiser": Case("LSTM", 100, 1, 768, 768, "infer", layers=2),
     "EnCodec": Case("LSTM", 150, 1, 512, 512, "infer", layers=2),
     "Kokoro": Case("LSTM", 100, 1, 640, 256, "infer", directions=2),

@@ -169,3 +169,14 @@ def test_choices_make_sense_on_many_cores(cores):
     small = Work(AVX512, Sizes(1, 64, 64, 64, 4, 4), 1024, "fp32")
     assert choose_for_stack((small,) * 2, cores)[1]
     assert not choose_for_stack((small._replace(steps=1),) * 2, cores)[1]
+
+
+@pytest.mark.parametrize("schedule", [Schedule(1, 1), Schedule(1, 2), Schedule(2, 1)], ids=str)
+@pytest.mark.parametrize("kind", [gatework.GRU, gatework.LSTM])
+def test_short_calls_of_a_wide_layer_from_zeros_and_from_a_state(kind, schedule):
+    layer = kind(130, 170, init="torch")
+    with forced(schedule):
+        for steps, batch in [(1, 40), (2, 3), (7, 2), (9, 2)]:
+            x = torch.randn(steps, batch, 130)
+            assert_matches_torch(layer, x, None)
+            assert_matches_torch(layer, x, random_state(layer, batch))

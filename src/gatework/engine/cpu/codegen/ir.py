@@ -17,6 +17,7 @@ from gatework.engine.cpu.codegen.target import Target
 F32, F64, VOID = ir.FloatType(), ir.DoubleType(), ir.VoidType()
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 ADDRESS = ir.PointerType()
+LINE_BYTES = 64  # of the caches
 
 
 class Scope(NamedTuple):
@@ -249,9 +250,9 @@ class Pointer:
             lambda mask: call(name, VOID, value, self, constant(4, I32), mask),
         )
 
-    def prefetch(self) -> None:
-        """Ask for this line in the second-level cache. Any address is safe."""
-        call("llvm.prefetch.p0", VOID, self, *(constant(flag, I32) for flag in (0, 2, 1)))
+    def prefetch(self, level: int = 2) -> None:
+        """Ask for this line in the first- or second-level cache. Any address is safe."""
+        call("llvm.prefetch.p0", VOID, self, *(constant(flag, I32) for flag in (0, 4 - level, 1)))
 
 
 def _whole_or_masked(count: Value, whole: Callable[[], Any], masked: Callable[[Value], Any]) -> None:

@@ -31,8 +31,8 @@ def _fold(sums: list[Value]) -> Value:
     return sums[0]
 
 
-def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value) -> list[Value]:
-    """For each row, its products with `weights`, folded into one register."""
+def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ahead: Pointer) -> list[Value]:
+    """For each row, its products with `weights`, folded into one register. The next weights are `ahead`."""
     width, whole = len(weights), inputs & -ir.target().lanes
     totals = [ir.Variable(ir.splat(0)) for _ in range(len(rows) * width)]
 
@@ -44,6 +44,9 @@ def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value) ->
 
     with registers(whole) as at:
         add(lambda row: (row + at).load())
+        if len(rows) > 1:  # one row waits for memory whatever is done
+            for line in range(0, width * ir.target().lanes, ir.LINE_BYTES // ir.target().itemsize):
+                (ahead + (at * width + line)).prefetch(level=1)
     with when(whole < inputs):
         last = ir.first_lanes(inputs - whole)
         add(lambda row: (row + whole).load_where(last))
@@ -62,13 +65,15 @@ def apply(
     folded = Rows(ir.stack(tallest * parts * lanes), parts * lanes)
     with loop(first, first + count) as register:
         matrix, present = whole.rows_of(register)
+        following = whole.rows_of(register + 1)[0].start
         with loop(0, rows, tallest) as top:
             tall = ir.at_most(rows - top, tallest)
             with loop(0, parts) as part:
                 weights = [matrix.row(ir.at_most(present - 1, part * width + k)) for k in range(width)]
+                ahead = ir.select(part + 1 < parts, matrix.row((part + 1) * width), following)
                 for height in ir.cases(tall, range(1, tallest + 1)):
                     own = [Rows(x, x_stride).row(top + i) for i in range(height)]
-                    for i, sums in enumerate(_dot_products(own, weights, inputs)):
+                    for i, sums in enumerate(_dot_products(own, weights, inputs, ahead)):
                         (folded.row(i) + part * lanes).store(sums)
             with loop(0, tall) as row:
                 place = Rows(y, y_stride).row(top + row) + register * lanes

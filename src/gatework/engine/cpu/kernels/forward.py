@@ -58,11 +58,13 @@ class ForwardWorker(Worker):
         slot = Variable(0)
         with loop(begin, end) as step:
             count = band.running(step)
-            self.run_step(band, step, slot.get(), count, first_band & (step == 0))
+            self.run_step(band, step, slot.get(), count, first_band)
             slot.add(count)
 
-    def run_step(self, band: Band, step: Value, slot: Value, count: Value, unpacked: Value) -> None:
+    def run_step(self, band: Band, step: Value, slot: Value, count: Value, packs: Value) -> None:
+        """In a band that `packs`, each matrix is packed where it is first used."""
         job, plan, memory = self.job, self.plan, self.buffer("memory")
+        unpacked = packs & (step == 0)
         old, new = self.hidden_before(step), self.hidden_before(step + 1)
         self.apply_resets(slot, count, old, memory)
         with when((plan.recompute != 0) & (step % CHECKPOINT_STEPS == 0)), loop(0, count) as number:
@@ -71,10 +73,14 @@ class ForwardWorker(Worker):
                 rows.fetch(kept, state.scratch, state.span.size)
         self.meet_within_step()
         sums = self.buffer("hidden_sums").moved(select(plan.split != 0, 0, slot))
-        with when(plan.recurrent_gates != 0):
-            self.hh.apply(
-                sums, self.dropped_out(old, slot, count), count, unpacked, 1 - plan.split, step + job.turn
-            )
+        # A state of zeros needs no product. Weights that are kept must be packed even by a single step.
+        first = select(job.states[0].initial.given | (plan.shares_packed != 0), 0, 1)
+        with when((step < first) & (plan.split != 0)), loop(0, count) as number:
+            own = ir.ceil_div(self.units.size, ir.target().lanes) * ir.target().lanes
+            rows.clear(sums.row(number) + self.units.first * plan.recurrent_gates, own * plan.recurrent_gates)
+        with when((step >= first) & (plan.recurrent_gates != 0)):
+            fed = self.dropped_out(old, slot, count)
+            self.hh.apply(sums, fed, count, packs & (step == first), 1 - plan.split, step + job.turn)
         self.run_phases(slot, count, unpacked, sums.start, old.start, new.start, memory.start, job.tape)
         with when(plan.projected != 0):
             self.team.wait()

@@ -12,7 +12,6 @@ from gatework.engine.cpu.kernels.rows import Rows
 
 _SUMS_IN_FLIGHT = 8  # two multiply-adds start each cycle, and each takes four
 _DEPTH_BLOCK = 128  # words; keeps the part of B in use, and the part being prefetched, near the core
-_LINE_BYTES = 64
 
 
 class Panels(NamedTuple):
@@ -33,17 +32,20 @@ class Extent(NamedTuple):
     depth: Value  # of the sum, in words
 
 
+# Orders of work. One that alternates from call to call starts with the part of B that is still in the cache.
+FORWARDS, PANELS_BACKWARDS, ALL_BACKWARDS = range(3)
+
+
 def multiply(
     precision: str, c: Rows, a: Rows, b: Panels, extent: Extent, accumulate: Index, a_step: Index = 1,
-    backwards: Index = 0,
+    order: Index = FORWARDS,
 ) -> None:  # fmt: skip
     """C = A B, or C += A B to `accumulate`.
 
-    A's words are `a_step` apart, which lets it be a transpose. Taking the panels `backwards` on
-    every other call finds the last ones still in the cache. Each sum is formed in the same order
-    whatever the tile, so a row's result does not depend on its neighbours.
+    A's words are `a_step` apart, which lets it be a transpose. Each sum is formed in the same order
+    whatever the tile, so a row's result does not depend on its neighbours. Only `ALL_BACKWARDS` changes it.
     """
-    _multiply(precision, *c, *a, a_step, *b, *extent, accumulate, backwards)
+    _multiply(precision, *c, *a, a_step, *b, *extent, accumulate, order)
 
 
 def _panels_at_once(height: int) -> int:
@@ -55,16 +57,16 @@ def _panels_at_once(height: int) -> int:
 def _multiply(
     precision: str, /, c: Pointer, c_stride: Value, a: Pointer, a_stride: Value, a_step: Value,
     b: Pointer, b_step: Value, b_stride: Value, rows: Value, width: Value, depth: Value,
-    accumulate: Value, backwards: Value,
+    accumulate: Value, order: Value,
 ) -> None:  # fmt: skip
     whole = _Operands(
         Rows(c, c_stride), Rows(a, a_stride), a_step, Panels(b, b_step, b_stride), depth, accumulate
     )
     with ir.branch(rows == 1) as (then, otherwise):
         with then:
-            _one_row(precision, whole, width, backwards)
+            _one_row(precision, whole, width, order)
         with otherwise:
-            _many_rows(precision, whole, rows, width, backwards)
+            _many_rows(precision, whole, rows, width, order)
 
 
 class _Operands(NamedTuple):
@@ -77,35 +79,45 @@ class _Operands(NamedTuple):
 
 
 @contextmanager
-def _depth_blocks(precision: str, whole: _Operands, panel: Value) -> Iterator[tuple[_Operands, Value]]:
-    """Loop over the parts of a strip that starts at `panel`: (the part, whether it is the last)."""
+def _depth_blocks(
+    precision: str, whole: _Operands, panel: Value, order: Value
+) -> Iterator[tuple[_Operands, Pointer]]:
+    """Loop over the parts of a strip that starts at `panel`: (the part, where the next one starts in B)."""
     c, a, a_step, b, depth, accumulate = whole
     block = depth if precision == "int8" else ir.constant(_DEPTH_BLOCK)  # scales follow the last word
-    with loop(0, depth, block) as first:
+    last, is_reversed = (depth - 1) // block * block, order == ALL_BACKWARDS
+
+    def first_word(done: Index) -> Value:
+        return select(is_reversed, last - done, done)
+
+    with loop(0, depth, block) as done:
+        first = first_word(done)
         part = _Operands(
             c.moved(columns=panel * panel_floats()),
             a.moved(columns=first * a_step),
             a_step,
             b._replace(start=b.start + (panel * b.stride + first * b.step)),
             ir.at_most(depth - first, block),
-            accumulate | first,
+            accumulate | done,
         )
-        yield part, first + block >= depth
+        next_panel = select(done < last, panel, select(order == FORWARDS, panel + 1, panel - 1))
+        next_word = first_word(select(done < last, done + block, 0))
+        yield part, b.start + (next_panel * b.stride + next_word * b.step)
 
 
-def _one_row(precision: str, whole: _Operands, width: Value, backwards: Value) -> None:
+def _one_row(precision: str, whole: _Operands, width: Value, order: Value) -> None:
     """With little bookkeeping, which would be a tenth of a small layer's step."""
     span = _panels_at_once(1)
     widest = span * ir.target().panel
     strips = ir.ceil_div(width, widest)
     with loop(0, strips) as turn:
-        strip = select(backwards != 0, strips - 1 - turn, turn)
-        with _depth_blocks(precision, whole, strip * span) as (part, _):
+        strip = select(order == FORWARDS, turn, strips - 1 - turn)
+        with _depth_blocks(precision, whole, strip * span, order) as (part, _):
             for across in ir.cases(ir.at_most(width - strip * widest, widest), range(1, widest + 1)):
                 _tile(precision, part, 1, across, None)
 
 
-def _many_rows(precision: str, whole: _Operands, rows: Value, width: Value, backwards: Value) -> None:
+def _many_rows(precision: str, whole: _Operands, rows: Value, width: Value, order: Value) -> None:
     target = ir.target()
     span = ir.constant(1)
     for height in range(2, target.tile_rows):
@@ -113,20 +125,32 @@ def _many_rows(precision: str, whole: _Operands, rows: Value, width: Value, back
     wide = width // (span * target.panel)
     strips = wide + ir.ceil_div(width - wide * span * target.panel, target.panel)
     with loop(0, strips) as turn:
-        strip = select(backwards != 0, strips - 1 - turn, turn)
+        strip = select(order == FORWARDS, turn, strips - 1 - turn)
         panel = select(strip < wide, strip * span, strip + wide * (span - 1))
         across = select(
             strip < wide, span * target.panel, ir.at_most(width - panel * target.panel, target.panel)
         )
-        with _depth_blocks(precision, whole, panel) as (part, is_last):
-            following = whole.b.start + select(backwards != 0, panel - 1, panel + 1) * whole.b.stride
-            _strip(
-                precision,
-                part,
-                rows,
-                across,
-                select(is_last, following, part.b.start + part.depth * part.b.step),
-            )
+        with _depth_blocks(precision, whole, panel, order) as (part, ahead):
+            _strip(precision, part, rows, across, ahead)
+
+
+def _panel_lines() -> int:
+    """The cache lines in a row of a panel."""
+    return ir.ceil_div(panel_floats() * ir.target().itemsize, ir.LINE_BYTES)
+
+
+def _lines_at_once() -> int:
+    """How many a tile prefetches for each word of its sums."""
+    return min(2, _panel_lines())
+
+
+def _share_of_block(ahead: Pointer, operands: _Operands, tile: Value, tiles: Value) -> Rows:
+    """Between them, a strip's tiles prefetch the next block of B. Memory is quickest when read in order."""
+    is_packed, fewest = operands.b.step == panel_floats(), _panel_lines() // _lines_at_once()
+    shares = select(is_packed, ir.at_most(ir.at_least(tiles, fewest), _panel_lines()), fewest)
+    floats = ir.ceil_div(ir.constant(panel_floats()), shares)
+    start = ahead + tile % shares * floats * select(is_packed, operands.depth, 1)
+    return Rows(start, select(is_packed, floats, operands.b.step))
 
 
 def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer) -> None:
@@ -141,16 +165,14 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
         left = rows - done.get()
         tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
         c, a = operands.c.moved(done.get()), operands.a.moved(done.get())
-        # Between them, the tiles prefetch the next block of B, one line for each of its rows.
-        line_floats = _LINE_BYTES // target.itemsize
-        line = ahead + tile.get() % ir.ceil_div(panel_floats(), line_floats) * line_floats
+        share = _share_of_block(ahead, operands, tile.get(), ir.ceil_div(rows, target.tile_rows))
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
-            _tile(precision, operands._replace(c=c, a=a), *divmod(shape, 32), line)
+            _tile(precision, operands._replace(c=c, a=a), *divmod(shape, 32), share)
         done.add(tall)
         tile.add(1)
 
 
-def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: Pointer | None) -> None:
+def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: Rows | None) -> None:
     c, a, a_step, b, depth, accumulate = operands
     target = ir.target()
     columns = [
@@ -158,10 +180,11 @@ def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: P
     ]
     rows = [a.row(i) for i in range(height)]
     sums = [ir.splat(0)] * (height * width)
-    with ir.carrying(sums, depth, a_step, b.step) as (in_a, in_b):
+    with ir.carrying(sums, depth, a_step, b.step, ahead.stride if ahead else 0) as (in_a, in_b, in_ahead):
         weights = [(column + in_b).load() for column in columns]
         if ahead is not None and height > 2:  # a shorter tile has no load to spare
-            (ahead + in_b).prefetch()
+            for line in range(_lines_at_once()):
+                (ahead.start + in_ahead + line * ir.LINE_BYTES // target.itemsize).prefetch()
         for i, row in enumerate(rows):
             value = row[in_a].broadcast()
             for j in range(width):

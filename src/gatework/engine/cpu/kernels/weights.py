@@ -12,7 +12,14 @@ from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.precision import encode, words
 from gatework.engine.cpu.kernels.rows import Rows, Span
-from gatework.engine.cpu.kernels.tiles import Extent, Panels, multiply, panel_floats
+from gatework.engine.cpu.kernels.tiles import (
+    ALL_BACKWARDS,
+    PANELS_BACKWARDS,
+    Extent,
+    Panels,
+    multiply,
+    panel_floats,
+)
 from gatework.engine.cpu.layout import PORTION, Buffer, MatrixPlan
 
 
@@ -58,7 +65,7 @@ class Weights:
                 self._pack(first, width)
             own = y.moved(columns=(self.first + first) * self.lanes)
             extent = Extent(count, width, words(self.precision, self.inputs))
-            multiply(self.precision, own, x, panels, extent, accumulate, backwards=turn & 1)
+            multiply(self.precision, own, x, panels, extent, accumulate, order=(turn & 1) * PANELS_BACKWARDS)
 
     def pack(self) -> None:
         """Pack the thread's share for `apply`, ahead of any product."""
@@ -93,7 +100,7 @@ class Weights:
                 columns = ir.at_most(start + size - column, width * self.lanes)
                 packing.pack(self.precision, *panels, *self._matrix(), column, columns)
             own, extent = dx.moved(columns=column), Extent(count, width, words(self.precision, depth))
-            multiply(self.precision, own, dy, panels, extent, accumulate, backwards=turn & 1)
+            multiply(self.precision, own, dy, panels, extent, accumulate, order=(turn & 1) * ALL_BACKWARDS)
 
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""

@@ -16,6 +16,9 @@ from gatework.engine.cpu.kernels.precision import EXTRA_WORDS, VALUES_PER_WORD
 from gatework.engine.cpu.layout import CHECKPOINT_STEPS, SYNC_WORDS, Buffer, MatrixPlan, ParameterPlan, Plan
 from gatework.engine.cpu.runtime.schedule import BAND_ROWS, Schedule, Sizes
 
+# In a call of so few steps, packing a matrix of so many weights would take most of the time.
+_FEW_STEPS, _WIDE_WEIGHTS = 8, 1 << 16
+
 
 class Pass(NamedTuple):
     precision: str = "fp32"
@@ -89,6 +92,16 @@ def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int
     return ceil(steps / CHECKPOINT_STEPS) * CHECKPOINT_STEPS if mode.backward and mode.recompute else steps
 
 
+def _direct_rows(shape: _MatrixShape, mode: Pass, rows: int, steps: int) -> int:
+    """For a call of one chunk. Direct products add in another order, so they are kept to the shortest calls:
+    a sequence's bits are then the same however it is cut into longer ones."""
+    most = direct.most_rows(shape.inputs, mode.backward) if mode.precision == "fp32" else 0
+    if steps == 1:
+        return most
+    is_wide = shape.gates * shape.units * shape.inputs >= _WIDE_WEIGHTS
+    return most if is_wide and steps <= _FEW_STEPS and rows * steps <= most and not mode.backward else 0
+
+
 @lru_cache(maxsize=512)
 def prepare(
     target: Target, program: Program, sizes: Sizes, steps: int, mode: Pass, schedule: Schedule
@@ -159,9 +172,6 @@ def lay_out(
     matrices = []
     for index, shape in enumerate(_matrix_shapes(program, sizes)):
         single_use = single_chunk and (steps == 1 or index == layout.IH)
-        # Direct products add in another order. Kept to single steps, they leave a sequence's bits the
-        # same however it is cut into calls or batches.
-        is_direct = single_use and steps == 1 and mode.precision == "fp32"
         depth = ceil(shape.units / target.lanes) * target.lanes * shape.gates
         transposed = shape._replace(gates=1, units=shape.inputs, inputs=depth)
         steps_forward = not mode.backward or mode.recompute
@@ -169,7 +179,7 @@ def lay_out(
             MatrixPlan(
                 **shape._asdict(),
                 single_use=single_use,
-                direct_rows=direct.most_rows(shape.inputs, mode.backward) if is_direct else 0,
+                direct_rows=_direct_rows(shape, mode, rows, steps) if single_chunk else 0,
                 packed=panels(packed, shape, mode.precision, single_use) if steps_forward else Buffer(),
                 backward=panels(own, transposed, mode.precision, single_use) if mode.backward else Buffer(),
                 gradient=panels(own, shape, "fp32", single_chunk) if mode.backward else Buffer(),
