@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 from torch import nn
-from torch.nn.utils.rnn import PackedSequence, pack_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence
 from torch.testing._internal.common_modules import ModuleErrorEnum, module_db
 
 import gatework
@@ -249,3 +249,28 @@ def test_a_subclass_written_for_torch():
     assert_close(layer(x, (H, H)), gatework.LSTM.forward(layer, 2 * x))
     with pytest.raises(TypeError, match="own forward"):
         gatework.Stream(layer)
+
+
+@pytest.mark.parametrize("layers", [1, 2])
+def test_a_repeated_packed_call_takes_other_lengths_and_still_refuses_bad_tensors(layers):
+    layer, theirs = gatework.GRU(3, 5, layers), nn.GRU(3, 5, layers)
+    theirs.load_state_dict(layer.state_dict())
+    for lengths in ([2, 4, 1], [3, 1, 3], [1, 1], [5], [2, 6, 6, 3]):
+        x = torch.randn(max(lengths), len(lengths), 3)
+        packed = pack_padded_sequence(x, lengths, enforce_sorted=False)
+        for state in (None, torch.randn(layers, len(lengths), 5)):
+            found = []
+            for each in (layer, theirs):
+                output, final = each(packed, state)
+                loss = output.data.square().sum() + final[:, 0].sum()
+                with torch.no_grad():
+                    inferred = each(packed, state)[1]
+                found.append((output.data, final, inferred, torch.autograd.grad(loss, each.all_weights[0])))
+            assert_close(*found)
+    with pytest.raises(RuntimeError, match="Expected hidden size"):
+        layer(packed, torch.zeros(layers, 5, 5))
+    with pytest.raises(RuntimeError, match="input_size"):
+        layer(packed._replace(data=packed.data[:, :2]))
+    for sizes in ([4, 3, 4, 2, 2, 2], [4, 4, 3, 2, 2, 1], [5, 5, 5, 2, 0], [10**12], [-1, 18]):
+        with pytest.raises(RuntimeError, match="batch_sizes"):
+            layer(type(packed)(packed.data, torch.tensor(sizes)))

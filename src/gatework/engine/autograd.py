@@ -24,7 +24,7 @@ class FusedLayer(torch.autograd.Function):
         # Backward reads earlier hidden states from the output, which torch lets a user change in
         # place. A small output is copied. A large one is saved out of autograd's sight, and `changes`,
         # which shares its version counter but not its memory, tells whether it must be computed again.
-        output, changes = None if call.plan.single else results[0], None
+        output, changes = None if call.plan.steps == 1 else results[0], None
         if output is not None and output.nbytes <= _COPIED_BYTES:
             output = output.clone()
         elif output is not None:

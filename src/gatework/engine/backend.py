@@ -79,6 +79,10 @@ class Backend:
         """What `shortcut` is to `run`, for `run_stack`."""
         return None
 
+    def packed_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
+        """A `stack_shortcut` for packed input of any length, whose batch sizes follow the other tensors."""
+        return None
+
     def describe(self, query: Query) -> str:
         """What would run, for `explain`."""
         raise NotImplementedError

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from gatework.engine.backend import Mode, Shortcut
-from gatework.engine.call import Setup, Tensors
+from gatework.engine.backend import Backend, Mode, Query, Shortcut
+from gatework.engine.call import Layout, Setup, Tensors
 from gatework.engine.dispatch import Route
 from gatework.engine.environment import forced_backend, forced_isa
 from gatework.engine.torch_internals import (
@@ -36,35 +36,43 @@ def surroundings() -> Hashable:
 
 
 def remember(key: Hashable, route: Route) -> None:
-    """For a call without masks or noise. `key` must determine its setup, its layers and x's shape.
+    """For a call without masks or noise. `key` must determine its setup, its layers, and x's dtype and shape.
 
     The shortcut takes x, the whole stack's states and all layers' weights, and returns a layer's results.
+    For packed input, x may have any length, and the batch sizes come last.
     """
-    backend, query = route.backend, route.query
-    if query.mode != Mode.EAGER or (shortcut := backend.shortcut(query.setup, query.x)) is None:
+    if route.query.mode != Mode.EAGER or (shortcut := _shortcut(route.backend, route.query)) is None:
         return
-    if query.layers > 1:
-        upper = query.setup._replace(inputs=query.setup.directions * query.setup.width)
-        like = query.x.new_empty(()).expand(*query.x.shape[:-1], upper.inputs)
-        if (above := backend.shortcut(upper, like)) is None:
-            return
-        whole = backend.stack_shortcut(query.setup, query.x, query.layers)
-        shortcut = _stacked(query.setup, whole, [shortcut, *[above] * (query.layers - 1)])
     if len(_known) >= _MOST:
         forget()
     _known[key] = shortcut
+
+
+def _shortcut(backend: Backend, query: Query) -> Shortcut | None:
+    def of(setup: Setup, x: Tensor, layers: int = 1) -> Shortcut | None:
+        if setup.layout == Layout.PACKED:
+            return backend.packed_shortcut(setup, x, layers)
+        return backend.shortcut(setup, x) if layers == 1 else backend.stack_shortcut(setup, x, layers)
+
+    setup, x, layers = query.setup, query.x, query.layers
+    if (first := of(setup, x)) is None or layers == 1:
+        return first
+    upper = setup._replace(inputs=setup.directions * setup.width)
+    if (above := of(upper, x.new_empty(()).expand(*x.shape[:-1], upper.inputs))) is None:
+        return None
+    return _stacked(setup, of(setup, x, layers), [first, *[above] * (layers - 1)])
 
 
 def _stacked(first: Setup, whole: Shortcut | None, shortcuts: list[Shortcut]) -> Shortcut:
     layers = len(shortcuts)
     count, each = first.outline.states, first.directions * len(first.weight_shapes())
     weights = [slice(start, start + each) for start in range(1 + count, 1 + count + layers * each, each)]
-    leading, zeros = (layers * first.directions,), (None,) * layers
+    leading, zeros, end = (layers * first.directions,), (None,) * layers, weights[-1].stop
 
     def run(tensors: Tensors) -> Sequence[Tensor] | None:
         if whole is not None and (results := whole(tensors)) is not None:
             return results
-        if len(tensors) != weights[-1].stop:
+        if len(tensors) != end + (first.layout == Layout.PACKED):
             return None
         x, states = tensors[0], list[Sequence[Tensor | None]]()
         for state in tensors[1 : 1 + count]:
@@ -73,7 +81,7 @@ def _stacked(first: Setup, whole: Shortcut | None, shortcuts: list[Shortcut]) ->
             states.append(zeros if state is None else state.chunk(layers))
         finals = []
         for shortcut, own, *initial in zip(shortcuts, weights, *states, strict=True):
-            if (results := shortcut((x, *initial, *tensors[own]))) is None:
+            if (results := shortcut((x, *initial, *tensors[own], *tensors[end:]))) is None:
                 return None
             x = results[0]
             finals.append(results[1:])

@@ -184,10 +184,12 @@ class Fused(Interoperable):
             float(self.zoneout),
         )
 
-    def _again(self, input: Any, hx: State, batch_first: bool | None = None) -> tuple[Hashable, Any]:
+    def _again(
+        self, input: Any, hx: State, batch_first: bool | None = None, batch_sizes: Tensor | None = None
+    ) -> tuple[Hashable, Any]:
         """The key under which this call may be remembered, and what it returns if it is already.
 
-        `batch_first` is None for a single step.
+        `batch_first` is None for a single step. With `batch_sizes`, the input is packed data.
         """
         if (surroundings := shortcuts.surroundings()) is None or type(input) is not Tensor:
             return None, None
@@ -207,14 +209,16 @@ class Fused(Interoperable):
             self.heads,
             _SETTINGS(self.__dict__),
             batch_first,
-            shape,
+            shape if batch_sizes is None else None,
             input.dtype,
             surroundings,
             narrow,
         )
         if (shortcut := shortcuts.find(key)) is None or (hx is not None and type(states[-1]) is not Tensor):
             return key, None
-        if len(shape) == (1 if batch_first is None else 2):
+        if batch_sizes is not None:
+            results = shortcut([*tensors, batch_sizes])
+        elif len(shape) == (1 if batch_first is None else 2):
             results = _unbatched(shortcut, tensors, len(states), batch_first)
         else:
             results = shortcut(tensors)

@@ -36,12 +36,13 @@ def _lengths(given: Lengths, steps: int, batch: int, device: torch.device) -> Te
         return None
     # Lengths that are on the input's GPU stay there, unread, since reading them would wait for it.
     stays = isinstance(given, Tensor) and not given.is_cpu and given.device == device
-    lengths = torch.atleast_1d(torch.as_tensor(given, device=device if stays else "cpu"))
+    lengths = torch.as_tensor(given, device=device if stays else "cpu")
+    lengths = lengths if lengths.dim() else lengths[None]
     if lengths.shape != (batch,):
         raise ValueError(
             f"lengths must have one entry for each of the {batch} rows, got shape {tuple(lengths.shape)}"
         )
-    whole = lengths.to(torch.int64, copy=True)
+    whole = lengths.clone() if lengths.dtype is torch.int64 else lengths.long()
     # Values are out of a tracer's sight; the fused kernels check the range again when they run.
     if not (stays or torch.compiler.is_compiling() or torch.jit.is_tracing() or not has_storage(lengths)):
         check_lengths(lengths, steps)

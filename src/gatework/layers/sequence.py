@@ -1,6 +1,6 @@
 """A stack of recurrent layers over a sequence, with torch's calling contract."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence
 
 from gatework import engine
-from gatework.engine import NO_MASKS, Layout, Masks, Route
+from gatework.engine import NO_MASKS, Layout, Masks, Route, shortcuts
 from gatework.layers import raggedness
 from gatework.layers.base import Fused, State, check_like, dropout_factors, under_autocast
 from gatework.layers.extras import Extras, laid_out
@@ -63,8 +63,11 @@ class SequenceLayer(Fused):
         """
         key = None
         is_simple = lengths is None and mask is None and reset is None and extras is None
-        if is_simple and type(input) is Tensor and not (self.dropout and self.training):
-            key, results = self._again(input, hx, bool(self.batch_first))
+        if is_simple and not (self.dropout and self.training):
+            if type(input) is PackedSequence:
+                key, results = self._packed_again(input, hx)
+            else:
+                key, results = self._again(input, hx, bool(self.batch_first))
             if results is not None:
                 return results
         if isinstance(input, torch.fx.Proxy):
@@ -96,6 +99,23 @@ class SequenceLayer(Fused):
         """
         self._refresh_weights()
         return self._trace(input, self._request(input, hx, lengths, mask, reset, traced=True, extras=extras))
+
+    def _packed_again(self, input: PackedSequence, hx: State) -> tuple[Hashable, Any]:
+        """`_again` for a PackedSequence, whose states are in the order of the rows before sorting."""
+        data, batch_sizes, order, _ = input
+        if hx is not None and order is not None:
+            states = hx if type(hx) is tuple else (hx,)
+            if shortcuts.surroundings() is None or any(
+                type(state) is not Tensor or state.shape[1:2] != order.shape or not state.is_cpu
+                for state in states
+            ):
+                return None, None
+            hx = tuple(state.index_select(1, order) for state in states)
+        key, results = self._again(data, hx, False, batch_sizes)
+        if results is None:
+            return key, None
+        output, finals = results
+        return key, self._as_given(input, output, finals if type(finals) is tuple else (finals,))
 
     def _suffixes(self) -> list[list[str]]:
         directions = ["", "_reverse"][: 1 + bool(self.bidirectional)]

@@ -106,6 +106,27 @@ class Cpu(Backend):
 
         return run
 
+    def packed_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
+        if setup.heads != kernel_heads(setup) or x.dtype in HALF_DTYPES:
+            return None
+        count = 1 + setup.outline.states + layers * setup.directions * len(setup.weight_shapes())
+
+        def run(given: Tensors) -> Sequence[Tensor] | None:
+            *tensors, batch_sizes = given
+            if len(tensors) != count or not PLAIN_TYPES.issuperset(map(type, given)):
+                return None
+            try:
+                if not needs_gradients(tensors):
+                    return calls.infer(calls.begin(setup, Masks(batch_sizes), tensors[0], layers), tensors)
+                if layers > 1:
+                    return None
+                # A backward pass may read the sizes after the caller has changed theirs in place.
+                return autograd.run(calls.begin(setup, Masks(batch_sizes.clone()), tensors[0]), tensors)
+            except RuntimeError:  # the layer has the words for what is wrong
+                return None
+
+        return run
+
     def describe(self, query: Query) -> str:
         setup = _for_dtype(query.setup, query.x.dtype)._replace(heads=kernel_heads(query.setup))
         training = needs_gradients([query.x, *query.others])

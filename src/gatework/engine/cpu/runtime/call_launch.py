@@ -1,6 +1,5 @@
 """Lays a call's jobs out on threads and in scratch memory. Calls of similar length share the result."""
 
-from collections.abc import Hashable
 from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
@@ -19,7 +18,7 @@ class PreparedLaunch(NamedTuple):
     launch: Launch  # takes `SCRATCH`, `PACKED`, `PREPACKED`, the `Lengths` and then the pass's arguments
     scratch_bytes: int  # a stack needs room for one more output after these
     packed_bytes: int  # of `PACKED`, if the packed weights are kept
-    packing: Hashable  # equal for launches that pack the same weights alike
+    packing: str  # equal for launches that pack the same weights alike; a string, since it keeps its hash
     plans: list[plan.CompiledPlan]  # own memory that the launch points to
 
 
@@ -75,6 +74,6 @@ def prepare_launch(
         ),
         scratch_bytes=scratch_bytes,
         packed_bytes=packed_bytes,
-        packing=(target, any_layout, *(chosen.team for chosen in schedules)),
+        packing=repr((target, any_layout, *(chosen.team for chosen in schedules))),
         plans=plans,
     )

@@ -37,24 +37,24 @@ def begin(setup: Setup, masks: Masks, x: Tensor, layers: int = 1) -> Call:
         steps, batch = 1, leading[0]
     elif setup.layout == Layout.PACKED:
         batch_sizes = _table(masks.batch_sizes, torch.int64, None)
-        tables = ragged.from_batch_sizes(batch_sizes.tobytes(), leading[0])
-        steps, batch = len(batch_sizes), int(batch_sizes[0])
+        tables = ragged.from_batch_sizes(batch_sizes, leading[0])
+        steps, batch = len(batch_sizes), batch_sizes.item(0)
     else:
         steps, batch = leading if setup.layout == Layout.TIME_MAJOR else leading[::-1]
         if masks is not NO_MASKS:
             flags = (_table(each, torch.bool, (steps, batch)) for each in (masks.mask, masks.reset))
             tables = ragged.from_flags(steps, _table(masks.lengths, torch.int64, (batch,)), *flags)
     plan = plan_call(
-        required_host(), setup, x.dtype, leading, batch, steps, tables.is_ragged, tables.is_empty, layers
+        required_host(), setup, x.dtype, leading, batch, steps, tables.ranks != 0, tables.is_empty, layers
     )
     if masks is NO_MASKS:
         return Call(plan)
     alive: list[Any] = [tables]
-    alive.append(None if masks.keep is None else masks.keep.to(plan.dtype))
-    (keep,) = pointers.of(alive[-1:], [(setup.directions, batch, setup.width)], plan.dtype, alive)
-    seeds = [0] if masks.seeds is None else masks.seeds.tolist()
-    arguments = MaskArguments(**tables.addresses, keep=keep, forward_seed=seeds[0], reverse_seed=seeds[-1])
-    return Call(plan, masks, arguments, alive)
+    keep, seeds = 0, [0] if masks.seeds is None else masks.seeds.tolist()
+    if masks.keep is not None:
+        alive.append(masks.keep.to(plan.dtype))
+        (keep,) = pointers.of(alive[-1:], [(setup.directions, batch, setup.width)], plan.dtype, alive)
+    return Call(plan, masks, MaskArguments(*tables[:4], keep, seeds[0], seeds[-1]), alive)
 
 
 def _table(tensor: Tensor | None, dtype: torch.dtype, shape: tuple[int, ...] | None) -> Any:

@@ -22,6 +22,7 @@ _SMALL_BYTES = 256 << 10  # below this, the allocator reuses memory by itself
 _ALIGNMENT, _HUGE_PAGE = 128, 2 << 20
 
 _idle: dict[int, NDArray[np.uint8]] = {}  # by id, oldest first; each operation on a dict is atomic
+_lent: dict[int, tuple[object, NDArray[np.uint8]]] = {}  # by the id of a weak reference to the borrower
 _freed: deque[int] = deque(maxlen=8)  # the sizes of the last buffers that did not fit among the idle ones
 _allowance = 0  # bytes beyond `RETAINED_BYTES`
 
@@ -60,16 +61,16 @@ def scratch(size: int) -> Buffer:
 
 def allocator(shape: tuple[int, ...], dtype: torch.dtype) -> Allocator:
     """Makes uninitialised tensors of this shape."""
-    if _SMALL_BYTES <= prod(shape) * dtype.itemsize <= _GROWTH * RETAINED_BYTES:
-        return partial(_reused, shape, np.dtype(f"f{dtype.itemsize}"))
+    if _SMALL_BYTES <= (size := prod(shape) * dtype.itemsize) <= _GROWTH * RETAINED_BYTES:
+        return partial(_reused, shape, np.dtype(f"f{dtype.itemsize}"), size)
     strides = tuple(prod(shape[axis + 1 :]) for axis in range(len(shape)))
     return partial(empty_on_cpu, shape, strides, dtype)
 
 
-def _reused(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
+def _reused(shape: tuple[int, ...], dtype: np.dtype, size: int) -> Tensor:
     """A tensor whose memory comes back here when its last user is gone."""
     global _allowance
-    size, memory = dtype.itemsize * prod(shape), None
+    memory = None
     for key, candidate in reversed(_idle.copy().items()):
         if size <= len(candidate) <= size + size // 2 and (memory := _idle.pop(key, None)) is not None:
             break
@@ -77,12 +78,14 @@ def _reused(shape: tuple[int, ...], dtype: np.dtype) -> Tensor:
         memory = _aligned(size)
         if size in _freed.copy():
             _allowance = min(_allowance + size, (_GROWTH - 1) * RETAINED_BYTES)
-    array = memory[:size].view(dtype).reshape(shape)
-    weakref.finalize(array, _retain, memory).atexit = False
+    array = np.ndarray(shape, dtype, memory)
+    reference = weakref.ref(array, _retain)
+    _lent[id(reference)] = reference, memory
     return torch.from_numpy(array)
 
 
-def _retain(memory: NDArray[np.uint8]) -> None:
+def _retain(reference: object) -> None:
+    _, memory = _lent.pop(id(reference))
     _idle[id(memory)] = memory
     idle = _idle.copy()
     excess = sum(map(len, idle.values())) - RETAINED_BYTES - _allowance

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import repeat
 from math import prod
-from operator import ge
+from operator import ge, is_not
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +16,7 @@ from gatework.engine.torch_internals import tensor_guard
 
 Shape = tuple[int, ...]
 
+_NONES = repeat(None)
 _MOST_GUARDS = 6  # they differ in `requires_grad`, in absent states, or in the autograd mode
 
 
@@ -59,10 +61,8 @@ class Checker:
         for check, sizes, absent in self._guards:
             present = tensors
             if absent:
-                if tensors[absent[0]] is not None:
-                    continue
-                present = [tensor for tensor in tensors if tensor is not None]
-                if len(present) != len(sizes) or any(tensors[index] is not None for index in absent[1:]):
+                present = list(tensors)
+                if any(map(is_not, map(present.pop, reversed(absent)), _NONES)):
                     continue
             if check(*present) and all(
                 map(ge, map(UntypedStorage.nbytes, map(Tensor.untyped_storage, present)), sizes)

@@ -1,49 +1,49 @@
 """Turns lengths, masks, resets and packed batches into the tables that kernels walk."""
 
-from functools import lru_cache
-from typing import Any
+from array import array
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gatework.engine.cpu.codegen.compiler import Routine
+from gatework.engine.cpu.codegen.target import required_host
+from gatework.engine.cpu.kernels import ranking
+
 Integers = NDArray[np.int64]
 
 
-class Ragged:
-    """Any table may be None. With no `ranks`, every row takes every step.
+class Ragged(NamedTuple):
+    """The addresses of int64 tables, or 0. With no `ranks`, every row takes every step."""
 
-    ranks    (B, 3), longest row first: its index, its length, and the total length of the rows above it
-    offsets  (longest + 1,): the number of slots before each step
-    times    each ranked row's unmasked times in turn; for packed input, each step's first position
-    resets   (T + 1, B); the last row applies to the final state
-    """
-
-    def __init__(self, ranks: Any = None, offsets: Any = None, times: Any = None, resets: Any = None) -> None:
-        self._tables = {"ranks": ranks, "offsets": offsets, "times": times, "resets": resets}
-        self.is_ragged, self.is_empty = ranks is not None, offsets is not None and len(offsets) == 1
-        self.addresses = {
-            name: table.ctypes.data for name, table in self._tables.items() if table is not None
-        }
+    ranks: int = 0  # (B, 3), longest row first: its index, its length, and the total length above it
+    offsets: int = 0  # (T + 1,): the number of slots before each step
+    times: int = 0  # each ranked row's unmasked times in turn; for packed input, each step's first position
+    resets: int = 0  # (T + 1, B) of bool; the last row applies to the final state
+    is_empty: bool = False  # no row has a step
+    memory: Any = None  # that holds the tables
 
 
 DENSE = Ragged()
 
+_function = cache(Routine.function)
 
-@lru_cache(maxsize=1)  # each layer of a stack asks for the same
-def from_batch_sizes(as_bytes: bytes, positions: int) -> Ragged:
-    batch_sizes = np.frombuffer(as_bytes, np.int64)
-    offsets = _running_total(batch_sizes)
-    if (
-        batch_sizes[-1] < 1
-        or offsets[-1] != positions
-        or batch_sizes[0] > positions
-        or (batch_sizes[1:] > batch_sizes[:-1]).any()
-    ):
-        raise RuntimeError(
-            "batch_sizes must be positive, never grow, and add up to the rows of the packed data"
-        )
-    lengths = _count_above(batch_sizes)
-    return Ragged(_ranks(np.arange(len(lengths)), lengths), offsets, offsets)
+
+def _ranked(routine: Routine, counts: Integers, batch: int, steps: int) -> tuple["array[int]", int, int, int]:
+    """The table, the addresses of its ranks and offsets, and the total length."""
+    table = array("q", bytes(8 * ranking.table_words(batch, steps)))
+    ranks = table.buffer_info()[0]
+    total = _function(routine, required_host())(ranks, counts.tobytes(), batch, steps)
+    return table, ranks, ranks + 8 * 3 * batch, total
+
+
+def from_batch_sizes(batch_sizes: Integers, positions: int) -> Ragged:
+    if 0 < (batch := batch_sizes.item(0)) <= positions:
+        table, ranks, offsets, total = _ranked(ranking.from_batch_sizes, batch_sizes, batch, len(batch_sizes))
+        if total == positions:
+            return Ragged(ranks, offsets, offsets, 0, False, table)
+    raise RuntimeError("batch_sizes must be positive, never grow, and add up to the rows of the packed data")
 
 
 def from_flags(
@@ -55,24 +55,27 @@ def from_flags(
         resets = np.zeros((steps + 1, reset.shape[1]), dtype=np.bool_)
         resets[:-1] = reset
     if lengths is not None:
-        if lengths.min() < 0 or lengths.max() > steps:
+        table, ranks, offsets, total = _ranked(ranking.from_lengths, lengths, len(lengths), steps)
+        if total == ranking.INVALID:
             raise ValueError(
                 f"lengths must be between 0 and the {steps} steps of the input, got {lengths.tolist()}"
             )
-        if mask is not None or reset is not None:
-            within = np.arange(steps)[:, None] < lengths
-            mask = within if mask is None else mask & within
-    if mask is not None:
-        lengths = np.count_nonzero(mask, axis=0)
-    if lengths is None:
-        return Ragged(resets=resets)
-    order = np.argsort(-lengths, kind="stable")
-    lengths = lengths[order]
-    times = None
-    if mask is not None:
-        times = np.flatnonzero(mask.T[order]) - np.repeat(np.arange(len(order)) * steps, lengths)
-        resets = resets if resets is None else _postponed(resets, mask)
-    return Ragged(_ranks(order, lengths), _running_total(_count_above(lengths)), times, resets)
+        if mask is None and reset is None:
+            return Ragged(ranks, offsets, 0, 0, total == 0, table)
+        within = np.arange(steps)[:, None] < lengths
+        mask = within if mask is None else mask & within
+    if mask is None:
+        return Ragged(resets=_address(resets), memory=resets)
+    lengths, batch = np.count_nonzero(mask, axis=0).astype(np.int64, copy=False), mask.shape[1]
+    table, ranks, offsets, total = _ranked(ranking.from_lengths, lengths, batch, steps)
+    order = np.frombuffer(table, np.int64)[: 3 * batch : 3]
+    times = np.flatnonzero(mask.T[order]) - np.repeat(np.arange(batch) * steps, lengths[order])
+    resets = resets if resets is None else _postponed(resets, mask)
+    return Ragged(ranks, offsets, _address(times), _address(resets), total == 0, (table, times, resets))
+
+
+def _address(table: NDArray[Any] | None) -> int:
+    return 0 if table is None else table.ctypes.data
 
 
 def _postponed(resets: NDArray[np.bool_], mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -81,20 +84,3 @@ def _postponed(resets: NDArray[np.bool_], mask: NDArray[np.bool_]) -> NDArray[np
     applied = np.maximum.accumulate(seen[:-1] * mask, axis=0)
     resets[1:] = seen[1:] > applied
     return resets
-
-
-def _count_above(descending: Integers) -> Integers:
-    """For each n below the first value, how many values exceed n: lengths from batch sizes, and back."""
-    return np.searchsorted(-descending, -np.arange(descending[0]))
-
-
-def _running_total(counts: Integers) -> Integers:
-    totals = np.zeros(len(counts) + 1, dtype=np.int64)
-    counts.cumsum(out=totals[1:])
-    return totals
-
-
-def _ranks(order: Integers, lengths: Integers) -> Integers:
-    ranks = np.empty((len(order), 3), dtype=np.int64)
-    ranks[:, 0], ranks[:, 1], ranks[:, 2] = order, lengths, _running_total(lengths)[:-1]
-    return ranks

@@ -66,7 +66,7 @@ class Runner:
         self.step = partial(next, map(step, cycle(values(*_NO_TABLES, turn) for turn in (0, 1))))
         # The tables of one step are refilled in place, since making them would take longer than most steps.
         self._ranks, self._offsets = np.zeros((batch, 3), np.int64), np.zeros(2, np.int64)
-        self._masked_step = partial(step, values(*_addresses(ragged.Ragged(self._ranks, self._offsets)), 0))
+        self._masked_step = partial(step, values(self._ranks.ctypes.data, self._offsets.ctypes.data, 0, 0))
 
     def step_rows(self, mask: NDArray[np.bool_]) -> None:
         """`step` for the rows in `mask`, (B,). The others' outputs are 0."""
@@ -97,8 +97,10 @@ class Runner:
             values = [count, x + start * self.x.nbytes, y + start * self.y.nbytes]
             for extra in extras:
                 values += _side_input(extra[start:])
-            tables = None if mask is None else ragged.from_flags(count, None, mask[start:][:count], None)
-            run_whole(launch, launch.pack(*values, *(_addresses(tables) if tables else _NO_TABLES), 0))
+            tables = (
+                ragged.DENSE if mask is None else ragged.from_flags(count, None, mask[start:][:count], None)
+            )
+            run_whole(launch, launch.pack(*values, tables.ranks, tables.offsets, tables.times, 0))
 
     def schedules(self, steps: int) -> tuple[tuple[Schedule, ...], bool]:
         """Each layer's schedule, and whether the layers run as a wavefront."""
@@ -141,10 +143,6 @@ class Runner:
             jobs.append(job)
             x, below = between.address, scratch.address
         return Launch(stack.target, prepared.kernel, jobs, count, arguments)
-
-
-def _addresses(tables: ragged.Ragged) -> list[int]:
-    return [tables.addresses.get(name, 0) for name in _TABLES]
 
 
 def _side_input(array: Floats) -> list[int]:

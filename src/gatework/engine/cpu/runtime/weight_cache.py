@@ -22,7 +22,13 @@ from gatework.engine.call import Tensors
 from gatework.engine.cpu.codegen.target import required_host
 from gatework.engine.cpu.kernels.checksum import MOST_BYTES, checksum
 from gatework.engine.cpu.runtime.memory import Buffer
-from gatework.engine.torch_internals import is_unwritten, read_address, storage_users, watch_for_writes
+from gatework.engine.torch_internals import (
+    is_unwritten,
+    read_address,
+    storage_users,
+    tensor_guard,
+    watch_for_writes,
+)
 
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
@@ -34,6 +40,7 @@ class _Entry:
 
     def __init__(self, key: tuple[Any, ...], weights: Tensors) -> None:
         self.packed: dict[Hashable, Buffer] = {}
+        self.kinds, self.guard = _kinds(weights), tensor_guard(weights)
         storages = [weight.untyped_storage() for weight in weights]
         self.storages = set(map(id, storages))
         self.checksums = {index: _checksum(weights[index]) for index in _watch(weights)}
@@ -62,20 +69,35 @@ def find(weights: Tensors) -> dict[Hashable, Buffer] | None:
 
     None unless they are parameters or views of them: a computed weight is new at every call.
     """
-    key: list[Any] = []
-    for weight in weights:
-        if type(weight) is not Parameter and not (type(weight) is Tensor and type(weight._base) is Parameter):
-            return None
-        if not (weight.is_cpu and weight.is_contiguous()):
-            return None
-        key += read_address(weight), weight.shape, weight.dtype
-    frozen = tuple(key)
-    if (entry := _entries.get(frozen)) is None or not entry.is_current(weights):
-        if any(weight.untyped_storage().nbytes() < weight.nbytes or weight.is_neg() for weight in weights):
-            return None
-        with _lock:
-            entry = _entries[frozen] = _Entry(frozen, weights)
+    try:
+        key = tuple(map(read_address, weights))
+    except (TypeError, RuntimeError):  # a weight is missing, or has no memory
+        return None
+    entry = _entries.get(key)
+    if entry is not None and entry.guard(*weights) and entry.is_current(weights):
+        return entry.packed
+    if not all(map(_can_be_kept, weights)):
+        return None
+    with _lock:
+        if entry is None or entry.kinds != _kinds(weights) or not entry.is_current(weights):
+            entry = _entries[key] = _Entry(key, weights)
+        else:  # a guard also tells autograd's modes apart
+            entry.guard = tensor_guard(weights)
     return entry.packed
+
+
+def _can_be_kept(weight: Tensor) -> bool:
+    return (
+        (type(weight) is Parameter or (type(weight) is Tensor and type(weight._base) is Parameter))
+        and weight.is_cpu
+        and weight.is_contiguous()
+        and not weight.is_neg()
+        and weight.untyped_storage().nbytes() >= weight.nbytes
+    )
+
+
+def _kinds(weights: Tensors) -> list[tuple[Any, ...]]:
+    return [(weight.shape, weight.dtype) for weight in weights]
 
 
 def _watch(weights: Tensors, keeping: _Entry | None = None) -> list[int]:
