@@ -14,10 +14,18 @@ from torch.utils._pytree import tree_map_only
 import gatework
 from gatework.engine import NO_MASKS, Layout, reference
 from gatework.engine.backend import REFERENCE
-from gatework.engine.transforms import Transformed
+from gatework.engine.transforms import Transformed, batching
 from tests.cells.test_operations import EXPRESSIONS, layer_of
 from tests.cells.test_structure import two_phases
-from tests.support.parity import assert_close, environment, floats, random_state, randomized, whole_trace
+from tests.support.parity import (
+    assert_close,
+    environment,
+    floats,
+    random_state,
+    randomized,
+    thread_count,
+    whole_trace,
+)
 
 
 class Spike(torch.autograd.Function):
@@ -162,6 +170,37 @@ def test_an_ensemble_trains_under_vmap():
         return results, each, torch.autograd.grad(loss_of(results), list(layer.parameters()))
 
     assert_fused_matches(experiment, gatework.LSTM(3, 6, 2), 0.1 * torch.randn(3), torch.randn(5, 2, 3))
+
+
+@pytest.mark.parametrize("name", ["LSTM", "reset before", "MinGRU", "spiking"])
+def test_small_members_with_one_input_run_as_one_layer(name):
+    def experiment(layer, noise, x, states, extras, mask):
+        weights = dict(layer.named_parameters())
+        shared = dict([weights.popitem()])
+        weights = {key: weight + each for (key, weight), each in zip(weights.items(), noise, strict=False)}
+
+        def member(own, state):
+            return loss(layer, own | shared, x, state, {k: v[0] for k, v in extras.items()}, mask)
+
+        losses = func.vmap(member, randomness="different")(weights, states)
+        each = func.vmap(func.grad(member, (0, 1)), randomness="same")(weights, states)
+        return losses, each, torch.autograd.grad(losses.square().sum(), list(layer.parameters()))
+
+    layer = randomized(LAYERS[name](3, 32))
+    noise = [0.05 * torch.randn(3, *weight.shape) for weight in layer.parameters()]
+    x, states, extras, mask = inputs_for(layer, 3)
+    with mock.patch.object(batching, "_one_by_one", side_effect=AssertionError):
+        assert_fused_matches(experiment, layer, noise, x[0], states, extras, mask[0])
+
+
+@pytest.mark.parametrize(("inputs", "hidden", "samples"), [(16, 100, 1), (7, 97, 5), (70, 1, 2)])
+def test_per_sample_gradients_of_uneven_sizes_from_a_zero_state(inputs, hidden, samples):
+    def experiment(layer, x):
+        gradient = func.grad(lambda weights, rows: loss_of(func.functional_call(layer, weights, rows)))
+        return func.vmap(gradient, (None, 0))({k: v.detach() for k, v in layer.named_parameters()}, x)
+
+    with thread_count(3):
+        assert_fused_matches(experiment, gatework.LSTM(inputs, hidden), torch.randn(samples, 45, 3, inputs))
 
 
 def dual(f):

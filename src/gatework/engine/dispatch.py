@@ -35,7 +35,7 @@ class Route(NamedTuple):
     @property
     def needs_states(self) -> bool:
         """Whether zero states must be given as tensors, and not as None."""
-        return self.backend.needs_states or self.query.mode != Mode.EAGER
+        return self.backend.needs_states or self.query.mode not in (Mode.EAGER, Mode.TRANSFORM)
 
 
 def choose(

@@ -42,7 +42,7 @@ class Transformed(Backend):
 
     def run(self, setup: Setup, masks: Masks, tensors: Tensors) -> Sequence[Tensor]:
         is_ready = setup.directions == 1 and setup.layout == Layout.TIME_MAJOR and _is_plain(setup)
-        if is_ready and masks.lengths is None and all(each is not None for each in tensors):
+        if is_ready and masks.lengths is None:
             return _results(self.inner, setup, masks, tensors)  # under a transform, even a view takes 10 µs
         return padded.run(partial(_sweep, self.inner), setup, masks, tensors)
 
@@ -74,7 +74,7 @@ def _results(backend: Backend, setup: Setup, masks: Masks, tensors: Tensors) -> 
     incoming = [None] * (1 + len(setup.program.states) + len(setup.program.records))
     # Inside a vmap, any backward pass will be that of the folded call, and not of this one.
     expects_backward = torch.is_grad_enabled() and transforms()[-1:] in ([], ["Grad"])
-    planned = tuple(expects_backward and each.requires_grad for each in tensors)
+    planned = tuple(expects_backward and each is not None and each.requires_grad for each in tensors)
     return recorded(SweepCall(SweepSpec(backend, setup, planned, later=True), masks, tensors, incoming))[0]
 
 

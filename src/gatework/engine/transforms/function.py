@@ -70,12 +70,15 @@ def _layer(call: SweepCall, tensors: Tensors) -> Sequence[Tensor]:
     mode = Mode.GRAPH if dispatch_modes() or not PLAIN_TYPES.issuperset(map(type, tensors)) else Mode.EAGER
     if backend.obstacle(Query(setup, masks, tensors[0], tensors[1:], 1, False, mode)):
         backend = REFERENCE
+    if mode == Mode.GRAPH or backend.needs_states:
+        tensors = call._replace(tensors=tensors).with_states().tensors
     return (backend.run_in_graph if mode == Mode.GRAPH else backend.run)(setup, masks, tensors)
 
 
-def _forward_pass(call: SweepCall) -> tuple[list[Tensor], Sequence[Tensor]]:
+def _forward_pass(call: SweepCall) -> tuple[list[Any], Sequence[Tensor]]:
     leaves = [
-        each.detach().requires_grad_(need) for each, need in zip(call.tensors, call.spec.planned, strict=True)
+        None if each is None else each.detach().requires_grad_(need)
+        for each, need in zip(call.tensors, call.spec.planned, strict=True)
     ]
     with torch.enable_grad():
         return leaves, _layer(call, leaves)
@@ -158,7 +161,7 @@ def _backward(call: SweepCall, needs: SweepCall, gradients: Tensors) -> tuple[Te
         found = through_reference(partial(_by_reference, call), values, gradients, needed)
         return found[:count], found[count:]
     of_results, of_gradients = _as_outcome(call, gradients)
-    call = call._replace(spec=replace(call.spec, planned=tuple(needs.tensors), later=False))
+    call = call._replace(spec=replace(call.spec, planned=tuple(map(bool, needs.tensors)), later=False))
     if all(each is None for each in of_gradients):
         return run(call._replace(incoming=of_results))[1], [None] * len(of_results)
     # <v, gradients> is <incoming, the results' tangents along v>.

@@ -24,12 +24,14 @@ class Parts(NamedTuple):
 
     @classmethod
     def of(cls, setup: Setup, values: Sequence[Any]) -> "Parts":
-        program, rest = setup.program, iter(values)
-        counts = (1, len(program.states), len(program.extras), 1, program.recurrent_gates > 0)
-        (x,), states, extras, (weight_ih,), weight_hh, matrices = (
-            [next(rest) for _ in range(count)] for count in (*counts, len(program.products))
-        )
-        return cls(x, states, extras, weight_ih, weight_hh, matrices, list(rest))
+        program, values = setup.program, list(values)
+        extras = 1 + len(program.states)
+        weight_ih = extras + len(program.extras)
+        matrices = weight_ih + 1 + (program.recurrent_gates > 0)
+        parameters = matrices + len(program.products)
+        rows = values[0], values[1:extras], values[extras:weight_ih]
+        weights = values[weight_ih], values[weight_ih + 1 : matrices], values[matrices:parameters]
+        return cls(*rows, *weights, values[parameters:])
 
     def rows(self) -> list[Any]:
         """Those that have a batch dimension, which is their last but one."""
@@ -71,8 +73,15 @@ class SweepSpec:
 class SweepCall(NamedTuple):
     spec: SweepSpec
     masks: Masks  # only `mask`, `reset` and `keep`
-    tensors: Tensors
+    tensors: Tensors  # a state may be None, for zeros
     incoming: Tensors  # for each result its gradient, or None for zeros
+
+    def with_states(self) -> "SweepCall":
+        """The same call, with tensors of zeros for its missing states."""
+        x, tensors = self.tensors[0], list(self.tensors)
+        for index, shape in enumerate(self.spec.setup.state_shapes(x.shape[1]), 1):
+            tensors[index] = x.new_zeros(shape) if tensors[index] is None else tensors[index]
+        return self._replace(tensors=tensors)
 
 
 # The results; and for each tensor its gradient, or None if that is not needed.

@@ -19,6 +19,7 @@ def along(
 
     `tangents` has one for each tensor, or None for zeros.
     """
+    call = call.with_states()
     setup, hidden = call.spec.setup, call.spec.setup.hidden
     value, tangent, needed = (Parts.of(setup, each) for each in (call.tensors, tangents, call.spec.needed))
     of_weights = any(each is not None for each in tangent.weights()[1:])

@@ -146,7 +146,7 @@ def _lines_at_once() -> int:
 
 def _share_of_block(ahead: Pointer, operands: _Operands, tile: Value, tiles: Value) -> Rows:
     """Between them, a strip's tiles prefetch the next block of B. Memory is quickest when read in order."""
-    is_packed, fewest = operands.b.step == panel_floats(), _panel_lines() // _lines_at_once()
+    is_packed, fewest = ir.constant(operands.b.step) == panel_floats(), _panel_lines() // _lines_at_once()
     shares = select(is_packed, ir.at_most(ir.at_least(tiles, fewest), _panel_lines()), fewest)
     floats = ir.ceil_div(ir.constant(panel_floats()), shares)
     start = ahead + tile % shares * floats * select(is_packed, operands.depth, 1)

@@ -1,7 +1,7 @@
 """Sizes a kernel's loops and scratch memory for one shape of call."""
 
 from array import array
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil
 from typing import NamedTuple
 
@@ -70,7 +70,7 @@ def _matrix_shapes(program: Program, sizes: Sizes) -> list[_MatrixShape]:
     ]
 
 
-class _Arena:
+class Arena:
     """Lays buffers out one after another."""
 
     def __init__(self) -> None:
@@ -80,6 +80,11 @@ class _Arena:
         buffer = Buffer(self.floats, stride)
         self.floats += ceil(rows * stride / 16) * 16
         return buffer
+
+
+def odd_stride(target: Target, count: int) -> int:
+    """Room for `count` floats in an odd number of registers, which spreads a column over the cache's sets."""
+    return (ceil(count / target.lanes) | 1) * target.lanes
 
 
 def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int:
@@ -154,13 +159,13 @@ def lay_out(
     shapes = _buffers(target, program, sizes, mode, rows, rows * chunk_steps)
     shapes["chunk_tape"] = (rows * chunk_steps * (mode.backward and mode.recompute), tape_stride)
 
-    shared, own, packed = _Arena(), _Arena(), _Arena()
+    shared, own, packed = Arena(), Arena(), Arena()
     owners = (shared, layout.TEAM_BUFFERS), (own, layout.THREAD_BUFFERS), (packed, layout.PACKED_BUFFERS)
     places = {name: arena.take(*shapes.get(name, (0, 0))) for arena, names in owners for name in names}
     if not program.split:
         places["hidden_sums"] = places["input_sums"]
 
-    def panels(arena: _Arena, shape: _MatrixShape, precision: str, single_use: bool) -> Buffer:
+    def panels(arena: Arena, shape: _MatrixShape, precision: str, single_use: bool) -> Buffer:
         """One thread's share of a matrix."""
         lanes, panel = target.lanes, target.panel * target.lanes
         own_heads, sharing = (shape.heads // team, 1) if shape.heads > 1 else (1, team)
@@ -227,10 +232,7 @@ def _buffers(
     def blocks(count: int) -> int:
         return ceil(count / lanes)
 
-    def stride(count: int) -> int:
-        # An odd number of registers, so that a column's entries fall into different cache sets.
-        return (blocks(count) | 1) * lanes
-
+    stride = partial(odd_stride, target)
     columns, others = blocks(hidden) * gates * lanes, len(program.states) - 1
     deepest = max(inputs, hidden) + 2
     shapes = {

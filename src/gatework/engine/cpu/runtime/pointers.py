@@ -108,8 +108,9 @@ def without_repeats(tensor: Tensor, shape: Shape) -> tuple[Tensor, list[int]]:
     """What a broadcast tensor stores, and the strides that read a dense copy of that as `shape`."""
     if tensor.shape != shape:
         raise RuntimeError(f"expected a tensor of shape {tuple(shape)}, got {tuple(tensor.shape)}")
-    stored = tensor.detach()[tuple(slice(None if stride else 1) for stride in tensor.stride())]
-    return stored, [prod(stored.shape[axis + 1 :]) * (size > 1) for axis, size in enumerate(stored.shape)]
+    strides = tensor.stride()
+    stored = tuple([size if stride else 1 for size, stride in zip(shape, strides, strict=True)])
+    return tensor.detach().as_strided(stored, strides), [*_dense_strides(stored), int(stored[-1] > 1)]
 
 
 def of_gradient(gradient: Tensor | None, shape: Shape, dtype: torch.dtype, alive: list[Any]) -> list[int]:
