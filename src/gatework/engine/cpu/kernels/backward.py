@@ -81,7 +81,7 @@ class _Backward(Worker):
         with when(self.job.x_gradient.start.given):
             self.team.wait(plan.independent != 0)
             self.ih.pull_back(x, input_sums, slots, started == 0)
-            gradient, (first, size) = self.job.x_gradient, self.ih.own_inputs
+            gradient, (first, size) = self.job.x_gradient, self.frame.share(plan.inputs, self.member)
             with loop(0, slots) as index:
                 place = self.frame.slot(index)
                 rows.put(gradient.at(place.time, place.row) + first, x.row(index) + first, size)
@@ -143,7 +143,7 @@ class _Backward(Worker):
         into = Rows(select(keep.given, spare.start, hidden.start), hidden.stride)
         sums = self.buffer("hidden_sums").moved(slot)
         with when((step > 0) | self.job.states[0].initial_gradient.given):
-            self.hh.pull_back(
+            self.recurrent.pull_back(
                 into, sums, count, unpacked, select(keep.given | (plan.projected != 0), 0, 1), step
             )
         with when(keep.given), loop(0, count) as number:

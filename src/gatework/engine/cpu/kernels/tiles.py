@@ -144,12 +144,13 @@ def _lines_at_once() -> int:
     return min(2, _panel_lines())
 
 
-def _share_of_block(ahead: Pointer, operands: _Operands, tile: Value, tiles: Value) -> Rows:
+def _share_of_block(ahead: Pointer, operands: _Operands, tile: Value, rows: Value) -> Rows:
     """Between them, a strip's tiles prefetch the next block of B. Memory is quickest when read in order."""
-    is_packed, fewest = ir.constant(operands.b.step) == panel_floats(), _panel_lines() // _lines_at_once()
-    shares = select(is_packed, ir.at_most(ir.at_least(tiles, fewest), _panel_lines()), fewest)
-    floats = ir.ceil_div(ir.constant(panel_floats()), shares)
-    start = ahead + tile % shares * floats * select(is_packed, operands.depth, 1)
+    is_packed, most = ir.constant(operands.b.step) == panel_floats(), _panel_lines()
+    fewest = most // _lines_at_once()
+    is_tall = is_packed & (rows > (most - 1) * ir.target().tile_rows)
+    floats = select(is_tall, panel_floats() // most, panel_floats() // fewest)
+    start = ahead + tile * floats % panel_floats() * select(is_packed, operands.depth, 1)
     return Rows(start, select(is_packed, floats, operands.b.step))
 
 
@@ -165,7 +166,7 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
         left = rows - done.get()
         tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
         c, a = operands.c.moved(done.get()), operands.a.moved(done.get())
-        share = _share_of_block(ahead, operands, tile.get(), ir.ceil_div(rows, target.tile_rows))
+        share = _share_of_block(ahead, operands, tile.get(), rows)
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
             _tile(precision, operands._replace(c=c, a=a), *divmod(shape, 32), share)
         done.add(tall)
@@ -182,7 +183,7 @@ def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: R
     sums = [ir.splat(0)] * (height * width)
     with ir.carrying(sums, depth, a_step, b.step, ahead.stride if ahead else 0) as (in_a, in_b, in_ahead):
         weights = [(column + in_b).load() for column in columns]
-        if ahead is not None and height > 2:  # a shorter tile has no load to spare
+        if ahead is not None and height > 2 and width >= target.panel:  # a smaller tile has no load to spare
             for line in range(_lines_at_once()):
                 (ahead.start + in_ahead + line * ir.LINE_BYTES // target.itemsize).prefetch()
         for i, row in enumerate(rows):

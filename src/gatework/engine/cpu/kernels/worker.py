@@ -12,6 +12,7 @@ from gatework.engine.cpu.kernels import rows
 from gatework.engine.cpu.kernels.band import Band
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.rows import Rows, Span
+from gatework.engine.cpu.kernels.shared_weights import SharedWeights
 from gatework.engine.cpu.kernels.weights import BlockDiagonal, Weights
 from gatework.engine.cpu.layout import FIRST_PRODUCT, FROM_RESET, HH, HR, IH, SYNC_WORDS, Job, Plan
 from gatework.engine.cpu.threads import Barrier
@@ -36,8 +37,8 @@ class Worker:
         self.frame = Frame.of_thread(table, self.group, self.member)
         self.job, self.plan, self.buffer = self.frame.job, self.frame.plan, self.frame.buffer
         self.precision = precision
-        self.ih, self.hr = (Weights(self.frame, index, precision, self.member) for index in (IH, HR))
-        self.hh = self.matrix(HH)
+        self.ih, self.hh, self.hr = map(self.shared, (IH, HH, HR))
+        self.recurrent = self.matrix(HH)  # for the steps, where a call would show
         # The thread's part of H, and of the hidden state.
         self.units = self.frame.share(self.plan.hidden, self.member)
         self.outputs = self.frame.share(self.plan.width, self.member)
@@ -47,17 +48,20 @@ class Worker:
     def matrix(self, index: Index) -> Weights:
         return BlockDiagonal(self.frame, index, self.precision, self.member)
 
+    def shared(self, index: Index) -> SharedWeights:
+        return SharedWeights(self.frame, index, self.precision, self.member)
+
     @contextmanager
     def each_matrix(self) -> Iterator[Weights]:
         with loop(0, self.plan.matrices.length) as index:
             yield self.matrix(index)
 
     @contextmanager
-    def products(self, phase: Value | None = None) -> Iterator[tuple[Weights, Callable[[str], Rows]]]:
+    def products(self, phase: Value | None = None) -> Iterator[tuple[SharedWeights, Callable[[str], Rows]]]:
         """Loop over the further products, or those of one phase: (the matrix, its part of a buffer)."""
         with loop(FIRST_PRODUCT, self.plan.matrices.length) as index:
             with nullcontext() if phase is None else when(self.plan.matrices[index].phase == phase):
-                yield self.matrix(index), partial(self.frame.of_product, number=index - FIRST_PRODUCT)
+                yield self.shared(index), partial(self.frame.of_product, number=index - FIRST_PRODUCT)
 
     def meet_within_step(self, needed: Value | None = None) -> None:
         """Wait for the team's units, if a product reads them."""
