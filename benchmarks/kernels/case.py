@@ -35,6 +35,11 @@ class Case:
     def is_in_torch(self):
         return self.kind in ("LSTM", "GRU", "RNN") and not self.options.keys() & {"heads", "reset_after"}
 
+    @property
+    def starts_from_zeros(self):
+        """Then the first step needs no recurrent product."""
+        return self.mode in ("train", "infer") and not self.has_state
+
     def weight_bytes(self, recurrent):
         """Of the recurrent matrices or the input ones, for each layer and direction."""
         width, size = (
@@ -63,4 +68,5 @@ class Case:
         forward = sum(rows * (count + recurrent) + self.projection * self.hidden for count in inputs)
         total = 3 * forward - rows * self.inputs if self.mode == "train" else forward
         slots = self.lengths().sum() if self.ragged in ("packed", "lengths") else self.steps * self.batch
-        return 2 * total * self.directions * int(slots)
+        skipped = self.starts_from_zeros * rows * recurrent * self.layers * self.batch
+        return 2 * self.directions * (total * int(slots) - skipped)

@@ -46,7 +46,7 @@ def least_seconds(case):
         in_steps = passes * forward * sum(recurrent) / everything
         # The cores may share one matrix, or take a direction each.
         speed = max(bandwidth(recurrent[0]), bandwidth(recurrent[0] * case.directions))
-        reading = passes * case.steps * sum(recurrent) / speed
+        reading = (passes * case.steps - case.starts_from_zeros) * sum(recurrent) / speed
     return arithmetic - in_steps + max(in_steps, reading), "cache" if reading > in_steps else "arithmetic"
 
 

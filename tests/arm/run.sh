@@ -29,6 +29,7 @@ fi
 if [ $# -eq 0 ]; then
     set -- -q tests/arm/check_features.py tests/engine/test_float64.py tests/engine/test_functions.py \
         tests/engine/test_narrow_layers.py tests/layers/test_parity.py::test_awkward_sizes_on_every_instruction_set \
+        tests/layers/test_transforms.py::test_per_sample_gradients_of_uneven_sizes_from_a_zero_state \
         tests/engine/test_schedules.py::test_without_openmp_kernels_run_on_python_threads \
         "tests/engine/test_schedules.py::test_every_schedule_with_every_feature[Schedule(groups=1, team=2, side_by_side=False)]"
 fi
