@@ -144,14 +144,22 @@ def _lines_at_once() -> int:
     return min(2, _panel_lines())
 
 
-def _share_of_block(ahead: Pointer, operands: _Operands, tile: Value, rows: Value) -> Rows:
+def _to_prefetch(ahead: Pointer, part: _Operands, tile: Value, rows: Value) -> Rows:
     """Between them, a strip's tiles prefetch the next block of B. Memory is quickest when read in order."""
-    is_packed, most = ir.constant(operands.b.step) == panel_floats(), _panel_lines()
+    is_packed, most, height = (
+        ir.constant(part.b.step) == panel_floats(),
+        _panel_lines(),
+        ir.target().tile_rows,
+    )
     fewest = most // _lines_at_once()
-    is_tall = is_packed & (rows > (most - 1) * ir.target().tile_rows)
+    is_tall = is_packed & (rows > (most - 1) * height)
     floats = select(is_tall, panel_floats() // most, panel_floats() // fewest)
-    start = ahead + tile * floats % panel_floats() * select(is_packed, operands.depth, 1)
-    return Rows(start, select(is_packed, floats, operands.b.step))
+    start = ahead + tile * floats % panel_floats() * select(is_packed, part.depth, 1)
+    share = Rows(start, select(is_packed, floats, part.b.step))
+    # A weight's gradient is a tall panel, as large as the weight. Its other tiles prefetch that.
+    is_spare = (ir.constant(part.c.stride) == panel_floats()) & (tile >= fewest)
+    later = Rows(part.c.row(2 * height), ir.ceil_div(height * panel_floats(), _DEPTH_BLOCK))
+    return Rows(*(select(is_spare, *pair) for pair in zip(later, share, strict=True)))
 
 
 def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer) -> None:
@@ -165,10 +173,10 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
         # The last two tiles share what is left evenly: 16 rows are 6 + 5 + 5, not 6 + 6 + 4.
         left = rows - done.get()
         tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
-        c, a = operands.c.moved(done.get()), operands.a.moved(done.get())
-        share = _share_of_block(ahead, operands, tile.get(), rows)
+        part = operands._replace(c=operands.c.moved(done.get()), a=operands.a.moved(done.get()))
+        wanted = _to_prefetch(ahead, part, tile.get(), rows)
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
-            _tile(precision, operands._replace(c=c, a=a), *divmod(shape, 32), share)
+            _tile(precision, part, *divmod(shape, 32), wanted)
         done.add(tall)
         tile.add(1)
 
