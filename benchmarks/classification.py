@@ -8,9 +8,11 @@ import time
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, f1_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
 import gatework
@@ -76,8 +78,26 @@ def review_row(name, folder, keep):
     return {"Data": name, "Train / test": f"{len(texts):,} / {len(test):,}", **scores, "Training, s": seconds}
 
 
+def several_labels_row(folder, keep):
+    """Each shop review has two labels among twelve: its category and its sentiment."""
+    table = pd.read_csv(folder / REVIEWS["shopping"]).dropna()
+    texts, test = table["review"].to_numpy(object), np.arange(len(table)) % 5 == 4
+    labels = pd.get_dummies(table[["cat", "label"]].astype(str)).to_numpy(int)
+    classifier, _ = trained("several", texts[~test], labels[~test], keep)
+    peer = make_pipeline(
+        TfidfVectorizer(analyzer="char", ngram_range=(1, 2), sublinear_tf=True),
+        OneVsRestClassifier(LogisticRegression(C=10, solver="liblinear")),
+    ).fit(texts[~test], labels[~test])
+    return {"Data": "shopping, several labels"} | {
+        f"{title}: {average} F1": f"{f1_score(labels[test], predicted, average=average):.3f}"
+        for title, model in (("Gatework", classifier), ("TF-IDF", peer))
+        for predicted in [model.predict(texts[test])]
+        for average in ("micro", "macro")
+    }
+
+
 def main():
-    arguments = read_arguments(__doc__, [*SIGNALS, *REVIEWS])
+    arguments = read_arguments(__doc__, [*SIGNALS, *REVIEWS, "several"])
     data, keep, accuracies = arguments.data, arguments.keep, []
     print_table(
         signal_row(name, data / "classify", keep, accuracies) for name in arguments.rows if name in SIGNALS
@@ -85,6 +105,7 @@ def main():
     if len(accuracies) > 1:
         print(f"\nMean accuracy: {np.mean(accuracies):.3f}")
     print_table(review_row(name, data / "reviews", keep) for name in arguments.rows if name in REVIEWS)
+    print_table(several_labels_row(data / "reviews", keep) for name in arguments.rows if name == "several")
 
 
 if __name__ == "__main__":

@@ -88,6 +88,28 @@ def measure(name, folder, keep):
     }
 
 
+def signals_row(folder):
+    """A number for each signal: an engine's life after 30 cycles of its sensors."""
+    training, test, target = engines(folder)
+
+    def signals(table, ends):
+        values = table.filter(like="sensor").to_numpy()
+        return np.array([values[end - 29 : end + 1] for end in ends]), table[target].to_numpy()[ends]
+
+    X, y = signals(training, np.flatnonzero((training["cycle"] >= 30) & (training["cycle"] % 5 == 0)))
+    later, truth = signals(test, np.flatnonzero(test[target].notna()))
+    rival = HistGradientBoostingRegressor(random_state=0).fit(X.reshape(len(X), -1), y)
+    errors = rival.predict(later.reshape(len(later), -1)) - truth
+    scores = gatework.Regressor().fit(X, y).evaluate(later, truth)
+    return {
+        "Data": f"FD001 as {len(X):,} signals",
+        "RMSE": f"{scores['rmse']:.4g}",
+        "Boosting's RMSE": f"{np.mean(errors**2) ** 0.5:.4g}",
+        "In the 80% interval": f"{scores['coverage']:.0%}",
+    }
+
+
 if __name__ == "__main__":
-    arguments = read_arguments(__doc__, [*RIVERS, "FD001"])
-    print_table(measure(name, arguments.data, arguments.keep) for name in arguments.rows)
+    arguments = read_arguments(__doc__, [*RIVERS, "FD001", "signals"])
+    print_table(measure(name, arguments.data, arguments.keep) for name in arguments.rows if name != "signals")
+    print_table(signals_row(arguments.data) for name in arguments.rows if name == "signals")

@@ -18,15 +18,25 @@ _LINE_REACH = 3.8  # from a line's centre to the picture's edge, in mean absolut
 _WORKING_HEIGHT = 96  # a taller image is shrunk first
 
 
+def framing(rate: int) -> tuple[int, int, int]:
+    """In samples: a frame's window, the hop to the next, and the size of its Fourier transform."""
+    window = round(WINDOW_SECONDS * rate)
+    return window, round(HOP_SECONDS * rate), 1 << (window - 1).bit_length()
+
+
 def log_mel(samples: Tensor, rate: int) -> Tensor:
-    """(samples,) to (HEIGHT, frames): 1 at the loudest point, and 0 at `DYNAMIC_RANGE` below it."""
-    window, hop = round(WINDOW_SECONDS * rate), round(HOP_SECONDS * rate)
-    size = 1 << (window - 1).bit_length()
+    """(samples,) to (HEIGHT, frames)."""
+    window, hop, size = framing(rate)
     spectrum = torch.stft(
         samples, size, hop, window, torch.hann_window(window), pad_mode="constant", return_complex=True
     )
-    level = (mel_filters(rate, size) @ spectrum.abs().square()).clamp(min=1e-30).log()
-    return (1 + (level - level.max().clamp(min=-50)) / DYNAMIC_RANGE).clamp(min=0)
+    return loudness(mel_filters(rate, size) @ spectrum.abs().square())
+
+
+def loudness(power: Tensor) -> Tensor:
+    """(..., HEIGHT, frames): 1 at a picture's loudest point, and 0 at `DYNAMIC_RANGE` below it."""
+    level = power.clamp(min=1e-30).log()
+    return (1 + (level - level.amax((-2, -1), keepdim=True).clamp(min=-50)) / DYNAMIC_RANGE).clamp(min=0)
 
 
 @cache

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gatework.tasks.blocks.dense import Dense
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
 from gatework.tasks.transcribe.features import HEIGHT
@@ -41,8 +42,8 @@ class TranscriptionNetwork(nn.Module):
             _FEATURES, shape.hidden, shape.layers, dropout=between, bidirectional=True
         )
         self.feature_dropout, self.output_dropout = Dropout(dropout / 2), Dropout(dropout)
-        self.head = nn.Linear(2 * shape.hidden, shape.classes)
-        self.shortcut = nn.Linear(3 * _FEATURES, shape.classes)
+        self.head = Dense(2 * shape.hidden, shape.classes)
+        self.shortcut = Dense(3 * _FEATURES, shape.classes)
 
     def features(self, pictures: Tensor, widths: Tensor) -> Tensor:
         """(B, HEIGHT, frames) to (steps, B, features). `widths` are multiples of the stride."""

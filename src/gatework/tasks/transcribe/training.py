@@ -42,7 +42,7 @@ class Recipe(NamedTuple):
 
 RECIPES: dict[Medium, Recipe] = {
     "sound": Recipe(2, 1, 0.15, 22, 1200, augmentation.SOUNDS),
-    "image": Recipe(4, 2, 0.35, 84, 2400, augmentation.LINES),
+    "image": Recipe(4, 2, 0.35, 76, 3200, augmentation.LINES),
 }
 
 
@@ -124,5 +124,7 @@ def train_network(
 
     per_epoch = len(plan(0, np.random.default_rng(0)))
     steps = math.ceil(epochs * per_epoch) if epochs else max(recipe.epochs * per_epoch, _LEAST_STEPS)
-    stage = Stage("Training", steps, 6e-3, 0.1, check_every=min(math.ceil(steps / 8), 2000), patience=8)
+    check = min(math.ceil(steps / 8), 2000)
+    # A few held-out clips often favour weights from before the learning rate has fallen, by chance.
+    stage = Stage("Training", steps, 6e-3, 0.1, check_every=check, patience=8, tolerance=0.015)
     return train(network, loss, validate if len(held_out) else None, stage, run, sampler)

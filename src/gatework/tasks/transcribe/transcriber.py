@@ -148,7 +148,7 @@ class Transcriber(Estimator[TranscriptionNetwork]):
         return self._clips(data, None, self._reading(ClipOptions, reading, kept=["path"]), labelled=False)
 
     def pictures(self, data: Any, **reading: Any) -> list[np.ndarray]:
-        """What the network and its ONNX file take: (32, frames) for each clip.
+        """What the network takes, as does the ONNX file of one for images: (32, frames) for each clip.
 
         Args:
             data: As for `read`.
