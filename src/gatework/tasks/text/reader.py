@@ -46,13 +46,11 @@ class Reader:
         return self._inputs[tokens, 0]
 
     def log_probabilities(self, outputs: NDArray[np.float32]) -> Logits:
-        """(B, V), from (B, H)."""
+        """(B, V), from (B, H). NumPy's threads would contend with the stream's, at ten times the cost."""
+        rows, weight, bias = map(torch.from_numpy, (outputs, self._weight, self._bias))
         if self._projection is not None:
-            outputs = outputs @ self._projection.T
-        logits = outputs @ self._weight.T + self._bias
-        logits -= logits.max(1, keepdims=True)
-        logits -= np.log(np.exp(logits).sum(1, keepdims=True))
-        return logits
+            rows = rows @ torch.from_numpy(self._projection).T
+        return torch.addmm(bias, rows, weight.T).float().log_softmax(1).numpy()
 
     def logits(self, output: NDArray[np.float32]) -> Logits:
         """(V,), for the token that follows."""
