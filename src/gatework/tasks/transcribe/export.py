@@ -63,7 +63,7 @@ class SoundGraph(PictureGraph):
         self.waves = torch.cat([waves.real, waves.imag], 1)
         self.filters = features.mel_filters(self.rate, size).double().T.repeat(2, 1)
 
-    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
+    def forward(self, samples: Tensor, lengths: Tensor) -> tuple[Tensor, ...]:
         x, real = samples.double(), torch.arange(samples.shape[1]) < lengths[:, None]
         x = (x - (x * real).sum(1, keepdim=True) / lengths.clamp_min(1)[:, None]) * real
         x = x / x.abs().amax(1, keepdim=True).clamp_min(1e-30)
