@@ -139,19 +139,19 @@ def _panel_lines() -> int:
     return ir.ceil_div(panel_floats() * ir.target().itemsize, ir.LINE_BYTES)
 
 
-def _lines_at_once() -> int:
-    """How many a tile prefetches for each word of its sums."""
-    return min(2, _panel_lines())
+def _lines_at_once(precision: str) -> int:
+    """How many a tile prefetches for each word of its sums. In int8, a second costs more than it gains."""
+    return 1 if precision == "int8" else min(2, _panel_lines())
 
 
-def _to_prefetch(ahead: Pointer, part: _Operands, tile: Value, rows: Value) -> Rows:
+def _to_prefetch(precision: str, ahead: Pointer, part: _Operands, tile: Value, rows: Value) -> Rows:
     """Between them, a strip's tiles prefetch the next block of B. Memory is quickest when read in order."""
     is_packed, most, height = (
         ir.constant(part.b.step) == panel_floats(),
         _panel_lines(),
         ir.target().tile_rows,
     )
-    fewest = most // _lines_at_once()
+    fewest = most // _lines_at_once(precision)
     is_tall = is_packed & (rows > (most - 1) * height)
     floats = select(is_tall, panel_floats() // most, panel_floats() // fewest)
     start = ahead + tile * floats % panel_floats() * select(is_packed, part.depth, 1)
@@ -174,7 +174,7 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
         left = rows - done.get()
         tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
         part = operands._replace(c=operands.c.moved(done.get()), a=operands.a.moved(done.get()))
-        wanted = _to_prefetch(ahead, part, tile.get(), rows)
+        wanted = _to_prefetch(precision, ahead, part, tile.get(), rows)
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
             _tile(precision, part, *divmod(shape, 32), wanted)
         done.add(tall)
@@ -192,7 +192,7 @@ def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: R
     with ir.carrying(sums, depth, a_step, b.step, ahead.stride if ahead else 0) as (in_a, in_b, in_ahead):
         weights = [(column + in_b).load() for column in columns]
         if ahead is not None and height > 2 and width >= target.panel:  # a smaller tile has no load to spare
-            for line in range(_lines_at_once()):
+            for line in range(_lines_at_once(precision)):
                 (ahead.start + in_ahead + line * ir.LINE_BYTES // target.itemsize).prefetch()
         for i, row in enumerate(rows):
             value = row[in_a].broadcast()
