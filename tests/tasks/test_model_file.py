@@ -4,8 +4,11 @@ import importlib.metadata
 import json
 import os
 import pickle
+import subprocess
+import sys
 import warnings
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -177,3 +180,10 @@ def test_a_model_with_any_bytes_works_or_is_refused(tmp_path, name, place, piece
     place %= len(data)
     (tmp_path / "model").write_bytes(data[:place] + piece + data[place + len(piece) :])
     use(name, tmp_path / "model")
+
+
+def test_opening_a_model_does_not_import_the_compiler():
+    files = [*map(str, (Path(__file__).parents[1] / "golden/format-2").glob("*.gw"))]
+    code = "import sys, gatework; [*map(gatework.load, sys.argv[1:])]; print('torch._dynamo' in sys.modules)"
+    assert files
+    assert subprocess.check_output([sys.executable, "-c", code, *files], text=True).strip() == "False"

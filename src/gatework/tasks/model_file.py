@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import safetensors.torch
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from gatework.base.errors import InputError
 from gatework.base.output import atomic_write
@@ -94,9 +95,18 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
         ) from error
 
 
+class _WithoutDraws(TorchFunctionMode):
+    """A normal draw on the meta device does nothing but import torch's compiler, which takes a second."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (nn.init.normal_, Tensor.normal_):
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **(kwargs or {}))
+
+
 def build_within_limit(build: Callable[[], Module]) -> Module:
     """`build()`, unless it would be too large to keep. The weights are counted before any is allocated."""
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutDraws():
         weights = sum(weight.numel() for weight in build().parameters())
     if weights > MOST_WEIGHTS:
         raise InputError(
@@ -108,7 +118,7 @@ def build_within_limit(build: Callable[[], Module]) -> Module:
 
 def rebuild(build: Callable[[], Module], tensors: Mapping[str, Tensor]) -> Module:
     """Give `build()` these weights. It allocates nothing first, so absurd declared sizes cost nothing."""
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutDraws():
         module = build()
     for name, declared in module.state_dict().items():
         if tensors[name].dtype != declared.dtype or not tensors[name].isfinite().all():
