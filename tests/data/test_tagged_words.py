@@ -196,6 +196,9 @@ def test_tables_and_json_of_words(write, name, text):
 def test_a_data_frame_of_words():
     read = read_tagged(word_table(None), None, WordOptions())
     assert (read.words, read.tags) == (WORDS, TAGS)
+    assert (
+        "one sentence" in read_tagged(word_table(None)[["Word", "Tag"]], None, WordOptions()).notes[-1].text
+    )
 
 
 @pytest.mark.parametrize(

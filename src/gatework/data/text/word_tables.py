@@ -73,6 +73,9 @@ def read_word_table(
         last_id, last_number = own_id or last_id, number
         rows.append((sentence, row))
     sentences = [[row for _, row in group] for _, group in groupby(rows, lambda each: each[0])]
+    if len(sentences) == 1:
+        text = f"All of {name} is one sentence. To part it, fill a column 'sentence' with ids."
+        notes.append(Note(text, "warning"))
     return [[row[0] for row in each] for each in sentences], [
         [row[-1] for row in each] for each in sentences if tagged
     ]
