@@ -15,6 +15,7 @@ from onnx_ir.passes import common as passes
 from onnxscript import ir, opset18, optimizer
 from torch.export import Dim
 
+from gatework.tasks.export import lowering
 from gatework.tasks.export.graph import LOOKUP, Graph, Port, Table
 
 OPSET = 18
@@ -29,7 +30,7 @@ def trace(graph: Graph) -> onnx.ModelProto:
         name: {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if isinstance(size, str)}
         for name, port in graph.inputs.items()
     }
-    with torch.no_grad(), _quietly(), _collecting_rarely():
+    with torch.no_grad(), _quietly(), _collecting_rarely(), lowering.decomposing_only_if_needed():
         program = torch.onnx.export(
             graph.eval(),
             (),
@@ -154,10 +155,32 @@ def _isinf(x: Any) -> Any:
     return op.IsInf(x)
 
 
-# torch has no translation for `take`. The others would fail in float64, or pass through float32.
+def _nan_to_num(
+    x: Any, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
+) -> Any:
+    if not x.dtype.is_floating_point():
+        return op.Identity(x)
+    dtype, limits = x.dtype, np.finfo(x.dtype.numpy())
+    for test, given, default in [
+        (op.IsInf(x, detect_negative=0), posinf, limits.max),
+        (op.IsInf(x, detect_positive=0), neginf, limits.min),
+        (op.IsNaN(x), nan, 0),
+    ]:
+        x = op.Where(test, _scalar(float(default if given is None else given), dtype), x)
+    return x
+
+
+def _rsub(x: Any, other: Any, alpha: float = 1) -> Any:
+    return op.Sub(_scalar(other, x.dtype), x if alpha == 1 else op.Mul(x, _scalar(alpha, x.dtype)))
+
+
+# torch has no translation for `take`, `nan_to_num` and `rsub`.
+# The others would fail in float64, or pass through float32.
 _TRANSLATIONS: dict[Callable[..., Any], Any] = {
     torch.ops.aten.asinh.default: _asinh,
     torch.ops.aten.isinf.default: _isinf,
+    torch.ops.aten.nan_to_num.default: _nan_to_num,
+    torch.ops.aten.rsub.Scalar: _rsub,
     torch.ops.aten.scalar_tensor.default: _scalar,
     torch.ops.aten.sinh.default: _sinh,
     torch.ops.aten.take.default: _take,
