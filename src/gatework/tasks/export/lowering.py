@@ -51,6 +51,8 @@ def _renamed(node: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         return aten.permute.default, (*first, [*reversed(range(node.meta["val"].ndim))]), {}
     if target is aten.square.default:
         return aten.mul.Tensor, first * 2, {}
+    if target is aten.dropout.default and not (node.args[1] and node.args[2]):  # its rate, and training
+        return aten.clone.default, first, {}
     if target in _SPLITS:
         axis = node.args[2] if len(node.args) > 2 else node.kwargs.get("dim", 0)
         sizes = [part.shape[axis] for part in node.meta["val"]]
@@ -74,5 +76,7 @@ def _is_unobserved(node: Any) -> bool:
 def _is_translatable(target: Any, decomposed: Container[Any]) -> bool:
     if isinstance(target, torch._ops.HigherOrderOperator):  # its branches are graphs of their own
         return False
-    schema = getattr(target, "_schema", None)
-    return schema is None or not (schema.is_mutable or target in decomposed)
+    if not isinstance(target, torch._ops.OpOverload):  # arithmetic on sizes
+        return True
+    may_mutate = target._schema.is_mutable or torch.Tag.maybe_aliasing_or_mutating in target.tags
+    return not (may_mutate or target in decomposed)
