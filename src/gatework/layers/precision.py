@@ -16,7 +16,7 @@ def of_products(x: Tensor, others: Tensors, for_inference: str) -> str:
         return "fp32"  # which means that nothing is narrowed
     if not x.is_cpu:
         kind = x.device.type
-        if not (torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)):
+        if not (_has_autocast(kind) and torch.is_autocast_enabled(kind)):
             return "fp32"
         return "bf16" if torch.get_autocast_dtype(kind) == torch.bfloat16 else "fp16"
     if for_inference != "fp32" and not (needs_gradients([x, *others]) or is_transformed()):
@@ -24,6 +24,11 @@ def of_products(x: Tensor, others: Tensors, for_inference: str) -> str:
     if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16:
         return "bf16"
     return "bf16" if _is_medium() else "fp32"
+
+
+@constant_to_compiler
+def _has_autocast(kind: str) -> bool:
+    return torch.amp.is_autocast_available(kind)  # which torch 2.11's compiler cannot trace
 
 
 @constant_to_compiler
