@@ -67,6 +67,12 @@ def decayed(x: ndarray, factor: Setting) -> ndarray:
     return y
 
 
+def sluggish(x: ndarray, memory: Setting) -> ndarray:
+    """An exponentially weighted mean of about `memory` steps."""
+    factor = np.exp(-1 / memory)
+    return decayed(x, factor) * (1 - factor)
+
+
 def economic(draw: Draw, periods: Sequence[int], year: int) -> ndarray:
     """Series that grow, like sales, visitors or output. `year` steps make a year; sizes are relative."""
     volatility = np.exp(draw.normal(-2.55, 0.8)).clip(0.004, 0.35)  # of a year's change
@@ -75,17 +81,20 @@ def economic(draw: Draw, periods: Sequence[int], year: int) -> ndarray:
     # Smooth series, like stocks and indices, have momentum and little noise or season.
     smooth = draw.chance(0.65 if year == 1 else 0.45 if year <= 4 else 0.3)
 
-    drift = (draw.normal(0.04, 0.04) + volatility * draw.normal(0.25, 0.3)) * draw.chance(
-        0.93 if year <= 4 else 0.85
+    # Young series grow fast. Then their growth wanders around that of the economy.
+    youth = np.exp(-draw.time / year / draw.log_uniform(3, 20)) * draw.chance(0.65)
+    slope = youth * (volatility * draw.normal(0.5, 0.5) + draw.normal(0.02, 0.04))
+    lasting = np.where(
+        draw.chance(0.5), draw.wander(year * draw.log_uniform(5, 60)), draw.regimes(0.08 / year)
     )
-    fading = np.exp(-draw.time / year * draw.log_uniform(0.01, 0.15) * draw.chance(0.45))
-    slope = drift * fading * (1 + draw.regimes(draw.log_uniform(0.04, 0.4) / year) * draw.uniform(0, 1))
+    slope += (draw.normal(0.03, 0.02) + lasting * draw.uniform(0.01, 0.045)) * draw.chance(0.9)
     swings = draw.wander(year * draw.log_uniform(0.3, 6), tails) * turbulence
-    slope += swings * volatility * draw.log_uniform(0.15, 1.2) * draw.chance(0.65)
+    slope += swings * (0.85 * volatility + 0.012) * draw.log_uniform(0.15, 1.2) * draw.chance(0.65)
     steps = draw.noise(tails) * turbulence * volatility * draw.log_uniform(0.45, 1.2) / np.sqrt(year)
     momentum = draw.uniform(0, 0.6) * smooth
     steps = decayed(steps, momentum) * (1 - momentum / 2)
-    steps += draw.shocks(draw.log_uniform(0.03, 0.3) / year) * volatility * 2.5 * draw.chance(0.4)
+    # Even a steady series meets a recession.
+    steps += draw.shocks(draw.log_uniform(0.03, 0.3) / year) * (2 * volatility + 0.04) * draw.chance(0.5)
     reversion = draw.log_uniform(0.05, 1.5) * draw.chance(0.45) / year
     y = slope.cumsum(1) / year + decayed(steps, np.exp(-reversion))
 
@@ -94,8 +103,9 @@ def economic(draw: Draw, periods: Sequence[int], year: int) -> ndarray:
 
     noise = volatility * np.where(smooth, draw.log_uniform(0.01, 0.2), draw.log_uniform(0.3, 1.2) * year**0.3)
     noise = noise.clip(0, 0.4)
-    # Larger totals are relatively steadier, and some seasons are less steady than others.
+    # Larger and older totals are relatively steadier, and some seasons are less steady than others.
     local = turbulence * np.exp(-(y - y.mean(1, keepdims=True)).clip(-2, 2) * draw.uniform(0, 0.4))
+    local *= np.exp((youth - youth.mean(1, keepdims=True)) * draw.uniform(0.3, 1.5))
     for period in periods:
         local *= np.exp(season(draw, period) * draw.uniform(0, 0.35))
         strength = (noise + 0.3 * volatility / np.sqrt(year)) * np.exp(draw.normal(0.4, 0.85))
@@ -152,6 +162,60 @@ def operational(draw: Draw, periods: Sequence[int]) -> ndarray:
     return np.where(draw.chance(0.02), y.cumsum(1), y)  # running totals
 
 
+def environmental(draw: Draw, periods: Sequence[int]) -> ndarray:
+    """Series that follow the sun, like temperature or wind: a smooth, steady cycle and passing anomalies."""
+    hourly = min(periods) in (24, 48, 96)
+    cycle, day = (min(periods), min(periods)) if hourly else (max(periods), max(periods) / 365)
+    y = draw.wander(day * draw.log_uniform(0.3 if hourly else 0.7, 5), draw.uniform(0, 0.05))
+    y = sluggish(y, day * draw.log_uniform(0.02, 0.4))
+    y += draw.noise(draw.uniform(0, 0.1)) * draw.log_uniform(0.02 if hourly else 0.05, 1.2) * draw.chance(0.7)
+    y += draw.wander(day * draw.log_uniform(15, 500)) * draw.log_uniform(0.1, 2 if hourly else 0.7)
+    y *= np.exp(harmonics(draw, cycle) * draw.uniform(0, 0.25))
+    swing = draw.wander(cycle * draw.log_uniform(0.5, 5)) * draw.uniform(0, 0.4 if hourly else 0.08)
+    y += harmonics(draw, cycle) * (1 + swing) * draw.log_uniform(0.25, 3)
+    for period in set(periods) - {cycle}:  # people's week shows in some, such as heating and cycling
+        y += season(draw, period) * draw.log_uniform(0.1, 1.5) * draw.chance(0.15)
+    y = (y - y.mean(1, keepdims=True)) / y.std(1, keepdims=True)
+    skewed = np.exp(y * draw.uniform(0.05, 0.6))
+    return np.where(draw.chance(0.7), y + draw.normal(2, 1.5), skewed)
+
+
+def activity(draw: Draw, periods: Sequence[int]) -> ndarray:
+    """What people do through a day and a week, like trips, calls or load. Each hour has habits of its own."""
+    day, noise = min(periods), draw.log_uniform(0.01, 0.3)
+    tails = draw.uniform(0, 0.2)
+    y = harmonics(draw, day, roughness=(0.8, 2.2)) * draw.log_uniform(0.1, 1.2)
+    size = y.std(1, keepdims=True)
+    y *= 1 + draw.wander(day * draw.log_uniform(0.5, 20)) * draw.log_uniform(0.03, 0.3)
+    for week in periods[1:]:
+        pattern = weekends(draw, day, week // day)
+        pattern = pattern / pattern.std(1, keepdims=True) + season(draw, week) * draw.uniform(0, 0.5)
+        y += pattern * size * draw.log_uniform(0.08, 0.7) * draw.chance(0.7)
+    y += season(draw, day) * noise * draw.log_uniform(0.2, 1.5)
+    for days in 1.5, 12:  # the day's shape changes with the weather, and with the time of year
+        change = sluggish(draw.wander(day * days * draw.log_uniform(0.4, 2.5)), day / 4)
+        y += harmonics(draw, day, roughness=(0.3, 1.5)) * change * noise * draw.log_uniform(0.05, 0.8)
+    errors = draw.noise(tails) * draw.log_uniform(0.1, 1)
+    errors += draw.wander(day * draw.log_uniform(0.05, 0.5), tails) * draw.log_uniform(0.3, 1.2)
+    errors += draw.wander(day * draw.log_uniform(0.7, 5), tails) * draw.log_uniform(0.15, 2)
+    # In a total of many people, chance averages out, and what is left changes smoothly.
+    errors = np.where(draw.chance(0.35), sluggish(errors, day * draw.log_uniform(0.05, 0.3)), errors)
+    errors *= np.exp(draw.wander(day * draw.log_uniform(0.3, 5)) * draw.uniform(0, 0.5))
+    y += errors * noise * np.exp(harmonics(draw, day) * draw.uniform(0, 0.6))
+    y += draw.wander(day * draw.log_uniform(5, 100)) * noise * draw.log_uniform(0.15, 2.5)
+    y += draw.regimes(draw.log_uniform(0.02, 0.2) / day) * noise * draw.log_uniform(0.5, 3) * draw.chance(0.2)
+    return observed(draw, y - y.mean(1, keepdims=True), noise, unusual=0.6)
+
+
+def harmonics(draw: Draw, period: int, roughness: tuple[float, float] = (1.8, 4.0)) -> ndarray:
+    """A pattern of variance 1 that never changes. Harmonic k has a size of about k ** -roughness."""
+    order = np.arange(1, min(period // 2, 12) + 1)
+    terms = draw.random.standard_normal((draw.rows, len(order), 2)).view(complex)[..., 0]
+    terms[:, 0] /= np.abs(terms[:, 0])
+    pattern = np.fft.irfft(np.pad(terms * order ** -draw.uniform(*roughness), ((0, 0), (1, 0))), period)
+    return (pattern / pattern.std(1, keepdims=True))[:, draw.time % period]
+
+
 def oscillation(draw: Draw, length: ndarray, damping: ndarray) -> ndarray:
     """A cycle of about `length` steps that keeps to no calendar, like a business cycle."""
     turn = np.exp(2j * np.pi / length - damping)
@@ -160,11 +224,11 @@ def oscillation(draw: Draw, length: ndarray, damping: ndarray) -> ndarray:
 
 def season(draw: Draw, period: int) -> ndarray:
     """A pattern of variance about 1, from smooth to ragged, which changes slowly from cycle to cycle."""
-    cycles, harmonics = draw.steps // period + 1, np.arange(1, min(period // 2, 40) + 1)
+    cycles, orders = draw.steps // period + 1, np.arange(1, min(period // 2, 40) + 1)
     roughness = draw.uniform(-0.3, 2.2) if period <= 12 else draw.uniform(0.5, 3)
-    amplitudes = harmonics**-roughness
+    amplitudes = orders**-roughness
     amplitudes /= np.sqrt(np.square(amplitudes).sum(1, keepdims=True))
-    shape = (draw.rows, cycles + 1, len(harmonics), 2)
+    shape = (draw.rows, cycles + 1, len(orders), 2)
     terms = draw.random.standard_normal(shape).view(complex)[..., 0]
     change = (draw.log_uniform(0.04, 0.35) * draw.chance(0.85 if period <= 12 else 0.6))[..., None]
     terms[:, 1:] *= change

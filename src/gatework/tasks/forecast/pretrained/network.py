@@ -120,6 +120,13 @@ class PretrainedNetwork(nn.Module):
         """(B, W, I) to the states that `decode` takes."""
         return torch.cat([self.lstm(inputs)[0], inputs], 2)
 
+    def states(self, features: Features) -> Tensor:
+        """What `decode` takes at every step of the window, for rows that may be padded on the left."""
+        inputs, last = self._left_aligned(features)
+        states, final = self.encode(inputs), inputs.shape[1] - 1
+        places = (torch.arange(final + 1, device=last.device) - final + last).clamp_min(0)
+        return states.gather(1, places[..., None].expand(-1, -1, states.shape[2]))
+
     def decode(self, features: Features, states: Tensor, origins: Tensor, steps: Tensor) -> Prediction:
         """Forecasts (B, O, K, ...) in the features' units, for `steps` (O, K) after `origins` (O,)."""
         scale = features.scale.index_select(1, origins)[..., None, None]
@@ -176,7 +183,7 @@ def load_pretrained() -> PretrainedNetwork:
     return network.eval()
 
 
-def pinball_loss(prediction: Prediction, actual: Tensor) -> Tensor:
+def pinball_loss(prediction: Prediction, actual: Tensor, weight: Tensor | float = 1.0) -> Tensor:
     """The training loss: the quantiles' pinball loss and the mean's Huber loss, as one number.
 
     Errors are divided by the predicted spread. That depends on the history alone, so every series and
@@ -198,7 +205,7 @@ def pinball_loss(prediction: Prediction, actual: Tensor) -> Tensor:
     pinball = (errors * (levels - (errors < 0).to(levels.dtype))) @ (emphasis / emphasis.sum()) / spread
     missed = torch.where(counted, actual - prediction.mean, 0) / spread
     huber = functional.huber_loss(missed, torch.zeros_like(missed), reduction="none", delta=8.0)
-    return (pinball + 0.03 * huber).sum() / counted.sum().clamp_min(1)
+    return ((pinball + 0.03 * huber) * weight).sum() / counted.sum().clamp_min(1)
 
 
 def _within_training(steps: Tensor, features: Features) -> Tensor:

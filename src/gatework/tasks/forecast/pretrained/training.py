@@ -2,8 +2,9 @@
 
 import argparse
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -18,7 +19,7 @@ from gatework.tasks.forecast.pretrained.features import Features, context_length
 from gatework.tasks.forecast.pretrained.filters import WINDOW
 from gatework.tasks.forecast.pretrained.network import LONGEST_HORIZON, PretrainedNetwork, pinball_loss
 
-STEPS = 30_000
+STEPS = 34_000
 TOKENS = 2048  # the LSTM's steps in a batch, over all rows
 STEPS_AHEAD = 3  # drawn for each origin
 LEARNING_RATE = 1.5e-3
@@ -34,24 +35,33 @@ class Family:
     periods: tuple[tuple[int, ...], ...]  # one is drawn; none at all means random periods
     lengths: tuple[int, int]
     horizon: int  # the usual longest; now and then a batch looks further
-    year: int = 0  # steps in a year of economic series; 0 for operational ones
+    generate: Callable[[generator.Draw, tuple[int, ...]], np.ndarray] = generator.operational
 
 
+def _economic(year: int) -> Callable[[generator.Draw, tuple[int, ...]], np.ndarray]:
+    return partial(generator.economic, year=year)
+
+
+_HOURLY = ((24, 168), (24, 168), (24, 168), (24, 168), (24,), (48, 336), (96, 672))
 FAMILIES = (
-    Family(0.14, ((),), (16, 50), 8, year=1),
-    Family(0.16, ((4,),), (28, 110), 10, year=4),
-    Family(0.26, ((12,),), (48, 260), 26, year=12),
-    Family(0.03, ((52,),), (110, 400), 56, year=52),
-    Family(0.02, ((),), (60, 400), 30, year=12),
-    Family(0.02, ((5,), (7,), (5, 261), (7, 365)), (100, 900), 60, year=120),
-    Family(0.04, ((),), (40, 512), 48),
-    Family(0.04, ((12,), (52,), (52,), (4,)), (40, 260), 26),
-    Family(0.13, ((7, 365), (7, 365), (7, 365), (7,), (5, 261)), (100, 3000), 45),
-    Family(0.11, ((24, 168), (24, 168), (24, 168), (24,), (48, 336), (96, 672)), (150, 2500), 100),
-    Family(0.05, (), (60, 2000), 100),
+    Family(0.13, ((),), (16, 50), 8, _economic(1)),
+    Family(0.14, ((4,),), (28, 110), 10, _economic(4)),
+    Family(0.24, ((12,),), (48, 260), 26, _economic(12)),
+    Family(0.025, ((52,),), (110, 400), 56, _economic(52)),
+    Family(0.015, ((),), (60, 400), 30, _economic(12)),
+    Family(0.02, ((5,), (7,), (5, 261), (7, 365)), (100, 900), 60, _economic(120)),
+    Family(0.035, ((),), (40, 512), 48),
+    Family(0.03, ((12,), (52,), (52,), (4,)), (40, 260), 26),
+    Family(0.085, ((7, 365), (7, 365), (7, 365), (7,), (5, 261)), (100, 3000), 45),
+    Family(0.045, _HOURLY, (150, 2500), 100),
+    Family(0.045, (), (60, 2000), 100),
+    Family(0.01, ((12,), (52,)), (60, 400), 26, generator.environmental),
+    Family(0.065, ((7, 365),), (400, 3000), 30, generator.environmental),
+    Family(0.04, _HOURLY, (200, 2000), 100, generator.environmental),
+    Family(0.075, _HOURLY, (300, 2000), 100, generator.activity),
 )
 # Large events are too rare in those to be learned, so some of the later batches are full of them.
-EVENTFUL_AFTER, EVENTFUL_EVERY = 9000, 5
+EVENTS_AFTER, EVENTFUL_EVERY, JUMPY_EVERY = 9000, 6, 18
 EVENTFUL = (
     Family(0.15, ((12,), (12,), (4,), (7,)), (40, 80), 14),
     Family(0.25, ((52,),), (150, 300), 52),
@@ -60,8 +70,6 @@ EVENTFUL = (
     Family(0.05, ((),), (40, 300), 24),
     Family(0.10, (), (150, 2000), 150),
 )
-# A short second stage, at a low learning rate, adds batches of lasting jumps and very sparse demand.
-FINISHING_SHARE, FINISHING_RATE = 0.04, 3e-4
 JUMPY = (Family(1.0, ((), (5,), (5, 261), (5, 261), (7,), (7, 365), (7, 365)), (100, 700), 28),)
 
 Kind = Literal["usual", "eventful", "jumpy"]
@@ -89,10 +97,8 @@ def draw_batch(random: np.random.Generator, kind: Kind = "usual") -> Batch:
     elif kind == "eventful":
         phases = random.integers(cycle, size=random.integers(1, 3 + cycle // 50))
         series = generator.eventful(draw, periods, phases)
-    elif family.year:
-        series = generator.economic(draw, periods, family.year)
     else:
-        series = generator.operational(draw, periods)
+        series = family.generate(draw, periods)
 
     # Where the history is longer than the window, the LSTM's first steps are no origins that users meet.
     origins = np.arange(2 if length == window else 24, window)
@@ -119,9 +125,7 @@ def batch_loss(network: PretrainedNetwork, batch: Batch) -> Tensor:
     return pinball_loss(prediction, actual.float())
 
 
-def train(
-    network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path, finishing: bool = False
-) -> Iterator[tuple[int, float]]:
+def train(network: PretrainedNetwork, steps: int, seed: int, checkpoint: Path) -> Iterator[tuple[int, float]]:
     """Train for `steps`, going on from `checkpoint` if it exists. Yields each save's step and median loss."""
     # Muon for the hidden matrices; AdamW for biases, and for layers of which a batch uses only a part.
     matrices = [
@@ -136,7 +140,7 @@ def train(
         torch.optim.AdamW(others, betas=(0.9, 0.99), weight_decay=0.01, fused=True),
     ]
     parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimisers]
-    done, losses, peak_rate = 0, [], FINISHING_RATE if finishing else LEARNING_RATE
+    done, losses = 0, []
     if checkpoint.exists():
         saved = torch.load(checkpoint)
         if saved["run"] != (steps, seed):
@@ -147,11 +151,8 @@ def train(
         for part, state in zip(parts, saved["states"], strict=True):
             part.load_state_dict(state)
     for step in range(done + 1, steps + 1):
-        kind: Kind = "jumpy" if finishing and step % EVENTFUL_EVERY == 2 else "usual"
-        if (finishing or step > EVENTFUL_AFTER) and step % EVENTFUL_EVERY == 0:
-            kind = "eventful"
-        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step]), kind))
-        rate = peak_rate * min(step / 100, 1, (1 - (step - 1) / steps) / DECAY)
+        loss = batch_loss(network, draw_batch(np.random.default_rng([seed, step]), _kind(step)))
+        rate = LEARNING_RATE * min(step / 100, 1, (1 - (step - 1) / steps) / DECAY)
         network.zero_grad()
         loss.backward()
         if torch.nn.utils.clip_grad_norm_(network.parameters(), 0.3).isfinite():
@@ -166,6 +167,14 @@ def train(
                 )
             yield step, float(np.median(losses))
             losses.clear()
+
+
+def _kind(step: int) -> Kind:
+    if step <= EVENTS_AFTER:
+        return "usual"
+    if step % EVENTFUL_EVERY == 0:
+        return "eventful"
+    return "jumpy" if step % JUMPY_EVERY == 3 else "usual"
 
 
 def _log_uniform(random: np.random.Generator, low: float, high: float) -> float:
@@ -183,21 +192,19 @@ def _any_periods(random: np.random.Generator) -> tuple[int, ...]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("out", type=Path, help="the weights' file; a stopped run goes on from OUT.stage*")
+    parser.add_argument("out", type=Path, help="the weights' file; a stopped run resumes from OUT.checkpoint")
     parser.add_argument("--steps", type=int, default=STEPS)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     torch.set_num_threads(1)  # the order of sums, and so the result, depends on the number of threads
     torch.set_flush_denormal(True)
     torch.manual_seed(arguments.seed)
-    network, checkpoints = PretrainedNetwork(), [Path(f"{arguments.out}.stage{n}") for n in (1, 2)]
-    for stage, steps in enumerate((arguments.steps, math.ceil(FINISHING_SHARE * arguments.steps))):
-        for step, loss in train(network, steps, arguments.seed + stage, checkpoints[stage], stage == 1):
-            print(f"Stage {stage + 1}, step {step} of {steps}: loss {loss:.4f}", flush=True)
+    network, checkpoint = PretrainedNetwork(), Path(f"{arguments.out}.checkpoint")
+    for step, loss in train(network, arguments.steps, arguments.seed, checkpoint):
+        print(f"Step {step} of {arguments.steps}: loss {loss:.4f}", flush=True)
     with atomic_write(arguments.out) as file:
         file.write(safetensors.torch.save({name: each.half() for name, each in network.state_dict().items()}))
-    for checkpoint in checkpoints:
-        checkpoint.unlink()
+    checkpoint.unlink()
 
 
 if __name__ == "__main__":
