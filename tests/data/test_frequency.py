@@ -80,7 +80,7 @@ class TestDaylightSaving:
         assert str(data.schema.frequency) == "hourly"
         if start == "2023-03-20":
             assert np.isnan(two_oclock)
-            assert "1 missing time" in data.notes[-1].text
+            assert "1 step without a row as missing" in data.notes[-1].text
         else:
             assert two_oclock == (146**2 + 147**2) / 2
             assert "1 repeated time" in data.notes[-1].text

@@ -130,8 +130,8 @@ def place_on_grid(rows: Rows, schema: Schema, binned: bool, trained: bool) -> tu
         f"{_VERBS.get(schema.aggregate or '', 'averaged')} the rows at {where}{instead}": repeated,
         f"left {count(empty, 'row')} with a missing target value out of that": empty,
         f"put 0 at {count(skipped, 'step')} without a row": skipped and schema.adds_up,
-        f"kept a gap at {count(skipped, 'missing time')}": skipped and not schema.adds_up,
-        f"kept a gap at {count(blank, 'missing target value')}": blank,
+        f"treated {count(skipped, 'step')} without a row as missing": skipped and not schema.adds_up,
+        f"found {count(blank, 'missing target value')}": blank,
         f"set aside {count(unused, 'row')} before the first or after the last target value": unused,
     }
     actions = "; ".join(action for action, happened in done.items() if happened)

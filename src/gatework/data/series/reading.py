@@ -25,6 +25,7 @@ from gatework.data.series.options import SeriesOptions
 from gatework.data.series.roles import find_roles
 from gatework.data.sources import FilePath, Folder, as_folder
 from gatework.data.table import Source, Table, open_table
+from gatework.data.time import months
 from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import SECOND, WEEKDAYS
 from gatework.data.time.holidays import calendar_code, is_exchange
@@ -156,7 +157,11 @@ class _Reader:
         if self.layout is None and wide.has_series_in_rows(self.frame.drop(columns=summaries), options):
             self.layout = "rows"
         if self.layout == "rows":
-            self.frame = wide.stack_rows(self.frame.drop(columns=summaries), options)
+            self.frame = self.frame.drop(columns=summaries)
+            if wide.month_columns(self.frame) and not (like and like.frequency.unit == "step"):
+                self.frame = self.frame.rename(columns=wide.month_columns(self.frame))
+                self.notes.append(Note(months.NO_YEAR))
+            self.frame = wide.stack_rows(self.frame, options)
             if summaries:
                 self.notes.append(Note(f"Left out {listing(summaries)} (a summary of each row)."))
         self.stacked = self.frame is not table.frame
@@ -258,7 +263,7 @@ class _Reader:
 
     def _with_holidays(self, series: list[Series], schema: Schema, name: str) -> Schema:
         code, frequency = calendar_code(name), schema.frequency
-        if frequency.unit == "step":
+        if frequency.unit == "step" or Note(months.NO_YEAR) in self.notes:
             raise InputError(f"{option('holidays')} needs dates. Name their column with {option('time')}.")
         # An exchange is closed on its holidays. A history that has rows for them is of something else.
         closed = closed_on_holidays(series, code, presumed=is_exchange(code))
@@ -271,6 +276,8 @@ class _Reader:
 
     def _label_rows(self) -> tuple[Stamps, np.ndarray, list[str]]:
         """Each row's time and the number of its series, and the names of the series."""
+        if by_month := self._label_by_month():
+            return by_month
         stamps = self._read_times()
         if self.roles.series is None:
             taken = self.roles.labels | self.roles.data
@@ -278,9 +285,7 @@ class _Reader:
             self.roles.series = find_series_columns(self.frame, ticks, taken, events=bool(self.aggregate))
             if self.aggregate and self.roles.series and not self.like:
                 self.notes.append(Note(f"For one series of all rows, give {option('series', 'none')}."))
-        keys = self.frame[self.roles.series]
-        if not self.stacked:  # as written, so that 007 and 7, or 1.1 and 1.10, stay apart
-            keys = keys.assign(**{key: self.table.as_written(key).loc[keys.index] for key in keys.columns})
+        keys = self._keys(self.roles.series)
         if stamps and (files := self._files_as_series(stamps)) is not None:
             keys, self.roles.series = files.to_frame(wide.SERIES), [wide.SERIES]
         series, names = series_names(keys, self.roles.series)
@@ -290,6 +295,41 @@ class _Reader:
         series, names, notes = merge_spellings(series, names, stamps.wall, bool(self.aggregate))
         self.notes += map(Note, notes)
         return stamps, series, names
+
+    def _label_by_month(self) -> tuple[Stamps, np.ndarray, list[str]] | None:
+        """As `_label_rows`, if month names without a year are all that tells the time.
+
+        The schema then names no time column, since another file's first year may be a different one.
+        """
+        roles, like = self.roles, self.like
+        if says(self.options.time, "none") or (like and (like.time or like.frequency.unit != "month")):
+            return None
+        taken = roles.labels | roles.data
+        free = roles.time or [name for name in self.frame.columns[:20] if name not in taken]
+        found = {name: n for name in free if (n := months.month_numbers(self.frame[name])) is not None}
+        if len(found) != 1 or len(roles.time or ()) > 1:
+            return None
+        if not roles.time and find_time_columns(self.frame, taken):
+            return None
+        ((column, numbers),), keys = found.items(), roles.series
+        if keys is None:  # series come one after another, or side by side in each month
+            running, taken = months.count_months(numbers, 0 * numbers), taken | {column}
+            keys = find_series_columns(self.frame, None, taken) or find_series_columns(
+                self.frame, running, taken
+            )
+        series, names = series_names(self._keys(keys), keys)
+        if (ticks := months.month_starts(numbers, series)) is None:
+            return None
+        roles.time, roles.series, self.frame = [], keys, self.frame.drop(columns=column)
+        self.notes.append(Note(months.NO_YEAR))
+        return Stamps(ticks), series, names
+
+    def _keys(self, columns: list[str]) -> pd.DataFrame:
+        """As written, so that 007 and 7, or 1.1 and 1.10, stay apart."""
+        keys = self.frame[columns]
+        if self.stacked:
+            return keys
+        return keys.assign(**{key: self.table.as_written(key).loc[keys.index] for key in keys.columns})
 
     def _files_as_series(self, stamps: Stamps) -> pd.Series | None:
         """Each row's file, if a folder's files cover the same times and no column tells their rows apart."""
@@ -364,6 +404,8 @@ class _Reader:
             size = f"{len(series):,} series, one in each {self.layout[:-1]}, of {size}"
         elif self.roles.series:
             size = f"{len(series):,} series, named by {listing(self.roles.series)}, of {size}"
+        if Note(months.NO_YEAR) in self.notes:
+            return f"Read {size}, {schema.frequency}."
         if not self.roles.time or (self.layout == "rows" and schema.frequency.unit == "step"):
             return f"Read {size}. There are no times, so order is time."
         first, last = min(one.times[0] for one in series), max(one.times[-1] for one in series)

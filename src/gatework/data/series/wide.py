@@ -18,6 +18,7 @@ from gatework.data.series.keys import is_key_name, series_names
 from gatework.data.series.options import SeriesOptions
 from gatework.data.time.dates import MONTHS, looks_like_clock, looks_like_date, read_clock
 from gatework.data.time.frequency import DAY
+from gatework.data.time.months import month_numbers, month_starts
 from gatework.data.time.times import find_time_columns
 from gatework.data.values.names import find_columns, fold, says
 from gatework.data.values.numbers import looks_like_number
@@ -29,10 +30,23 @@ MOST_TARGETS = 64  # with more targets than this, each is taken as a series
 
 def has_series_in_rows(frame: pd.DataFrame, options: SeriesOptions) -> bool:
     """Whether the header counts time, no column does, and no option says otherwise."""
-    steps = [] if options.time or options.future or options.past else _step_columns(frame)
+    if options.time or options.future or options.past:
+        return False
+    steps = _step_columns(frame) or list(month_columns(frame))
     if not steps or any(says(options.target, fold(name)) for name in steps):
         return False
     return not find_time_columns(frame.drop(columns=steps))
+
+
+def month_columns(frame: pd.DataFrame) -> dict[str, str]:
+    """A date for each column after the rows' names, if they are months without a year, in order."""
+    labels = _label_columns(frame) if month_numbers(frame.columns[-1:]) is not None else []
+    names = frame.columns[len(labels) :]
+    numbers = month_numbers(names) if labels else None
+    ticks = None if numbers is None else month_starts(numbers, 0 * numbers)
+    if ticks is None:
+        return {}
+    return dict(zip(names, pd.to_datetime(ticks, unit="us").strftime("%Y-%m-%d"), strict=True))
 
 
 def summary_columns(frame: pd.DataFrame) -> list[str]:
