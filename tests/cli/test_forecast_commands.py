@@ -160,3 +160,7 @@ def test_progress_shows_the_time_left(monkeypatch, on_terminal):
     with TerminalProgress() as progress:
         progress.advance("Training", 0.5, "step 50")
     assert all(words in screen.file.getvalue() for words in ("Training", "50%", "left", "step 50"))
+
+
+def test_running_out_of_time_is_said_once(run):
+    assert run("forecast data.csv --horizon 7 --max-time 0.000001").err.count("Time ran out") == 1

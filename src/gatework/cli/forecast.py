@@ -110,7 +110,7 @@ def predict(model: "Forecaster", data: Path, **options: Any) -> "pd.DataFrame":
 def show_training(model: "Forecaster") -> None:
     from gatework.cli.terminal import errors
 
-    _show(model.backtest_, errors)
+    _show(model.backtest_, errors, warned_of_time=model.history_.ran_out_of_time)
 
 
 def show_scores(scores: "Backtest") -> None:
@@ -119,8 +119,9 @@ def show_scores(scores: "Backtest") -> None:
     _show(scores, output)
 
 
-def _show(backtest: "Backtest", console: "Console") -> None:
+def _show(backtest: "Backtest", console: "Console", warned_of_time: bool = False) -> None:
     from gatework.cli.terminal import say, show_table
+    from gatework.tasks.forecast.scoring.scores import OUT_OF_TIME
 
     header, rows = backtest.table()
     if not backtest.forecasts:
@@ -131,7 +132,8 @@ def _show(backtest: "Backtest", console: "Console") -> None:
     show_table(header, rows[:MOST_TARGETS] + more, console)
     say(backtest.verdict, "bold green" if backtest.against_naive.better else "bold yellow", console)
     for line in backtest.findings[1:]:
-        say(line, console=console)
+        if not (warned_of_time and line.startswith(OUT_OF_TIME)):
+            say(line, console=console)
 
 
 def _rounded(table: "pd.DataFrame") -> "pd.DataFrame":

@@ -9,6 +9,7 @@ from gatework.base.wording import count, listing
 
 LEAST_GAIN = 0.01  # a smaller difference is not worth a claim, however steady it is
 LARGE_GAIN = 0.25
+OUT_OF_TIME = "Time ran out"
 
 
 @dataclass(frozen=True)
@@ -178,7 +179,7 @@ class Backtest:
             lines.append(f"It is not clearly better for {listing(weak)}.")
         cell = self.cell.upper()
         if self.out_of_time and not ("trained" in self.parts and self.parts["trained"].better):
-            lines.append(f"Time ran out before the {cell} could learn. Raise --max-time / max_time=.")
+            lines.append(f"{OUT_OF_TIME} before the {cell} could learn. Raise --max-time / max_time=.")
         elif versus := self.against_linear:
             unclear = "may help" if versus.gain >= LEAST_GAIN else "adds nothing"
             effect = "helps" if versus.better else "does harm" if versus.worse else unclear
