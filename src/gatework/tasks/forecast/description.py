@@ -104,4 +104,5 @@ def _members(model: Ensemble, schema: Schema) -> str:
     if model.pretrained is None:
         return text
     share = " to ".join(dict.fromkeys(f"{weight:.0%}" for weight in (min(weights), max(weights))))
-    return f"{text} The pretrained LSTM has {share} of the weight."
+    tuned = ", which is fine-tuned," if model.design.fine_tuned else ""
+    return f"{text} The pretrained LSTM{tuned} has {share} of the weight."

@@ -16,14 +16,14 @@ from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.data.seasons import find_periods
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
-from gatework.tasks.forecast.model import weighing
+from gatework.tasks.forecast.model import fine_tuning, weighing
 from gatework.tasks.forecast.model.ensemble import Design, Ensemble, Mix, Point, shipped_network
 from gatework.tasks.forecast.model.search import Search
 from gatework.tasks.forecast.model.weighing import Evidence
 from gatework.tasks.forecast.pretrained import ARCHITECTURE
 from gatework.tasks.forecast.scoring.backtest import Scorer, View
 from gatework.tasks.forecast.scoring.scores import Backtest
-from gatework.tasks.forecast.training import Training
+from gatework.tasks.forecast.training import Training, side_run
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run
 
@@ -43,6 +43,7 @@ class Request:
     cell: Cell = "lstm"
     pretrained: bool = True
     most_forecasts: int = MOST_FORECASTS  # in the backtest
+    fine_tune: bool = True  # not where the pretrained network must also serve other frequencies
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +132,9 @@ class _Fitting:
         request, panel, base = self.request, adjusted.original, adjusted.base
         training = Training(base, splits, checking, search, request.cell, device, run, self.earlier_fitted)
         model.fitted = training.model.eval()
+        tuning = fine_tuning.plan(base, splits) if self.pretrained and request.fine_tune else None
+        if tuning and not fine_tuning.fine_tune(model, base, splits, checking, tuning, side_run(run, 0.4)):
+            tuning = None
         if self.earlier and self.earlier.pretrained and self.earlier_fitted:
             prior = min(prior, float(np.mean(self.earlier.design.mix.pretrained)))
         validation = Evidence.of(model, adjusted, checking, splits.validation, request.share)
@@ -145,9 +149,17 @@ class _Fitting:
 
         # The scores are fixed, so the final model takes in every row.
         final = self._model(panel, panel.lengths)
-        training.finish(final.adjust(panel).base)
-        final.fitted = training.model.eval()
-        final.design = replace(final.design, fitted=final.fitted.blueprint)
+        whole = final.adjust(panel).base
+        training.finish(whole, 0.6 if tuning else 0.95)
+        final.fitted, final.pretrained = training.model.eval(), model.pretrained
+        final.design = replace(
+            final.design,
+            fitted=final.fitted.blueprint,
+            fine_tuned=model.design.fine_tuned,
+            asinh_scale=model.design.asinh_scale,
+        )
+        if tuning:
+            fine_tuning.catch_up(final, whole, tuning, side_run(run, 0.9))
         both = validation + tested
         scores = self._settle(final, model, weighing.weigh(both, prior, request.share), both, scorer)
         scores = replace(scores, out_of_time=training.history.ended_by == "time")
@@ -227,5 +239,7 @@ class _Fitting:
             fitted.blueprint if fitted else None,
             ARCHITECTURE if self.pretrained else None,
             (schema.frequency.periods or panel.framing.periods) if periods is None else periods,
+            fine_tuned=bool(earlier and earlier.design.fine_tuned),
+            asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
         )
         return Ensemble(design, adjuster, fitted, self.pretrained)

@@ -146,7 +146,7 @@ class Forecaster(Estimator[nn.Module]):
                 "The earlier model saw some of these rows. If the backtest has any, they flatter it."
             )
         run = self._run(session, sources.content(dataset))
-        fitted = fitting.fit(main, request, session.device, run, earlier)
+        fitted = fitting.fit(main, replace(request, fine_tune=not others), session.device, run, earlier)
         model, scores = fitted.model, fitted.backtest
         self.model_: Ensemble = model
         self.backtest_ = scores

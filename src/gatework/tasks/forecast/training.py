@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 import torch
 
+from gatework.base.progress import Progress
 from gatework.layers import explain
 from gatework.tasks.cells import Cell
 from gatework.tasks.forecast.data.panel import Origins, Panel
@@ -69,11 +70,29 @@ class Training:
         """Solve the linear path again, on the rows before `stops`."""
         self.model.linear = solve(panel, self.trial, stops, self.hurried)
 
-    def finish(self, panel: Panel) -> None:
-        """Take in every row."""
+    def finish(self, panel: Panel, share: float) -> None:
+        """Take in every row, in this share of the time that is left."""
         self.model.blueprint = replace(self.model.blueprint, floored=_floored(panel.actual))
         self.learn_rows(panel, panel.lengths)
-        Learner(self.model, panel, panel.lengths).catch_up(self.stage, self.history, _within(self.run, 0.95))
+        Learner(self.model, panel, panel.lengths).catch_up(
+            self.stage, self.history, side_run(self.run, share)
+        )
+
+
+class _StagesOnly(Progress):
+    def __init__(self, shown: Progress) -> None:
+        self.shown = shown
+
+    def warn(self, text: str) -> None:
+        """A stage that only adds to a trained network may be cut short without harm."""
+
+    def advance(self, stage: str, done: float, detail: str = "") -> None:
+        self.shown.advance(stage, done, detail)
+
+
+def side_run(run: Run, share: float) -> Run:
+    """For a stage after the main one: it has this share of the time that is left, and gives no warning."""
+    return replace(_within(run, share), progress=_StagesOnly(run.progress))
 
 
 def _within(run: Run, share: float) -> Run:

@@ -57,6 +57,8 @@ class Design:
     fitted: Blueprint | None = None
     architecture: int | None = None  # of the pretrained network; None where there is none
     periods: tuple[int, ...] = ()  # that the pretrained network is told of
+    fine_tuned: bool = False  # whether that network has also learned from the user's rows
+    asinh_scale: float = 0.0  # as in `View`, for that network and all targets
 
     def check_against(self, schema: Schema) -> None:
         """A model file is not trusted."""
@@ -68,6 +70,7 @@ class Design:
             all(scale >= 0 for scale in mix.interval_scale + mix.mean_scale),
             self.architecture == ARCHITECTURE or (self.architecture is None and not any(mix.pretrained)),
             self.fitted.framing == self.framing if self.fitted else {*mix.pretrained} == {1},
+            0 <= self.asinh_scale < np.inf,
             all(2 <= period <= 10**7 for period in self.periods),
             adjustments is None
             or (len(adjustments.relative), len(adjustments.ranges))
@@ -153,15 +156,23 @@ class Ensemble(nn.Module):
         """
         mix, pretrained, fitted = self.design.mix, None, None
         if self.pretrained and (every or any(mix.pretrained)):
-            size = max(PRETRAINED_VALUES // (self._context(origins) + 4 * base.horizon), 1)
-            parts = [
-                self.ask_pretrained(self.history(base, part), base.horizon, share)
-                for part in origins.batches(size)
-            ]
-            pretrained = torch.cat(parts, 1)
+            pretrained = self.pretrained_forecasts(base, origins, share)
         if self.fitted:
             fitted = torch.from_numpy(self.fitted.forecast(base, origins, share))
         return Members(pretrained, fitted, naive_forecasts({*filter(None, mix.naive)}, base, origins))
+
+    @torch.no_grad()
+    def pretrained_forecasts(self, base: Panel, origins: Origins, share: float) -> Tensor:
+        """As `Members.pretrained`."""
+        size = max(PRETRAINED_VALUES // (self._context(origins) + 4 * base.horizon), 1)
+        parts = origins.batches(size)
+        return torch.cat(
+            [self.ask_pretrained(self.history(base, part), base.horizon, share) for part in parts], 1
+        )
+
+    def compressed(self, values: Tensor) -> Tensor:
+        """On the scale that the pretrained network works on."""
+        return (values / self.design.asinh_scale).asinh() if self.design.asinh_scale else values
 
     def history(self, base: Panel, origins: Origins) -> Tensor:
         """(B, steps) for the pretrained network. Where a window is all gaps, it ends in a filled value."""
@@ -173,7 +184,9 @@ class Ensemble(nn.Module):
     def ask_pretrained(self, history: Tensor, horizon: int, share: float) -> Tensor:
         """As `Members.pretrained`, from (B, steps)."""
         assert self.pretrained is not None
-        made = self.pretrained(history, self.design.periods, horizon)
+        made = self.pretrained(self.compressed(history), self.design.periods, horizon)
+        if scale := self.design.asinh_scale:
+            made = made.transformed(lambda values: scale * values.clamp(-300, 300).sinh())
         return torch.stack(
             [made.median, made.quantile(0.5 - share / 2), made.quantile(0.5 + share / 2), made.mean]
         )

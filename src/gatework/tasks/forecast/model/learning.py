@@ -74,11 +74,13 @@ class Learner:
         history = train(self.model.network, self._loss, validate, stage, run)
         errors, groups = self._errors(held_out), chance.blocks(self.panel, origins, splits.validation)
         # Early stopping has picked the luckiest step, so a gain counts only where it is well clear of chance.
-        bounds = []
-        for gain in errors[0] - errors:
+        gains, bounds = errors[0] - errors, []
+        for gain in gains:
             margin = chance.margin(gain, groups)
             bounds.append(gain.sum() - CAUTION * (np.abs(gain).sum() if margin is None else margin))
-        self.model.shrinkage.fill_(SHRINKAGES[ranks.broadcast(np.argmax(bounds))])
+        best = gains.sum(1).argmax()
+        beyond_doubt = bounds[best] > gains[best].sum() / 2
+        self.model.shrinkage.fill_(SHRINKAGES[ranks.broadcast(best if beyond_doubt else np.argmax(bounds))])
         return history
 
     def catch_up(self, stage: Stage, history: History, run: Run) -> None:

@@ -85,7 +85,7 @@ class Evidence:
 
 def prior_weight(values: int) -> float:
     """The pretrained network's weight before any evidence, beside a model fitted to so many values."""
-    return float(np.interp(np.log10(max(values, 1)), (2.5, 3.5, 5.5), (0.85, 0.55, 0.35)))
+    return float(np.interp(np.log10(max(values, 1)), (2.5, 3.5, 5.5), (0.85, 0.55, 0.45)))
 
 
 def weigh(evidence: Evidence, prior: float, share: float) -> Mix:

@@ -4,7 +4,7 @@ Shapes: B series, T steps, W steps of the LSTM's window, O origins, K or H steps
 """
 
 import bisect
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import resources
 from statistics import NormalDist
 from typing import NamedTuple
@@ -63,6 +63,17 @@ class Prediction(NamedTuple):
         share = (score - _SCORES[above - 1]) / (_SCORES[above] - _SCORES[above - 1])
         lower, upper = self.quantiles[..., above - 1], self.quantiles[..., above]
         return lower + share * (upper - lower)
+
+    def transformed(self, function: Callable[[Tensor], Tensor]) -> "Prediction":
+        """The distribution of a rising function of the values.
+
+        Its mean is by Swanson's rule, from three quantiles, since an exponential magnifies the outer ones.
+
+        Args:
+            function: Acts on each element, as `torch.exp` does.
+        """
+        moved = self._replace(quantiles=function(self.quantiles))
+        return moved._replace(mean=0.4 * moved.median + 0.3 * (moved.quantile(0.1) + moved.quantile(0.9)))
 
 
 class PretrainedNetwork(nn.Module):
@@ -193,6 +204,7 @@ def pinball_loss(prediction: Prediction, actual: Tensor, weight: Tensor | float 
     Args:
         prediction: The network's output.
         actual: (B, H) what happened, with NaN where it is unknown.
+        weight: (B, H) or one number: a factor on each step's loss.
     """
     quantiles, counted = prediction.quantiles, ~actual.isnan() & (prediction.scale > 0)
     levels = quantiles.new_tensor(QUANTILES)
