@@ -11,7 +11,7 @@ import gatework
 from gatework.tasks.forecast import training
 from gatework.tasks.forecast.model import fine_tuning
 from gatework.tasks.forecast.model.ensemble import shipped_network
-from gatework.tasks.forecast.pretrained import load_pretrained
+from gatework.tasks.forecast.pretrained import QUANTILES, Prediction, load_pretrained
 from tests.tasks.forecast.samples import fit, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:Set aside")
@@ -89,5 +89,7 @@ def test_a_copy_that_does_worse_is_dropped(monkeypatch):
 
 
 def test_the_mean_on_logarithms_is_that_of_the_values():
-    made = shipped_network()(torch.from_numpy(0.7 * noise(400 * 20).reshape(20, 400)), (), 1)
-    assert made.transformed(torch.exp).mean.mean() == pytest.approx(np.exp(0.7**2 / 2), rel=0.05)
+    normal = 0.7 * torch.special.ndtri(torch.tensor([[QUANTILES]]))
+    made = Prediction(normal, torch.zeros(1, 1), torch.ones(1, 1)).transformed(torch.exp)
+    assert made.mean.item() == pytest.approx(np.exp(0.7**2 / 2), rel=0.02)
+    assert made.median.item() == 1

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gatework.data.time.frequency import YEAR
 from gatework.tasks.forecast.data.panel import Origins, Panel
 from gatework.tasks.forecast.data.splits import Splits, learning_origins
 from gatework.tasks.forecast.model.ensemble import Ensemble
@@ -20,9 +21,10 @@ from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import Run, Stage, train
 
 LEAST_VALUES = 20_000  # in the training rows; fewer teach the network their noise
+LONG_ROWS, LONG_YEARS = 1800, 4  # one such series is enough too, as it shows each time of year often
 LEAST_SECONDS = 5.0  # of a time limit
-VALUES_A_STEP, MOST_STEPS = 250, 1000
-LEARNING_RATE = 2e-3  # at the most steps; less data gets less in proportion
+VALUES_A_STEP, LEAST_STEPS, MOST_STEPS = 250, 40, 1000
+LEAST_RATE, LEARNING_RATE = 3e-4, 2e-3  # the second at the most steps; fewer get less in proportion
 CATCH_UP = 0.3  # the steps on all rows, as a share of those on the training rows
 TOKENS, STEPS_AHEAD = 2048, 3  # the LSTM's steps in a batch, and the forecasts from each
 WARM_UP, LEAST_HISTORY = 24, 4  # the steps of a window, and of a series, before the first origin
@@ -32,10 +34,12 @@ VALIDATION_FORECASTS = 1000
 def plan(panel: Panel, splits: Splits) -> Stage | None:
     """The schedule for these training rows; None if they are too few."""
     values = int((~np.isnan(panel.actual[:, panel.before(splits.training)])).sum())
-    if values < LEAST_VALUES:
+    spans = panel.ticks[panel.starts + splits.training] - panel.ticks[panel.starts]
+    if values < LEAST_VALUES and not ((splits.training >= LONG_ROWS) & (spans >= LONG_YEARS * YEAR)).any():
         return None
-    steps = min(values // VALUES_A_STEP, MOST_STEPS)
-    return Stage("Fine-tuning", steps, LEARNING_RATE * steps / MOST_STEPS, clip=0.3, check_every=steps)
+    steps = min(max(values // VALUES_A_STEP, LEAST_STEPS), MOST_STEPS)
+    rate = max(LEARNING_RATE * steps / MOST_STEPS, LEAST_RATE)
+    return Stage("Fine-tuning", steps, rate, clip=0.3, check_every=steps)
 
 
 def fine_tune(
