@@ -279,3 +279,22 @@ def test_standard_output_may_be_any_text_stream(run):
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         run("predict", GOLDEN / "tag.gw", GOLDEN / "tag-input.csv")
     assert "prediction" in printed.getvalue().splitlines()[0]
+
+
+def test_a_column_added_before_the_predictions_is_kept(run):
+    folder = GOLDEN.with_name("format-2")
+    arguments = "predict", folder / "regress-steps.gw", folder / "regress-steps-input.csv", "--out", "r.csv"
+    for _ in range(2):
+        run(*arguments)
+    table = pd.read_csv("r.csv")
+    table.insert(table.columns.get_loc("prediction"), "observed", 9.9)
+    table.to_csv("r.csv", index=False)
+    assert "erase its column 'observed'" in run(*arguments, status=2)
+    assert "observed" in pd.read_csv("r.csv")
+
+
+def test_a_users_own_page_or_onnx_file_is_kept(run):
+    for name, command in [("a.html", ["gradients"]), ("a.onnx", ["export", GOLDEN / "text.gw"])]:
+        Path(name).write_text("<!doctype html><p>mine")
+        assert "by Gatework" in run(*command, "--out", name, status=2)
+        assert Path(name).read_text().endswith("mine")

@@ -154,3 +154,6 @@ def test_a_second_file_gives_the_life_that_is_left():
     np.testing.assert_array_equal(later, expected.where(table["unit"].diff(-1) != 0))
     with pytest.raises(InputError, match="2 rows for 3 series"):
         read(table, left[:2], remaining_life=99)
+    assert np.array_equal(read(left, table, remaining_life=99).targets, found.targets)
+    with pytest.raises(InputError, match="not in order of their numbers"):
+        read(table.sort_values("unit", ascending=False, kind="stable"), left, remaining_life=99)

@@ -1,5 +1,6 @@
 """An output replaces only a file of its own kind, and never an input or another output."""
 
+import csv
 import errno
 import os
 import re
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gatework.base.errors import InputError
+from gatework.base.wording import listing
 
 FilePath = str | os.PathLike[str]
 
@@ -22,8 +24,11 @@ class Kind(NamedTuple):
 
 
 MODEL = Kind("a Gatework model", rb'(?s).{8}\{"__metadata__":\{"gatework"', r"\.gw")
-PAGE = Kind("an HTML page", rb"(?i)<!doctype html>", r"\.html?")
-ONNX = Kind("an ONNX file", rb"(?s)\x08.\x12\x08gatework", r"\.onnx")
+PAGE = Kind(
+    "a page by Gatework",
+    rb"(?s)<!doctype html>.{0,400}default-src 'none'; script-src 'unsafe-inline'; style-src",
+)
+ONNX = Kind("an ONNX file by Gatework", rb"(?s)\x08.\x12\x08gatework")
 # After the input's ids come our own columns alone: one that a user has added makes the file theirs.
 _NAMED = rb'(?:prediction|lower|upper|p)\([^,\n]*\)|"(?:prediction|lower|upper|p)\((?:[^"]|"")*\)"'
 _COLUMN = rb"(?:prediction|confidence|lower|upper|series|text|%s)" % _NAMED
@@ -31,14 +36,14 @@ TABLE = Kind(
     "a table of predictions",
     rb'(?:[^\n]*,)?(?:(?="?prediction)%s(?:,%s)*|time,target,forecast,lower,upper)\r?\n' % (_COLUMN, _COLUMN),
 )
+_OURS = re.compile(r"(?s)(prediction|lower|upper|p)(\(.*\))?|confidence|series")
 LINES = Kind("an unchanged earlier result", rb"(?!)")  # it looks like any other text, so `stamp` marks it
-_OWN_PAGE = rb"(?s)<!doctype html>.{0,400}default-src 'none'; script-src 'unsafe-inline'; style-src"
 _SECOND = 10**9  # in nanoseconds
 
 
 def is_result(start: bytes) -> bool:
     """Whether a file that starts so is a model, a page or a table of predictions that Gatework wrote."""
-    return any(re.match(signature, start) for signature in (MODEL.signature, TABLE.signature, _OWN_PAGE))
+    return any(re.match(kind.signature, start) for kind in (MODEL, TABLE, PAGE))
 
 
 def check_kind(target: Path, kind: Kind | None) -> None:
@@ -55,6 +60,20 @@ def check_kind(target: Path, kind: Kind | None) -> None:
         return
     if not re.match(kind.signature, start):
         raise OSError(errno.EEXIST, f"it exists and is not {kind.name}, so it may be a data file")
+
+
+def check_columns(target: Path, columns: Sequence[object]) -> None:
+    """Refuse to replace a table that has a column which is neither ours nor among these `columns`.
+
+    Only the result shows which ids come before the predictions, so `check_kind` cannot see one added there.
+    """
+    if not target.is_file():
+        return
+    with open(target, encoding="utf-8-sig", errors="replace", newline="") as file:
+        names = next(csv.reader(file), [])
+    kept = {"time", "target", "forecast", *(str(name).lstrip("'") for name in columns)}
+    if lost := [name for name in names if name.lstrip("'") not in kept and not _OURS.fullmatch(name)]:
+        raise InputError(f"Writing {target} would erase its column {listing(lost, 4)}. Choose another path.")
 
 
 def stamp(path: Path) -> None:

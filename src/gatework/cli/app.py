@@ -94,7 +94,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Importing torch makes a million lasting objects. Searching them for cycles, over and over and
         # again at exit, would take a quarter of a short command's time.
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_collection)
     streams.prepare()
     try:
         try:
@@ -113,6 +113,11 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         streams.silence(sys.stdout)
         _fail(f"Cannot write to standard output: {error.strerror}. Send the result elsewhere.")
+
+
+def _skip_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would report its objects as leaked
+        gc.freeze()
 
 
 def _fail(message: str) -> None:

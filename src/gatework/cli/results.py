@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from gatework.base.errors import InputError
 from gatework.base.output import atomic_write, check_writable, write_csv
-from gatework.base.overwriting import LINES, TABLE, Kind, refuse_overwriting
+from gatework.base.overwriting import LINES, TABLE, Kind, check_columns, refuse_overwriting
 from gatework.base.wording import count
 from gatework.cli.terminal import plain, say
 from gatework.data.sources import input_files
@@ -44,6 +44,7 @@ def write_result(result: "pd.DataFrame | list[str]", out: Path | None) -> None:
             sys.stdout.reconfigure(encoding="utf-8", errors="replace")
         return write_csv(result, sys.stdout)
     else:
+        check_columns(out.expanduser(), [*result.columns])
         write_csv(result, out)
     return say(f"Wrote {count(len(result), 'line' if isinstance(result, list) else 'row')} to {out}.")
 

@@ -94,3 +94,12 @@ def test_every_layout_gives_the_same_labels():
     assert [model.evaluate(each) for each in (pairs, spaced, complaints(0).loc[lists.index])] == [
         expected
     ] * 3
+
+
+def test_a_row_for_each_label_gets_a_hint():
+    pairs = [
+        (f"the {food} was {word}", word) for food in ("soup", "tea", "rice") for word in ("cold", "late")
+    ]
+    table = pd.DataFrame([*pairs, *((text, "bad") for text, _ in pairs)] * 3, columns=["text", "label"])
+    with pytest.warns(UserWarning, match="add --multilabel"):
+        Classifier(members=1, epochs=1).fit(table)

@@ -1,6 +1,7 @@
 """What is particular to regression. `test_common.py` has the rest."""
 
 import io
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,11 @@ from sklearn.metrics import mean_absolute_error, r2_score
 
 import gatework
 from gatework import InputError
+from gatework.data.regression.types import RegressionSchema
+from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.regress.calibration import Calibration
 from gatework.tasks.regress.inputs import FIRST_STEPS, WINDOWS, inputs_of, prepared, starting_levels
+from gatework.tasks.regress.network import StepModel
 from gatework.tasks.regress.regressor import Regressor
 from gatework.tasks.regress.training import Steps, assign_folds
 from tests.tasks.regress.samples import engines, reviews, river, waves
@@ -171,3 +175,12 @@ def test_intervals_from_a_few_series_hold_for_new_ones(count):
         _, lower, upper = calibration(torch.zeros(1), calibration.offsets(0.8))
         shares.append(((lower.item() <= new) & (new <= upper.item())).mean())
     assert np.mean(shares) == pytest.approx(0.8, abs=0.08)
+
+
+def test_series_that_lack_their_start_are_pointed_out():
+    schema = RegressionSchema("step", ("life",), ("wear", "cycle"), ("unit",), ("cycle",))
+    whole = [np.column_stack([np.zeros(100), np.arange(100.0)])] * 3
+    model = StepModel(Scaling.of(whole), SimpleNamespace(shape=SimpleNamespace(drift=True)))
+    assert model.doubts(whole, schema) == []
+    (note,) = model.doubts([whole[0], whole[1][:9], whole[2][70:]], schema)
+    assert note.text.startswith("1 of 3 series begin late in 'cycle'")

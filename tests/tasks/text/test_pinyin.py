@@ -10,6 +10,7 @@ import torch
 from gatework import InputError, LanguageModel
 from gatework.tasks.text import bigrams
 from gatework.tasks.text.bigrams import Bigrams, count_pairs
+from gatework.tasks.text.pinyin import normalise
 
 TEXT = "只见林黛玉来了。\n他的待遇很好，她在西安。\n先去银行，女孩行走。\n" * 40
 
@@ -107,3 +108,17 @@ def test_mistakes(model):
 def test_the_command(model, run):
     model.save("m")
     assert json.loads(run("suggest", "m", "只见", "--pinyin", "lindaiyu", "--json"))[0]["text"] == "林黛玉"
+
+
+@pytest.mark.parametrize(
+    ("typed", "read"),
+    [
+        ("ni3", "ni'"),
+        ("wo3men", "wo'men"),
+        ("di 3 hui", "di'3'hui"),
+        ("di12hui", "di12hui"),
+        ("yue3.5", "yue3.5"),
+    ],
+)
+def test_a_tone_is_ignored_after_every_keystroke(typed, read):
+    assert normalise(typed) == read

@@ -181,7 +181,7 @@ def read_steps(
         ticks = stamps.wall if stamps.offset is None else stamps.wall - stamps.offset
         ordered = [part[_time_order(ticks[part])] for part in rows]
         if not all(map(np.array_equal, rows, ordered)):
-            notes.append(Note(f"Put the rows in order of {listing(time)}."))
+            notes.append(Note(f"The rows were not in order of {listing(time)}, and are read in that order."))
         rows, dated = ordered, ticks if stamps.dated else None
     free = [name for name in frame.columns if name not in (*taken, *time)]
     free = [name for name in free if len(free) == 1 or not is_row_index(frame, name)]

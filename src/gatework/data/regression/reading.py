@@ -63,8 +63,10 @@ def read_observations(
         options = replace(options, missing=like.missing)
     opened = [_open(source, options, like, with_targets) for source in sources]
     tables = [each for each in opened if isinstance(each, Table)]
-    if with_targets and len(tables) == 2 and tables[1].frame.shape[1] == 1 < tables[0].frame.shape[1]:
-        return _with_lives_left(tables, sources, options, like)
+    widths = [table.frame.shape[1] for table in tables]
+    if with_targets and len(opened) == len(tables) == 2 and min(widths) == 1 < max(widths):
+        order = 1 if widths[1] == 1 else -1
+        return _with_lives_left(tables[::order], sources[::order], options, like)
     if len(tables) == len(opened):
         return _from_table(_joined(tables, sources), options, like, with_targets)
     parts = [each for each in opened if isinstance(each, Observations)]
@@ -81,7 +83,7 @@ def _with_lives_left(
     tables: list[Table], sources: Sequence[Any], options: TargetOptions, like: RegressionSchema | None
 ) -> Observations:
     """Series that stop before they fail, and a column of the life that each has left, as in C-MAPSS."""
-    name = "The second DataFrame" if isinstance(sources[1], pd.DataFrame) else sources[1]
+    name = "The other DataFrame" if isinstance(sources[1], pd.DataFrame) else sources[1]
     if options.target or (like.targets != (LIFE,) if like else options.remaining_life is None):
         raise InputError(f"{name} has a single column. Put the targets in the same table as their inputs.")
     found = _from_table(_joined(tables[:1], sources), options, like, True)
@@ -90,6 +92,12 @@ def _with_lives_left(
         raise InputError(
             f"{name} has {count(len(left), 'row')} for {len(found.items):,} series. Give the life that each "
             "has left at its last row, in their order."
+        )
+    numbers = pd.to_numeric(pd.Series(found.names), errors="coerce")
+    if numbers.notna().all() and not numbers.is_monotonic_increasing:
+        raise InputError(
+            f"The series are not in order of their numbers, so it is unclear which row of {name} belongs to "
+            "which. Sort both by number, or put the life in a column."
         )
     lengths = [*map(len, found.items)]
     targets, text = (

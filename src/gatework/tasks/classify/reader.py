@@ -121,6 +121,11 @@ class Reader:
         examples = replace(
             examples, items=[examples.items[row] for row in kept.tolist()], labels=labels[kept]
         )
+        if several is None and y is None and not like and _repeats_with_other_labels(examples):
+            self.progress.warn(
+                "Many texts come again with another label. If a text may have several, add --multilabel / "
+                "multilabel=True."
+            )
         return merged_rows(examples) if several and y is None else examples
 
     def _detects_lists(self, labels: np.ndarray, y: Any, several: bool | None) -> bool:
@@ -129,3 +134,12 @@ class Reader:
                 "Took the labels for lists. If each is one label, add --single-label / multilabel=False."
             )
         return found
+
+
+def _repeats_with_other_labels(examples: Examples) -> bool:
+    """Whether that adds a twentieth to the texts, which is more than slips in labelling do."""
+    if examples.schema.kind != "text":
+        return False
+    return len({*zip(examples.items, np.asarray(examples.labels), strict=True)}) > 1.05 * len(
+        {*examples.items}
+    )

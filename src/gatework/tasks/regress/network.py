@@ -9,6 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gatework.base.notes import Note
+from gatework.base.wording import quote
+from gatework.data.regression.types import RegressionSchema
 from gatework.tasks.blocks.dense import Dense
 from gatework.tasks.blocks.dropout import Dropout
 from gatework.tasks.cells import LAYERS, Cell
@@ -78,6 +81,21 @@ class StepModel:
     def outputs(self, items: Sequence[np.ndarray]) -> np.ndarray:
         """(the steps of all items, targets), scaled."""
         return outputs_of(self.network, prepared(items, self.encoder))
+
+    def doubts(self, items: Sequence[np.ndarray], schema: RegressionSchema) -> list[Note]:
+        """Warnings of unfamiliar values, and of series whose start is missing where it is needed."""
+        notes = self.encoder.doubts(items, schema.channels)
+        clocks = [place for place, name in enumerate(schema.inputs) if name in schema.time]
+        for clock in clocks if self.network.shape.drift else ():
+            # Where ages are spread evenly, this is a fifth of the way through a usual series.
+            early = self.encoder.mean[clock] - self.encoder.std[clock]
+            if late := sum(item[0, clock] > early for item in items):
+                text = (
+                    f"{late:,} of {len(items):,} series begin late in {quote(schema.inputs[clock])}. "
+                    "The model compares each series with its first rows, so give them from their start."
+                )
+                notes.append(Note(text, "warning"))
+        return notes
 
 
 @torch.no_grad()

@@ -256,7 +256,7 @@ class Regressor(TableEstimator):
         if isinstance(self.model_, Model):
             self.progress.show(self.model_.doubts(data.items, self._lengths))
         else:
-            self.progress.show(self.model_.encoder.doubts(data.items, self.schema_.channels))
+            self.progress.show(self.model_.doubts(data.items, self.schema_))
         return torch.from_numpy(self.model_.outputs(data.items))
 
     def _intervals(self, data: Observations, level: float | None) -> list[np.ndarray]:

@@ -21,7 +21,7 @@ _ABBREVIATED = 0.02  # the probability that only a syllable's start is typed
 _RARE_READING = 0.002  # of a reading that no phrase of the dictionary has
 _UNSEEN = (1e-3, 5e-5)  # shares of the unknown token, for GB 2312's common characters and for its others
 _FULL_WIDTH = str.maketrans(",?!:;()", "，？！：；（）")
-_NUMBERED_TONES = re.compile(r"([a-z]+[1-5]['\s]*){2,}")
+_NUMBERED_TONE = re.compile(r"(?<=[a-z])[1-5](?!\.?\d)")
 
 
 class Candidates(NamedTuple):
@@ -42,8 +42,7 @@ def normalise(letters: str) -> str:
             "Convert a sentence at a time."
         )
     letters = _without_tones(letters.lower().replace("u:", "v"))
-    if _NUMBERED_TONES.fullmatch(letters):
-        letters = re.sub("[1-5]", SEPARATOR, letters)
+    letters = _NUMBERED_TONE.sub(SEPARATOR, letters)
     letters = re.sub(r"(?<!\d)\.", "。", letters).translate(_FULL_WIDTH)
     return re.sub(r"[\s'’]+", SEPARATOR, letters).lstrip(SEPARATOR)
 
