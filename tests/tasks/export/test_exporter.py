@@ -69,7 +69,8 @@ def test_a_result_that_differs_leaves_the_old_file(tmp_path, monkeypatch):
         return proto
 
     monkeypatch.setattr(tracing, "trace", faulty)
-    (path := tmp_path / "m.onnx").write_text("old")
+    old = onnx.ModelProto(ir_version=10, producer_name="gatework").SerializeToString()
+    (path := tmp_path / "m.onnx").write_bytes(old)
     with pytest.raises(gatework.InputError, match="differs from the model"):
         gatework.export(WRITER, path)
-    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [old]
