@@ -1,5 +1,6 @@
 """Fine-tuning the pretrained network, on far less data than it takes by default."""
 
+import signal
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from gatework.tasks.forecast import training
 from gatework.tasks.forecast.model import fine_tuning
 from gatework.tasks.forecast.model.ensemble import shipped_network
 from gatework.tasks.forecast.pretrained import QUANTILES, Prediction, load_pretrained
+from tests.support.tasks import Recorder
 from tests.tasks.forecast.samples import fit, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore:Set aside")
@@ -93,3 +95,17 @@ def test_the_mean_on_logarithms_is_that_of_the_values():
     made = Prediction(normal, torch.zeros(1, 1), torch.ones(1, 1)).transformed(torch.exp)
     assert made.mean.item() == pytest.approx(np.exp(0.7**2 / 2), rel=0.02)
     assert made.median.item() == 1
+
+
+def test_a_run_that_stops_while_fine_tuning_resumes_exactly(tuned, tmp_path):
+    class Stopping(Recorder):
+        def advance(self, stage, done, detail=""):
+            if stage == "Fine-tuning" and detail == "step 5":
+                signal.raise_signal(signal.SIGINT)
+
+    stopped, resumed = (gatework.Forecaster(2, period=1) for _ in range(2))
+    stopped.progress, resumed.progress = Stopping(), Recorder()
+    with pytest.raises(KeyboardInterrupt):
+        stopped.fit(SERIES + AWKWARD, checkpoint=tmp_path / "run")
+    resumed.fit(SERIES + AWKWARD, checkpoint=tmp_path / "run", resume=True)
+    torch.testing.assert_close(resumed.model_.state_dict(), tuned.model_.state_dict(), atol=0, rtol=0)
