@@ -11,12 +11,12 @@ from torch.utils.checkpoint import checkpoint
 import gatework
 from examples.cell_gallery import spiking
 from gatework.engine import dispatch
-from gatework.engine.gpu import first_use, steps
+from gatework.engine.gpu import first_use, steps, tiles
 from tests.support.gpu import DEVICE, SMALL, check, kernels, simulated_only, unforced
 from tests.support.parity import assert_close, environment, results_and_gradients
 
 pytest.importorskip("triton")
-from gatework.engine.gpu.kernels import compiler, pointwise, step
+from gatework.engine.gpu.kernels import compiler, frame, pointwise, step
 
 
 def with_reset(layer, x):
@@ -85,13 +85,12 @@ def test_wrong_kernels_are_not_used():
 
 
 @simulated_only
-def test_a_barrier_that_is_off_by_one_is_noticed():
-    def early(self):
-        self.line(f"patience = wait(counter, goal - {self.partition.team}, patience)")
-
+@pytest.mark.parametrize("tagged", [False, True])
+def test_a_wait_that_ends_early_is_noticed(tagged):
     with (
         kernels(checks_first_use=True),
-        mock.patch.object(step.StepWriter, "wait", early),
+        mock.patch.object(tiles, "_tagged_tiles", tiles._tagged_tiles if tagged else lambda *_: None),
+        mock.patch.object(frame.Frame, "limits", lambda self: f"1, {self.pointer('meeting', torch.int32)} + 1"),
         mock.patch.object(first_use, "_TRIALS", 1),
         pytest.warns(RuntimeWarning, match="disagree"),
     ):

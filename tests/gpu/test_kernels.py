@@ -3,6 +3,7 @@
 import copy
 from functools import partial
 from math import prod
+from unittest import mock
 
 import pytest
 import torch
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import gatework
 from examples.cell_gallery import GALLERY
-from gatework.engine.gpu import recompute
+from gatework.engine.gpu import recompute, tiles
 from tests.cells.test_operations import EXPRESSIONS, identity_weights, layer_of
 from tests.cells.test_structure import two_phases
 from tests.support.gpu import DEVICE, SMALL, check, kernels, on_device
@@ -95,6 +96,16 @@ def test_teams_take_several_blocks_of_rows():
     with kernels(ROOMY) as seen:
         check(RNN(2, 70), {"packed"}, batch=150)
     assert grids(seen) == {(3, 2, 1)}
+
+
+@pytest.mark.parametrize("features", [{"packed"}, {"reset"}])
+def test_a_mailbox_serves_many_steps_and_blocks_of_rows(features):
+    def two_rows(geometry, batch, backward):
+        return tiles.Tiles(2, 32, 4, tagged=True)
+
+    with kernels() as seen, mock.patch.object(tiles, "_tagged_tiles", two_rows):
+        check(RNN(2, 70), features, steps=5, batch=5)
+    assert grids(seen) == grids(seen, "backward") == {(3, 1, 1)}
 
 
 def test_weights_that_do_not_fit_are_read_at_each_step():

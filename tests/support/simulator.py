@@ -1,15 +1,17 @@
 """A GPU for machines without one: Triton's interpreter, with programs that run side by side.
 
-Each program is a greenlet, and gives way at every atomic and every store, in a seeded random order, so the
+Each program is a greenlet, and gives way at every atomic, store and poll, in a seeded random order, so the
 programs meet at the real barrier. Every address is checked against the tensor that it was derived from. This
 checks the indices and the protocol; it cannot check the hardware's memory order.
 """
 
 import random
+import re
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
 from math import prod
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -91,6 +93,22 @@ class Simulator:
 
         return run
 
+    def _poll(self, text, _constraints, arguments, *_):
+        """What the loops of `kernels/polling.py` do. The interpreter cannot run PTX."""
+        places, awaited, patience, timed_out = arguments
+        offsets = dict.fromkeys(map(int, re.findall(r"\+(\d+)\]", text))) or [0]
+        for _ in range(patience.data.flat[0]):
+            getcurrent().parent.switch()
+            found = [tl.load(_pointers(places, offset)).handle for offset in offsets]
+            words = np.array([each.data for each in found])
+            if not (words - awaited.data < 0 if "acquire" in text else (words ^ awaited.data) & 1).any():
+                break
+        else:
+            if not timed_out.data.any():
+                raise SystemError("the kernel trapped")
+            tl.store(_pointers(timed_out, 0), 1)
+        return SimpleNamespace(get_result=found.__getitem__)
+
     @contextmanager
     def _interpreting(self):
         """What TRITON_INTERPRET=1 does, but only for now, so that this process can also compile."""
@@ -101,7 +119,7 @@ class Simulator:
             "options": replace(_BUILDER.options, sanitize_overflow=False),  # as compiled, where it is idle
             "create_dot": _dot,
             "create_fp_trunc": _truncated,
-            "create_inline_asm": _trap,
+            "create_inline_asm": self._poll,
         }
         scope = interpreter._patch_lang(_SEES_ALL_OF_TRITON)
         try:
@@ -146,5 +164,6 @@ def _truncated(value, kind):
     return interpreter.TensorHandle(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16), tl.bfloat16)
 
 
-def _trap(*_):
-    raise SystemError("the kernel trapped")
+def _pointers(handle, offset):
+    moved = interpreter.TensorHandle(handle.data + np.uint64(offset), handle.dtype)
+    return tl.tensor(moved, tl.block_type(tl.pointer_type(tl.int32), list(handle.data.shape)))

@@ -1,7 +1,7 @@
 """What the host does for one layer's forward and backward pass. It never waits for the device.
 
 Forwards: pack the weights, multiply the input, run the time loop. Backwards: run the time loop, multiply
-for each gradient, unpack. Where programs wait for each other, one more launch clears their counters.
+for each gradient, unpack. Where programs wait for each other, one more launch clears where they meet.
 """
 
 from collections.abc import Sequence
@@ -16,7 +16,6 @@ from gatework.engine.gpu.blas import multiply
 from gatework.engine.gpu.geometry import Buffer, Geometry, ceil_div
 from gatework.engine.gpu.plan import Launchable, Plan
 from gatework.engine.gpu.steps import Steps, aligned
-from gatework.engine.gpu.tiles import COUNTER_STRIDE
 
 _tape_layout = lru_cache(maxsize=256)(Geometry.tape)
 _scratch_layout = lru_cache(maxsize=256)(Geometry.scratch)
@@ -120,7 +119,7 @@ def _run_time_loop(loop: Launchable, steps: Steps, values: dict[str, Any], like:
     launches, geometry = loop.partition.launches(steps.batch), loop.partition.geometry
     if geometry.cooperates:
         teams = launches[0][1][1] * geometry.lanes
-        values["counters"] = like.new_zeros(teams * COUNTER_STRIDE, dtype=torch.int32)
+        values["meeting"] = like.new_zeros(teams * loop.partition.team_words, dtype=torch.int32)
         if loop.partial_floats:
             values["partials"] = like.new_empty(teams * loop.partial_floats, dtype=torch.float32)
     for values["first_lane"], grid in launches:

@@ -17,7 +17,7 @@ from gatework.engine.gpu.plan import KernelError, Plan
 from gatework.engine.gpu.steps import steps_of
 
 STEPS = 3
-PATIENCE = 1 << 21
+PATIENCE = 1 << 20
 _ZONEOUT = 0.25
 _TF32_ERROR = 2**-9  # of a product whose factors were both cut to 10 bits
 # Rounding can put a value on the other side of a cell's threshold, but hardly in each of several trials.

@@ -105,6 +105,10 @@ class Geometry:
         """Whether programs wait for each other."""
         return self.exchanges and not self.whole
 
+    @property
+    def has_tensor_cores(self) -> bool:
+        return self.spec.narrow.itemsize == 2 or self.spec.tf32
+
     def _arrange(self, padded_hidden: int, padded_width: int) -> None:
         spec, program = self.spec, self.spec.program
         units = self.units = Axis("units", spec.hidden // self.heads, padded_hidden)

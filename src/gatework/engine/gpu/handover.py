@@ -19,7 +19,7 @@ def why_cudnn(setup: Setup, geometry: Geometry, steps: int, batch: int, layers: 
     spec, hidden, processors = geometry.spec, setup.hidden, geometry.card.processors
     if steps < _FEWEST_STEPS:
         return f"a call of fewer than {_FEWEST_STEPS} steps is bound by the host"
-    if spec.narrow is torch.float32 and not spec.tf32:
+    if not geometry.has_tensor_cores:
         return "without TF32, the Triton kernels cannot use tensor cores"
     if not all(tiles_for(geometry, batch, backward).resident for backward in (False, True)):
         return "the weights do not fit in the card's shared memory"

@@ -6,6 +6,7 @@ far as the card has room for them.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 from gatework.engine.gpu.geometry import (
@@ -31,6 +32,7 @@ class Tiles(NamedTuple):
     splits: bool = False  # whether each warp takes a part of a product's sum
     resident: bool = True  # whether the weights stay in shared memory, or are read again at each step
     staging_bytes: int = STAGING_BYTES
+    tagged: bool = False  # whether the recurrent product goes through a mailbox, and not past the counter
 
 
 class Partition(NamedTuple):
@@ -43,6 +45,20 @@ class Partition(NamedTuple):
     @property
     def team(self) -> int:
         return self.geometry.units.padded // self.tiles.units
+
+    @property
+    def mailbox_words(self) -> int:
+        """Two slots. Backwards, each program has a tile for every other."""
+        tiles = self.team**2 if self.backward else self.team
+        return 2 * tiles * self.tiles.rows * self.tiles.units if self.tiles.tagged else 0
+
+    @property
+    def team_words(self) -> int:
+        """A team's counter, and then its mailbox."""
+        return COUNTER_STRIDE + self.mailbox_words
+
+    def is_tagged(self, matrix: Matrix) -> bool:
+        return self.tiles.tagged and matrix.name == "recurrent"
 
     @property
     def room(self) -> tuple[int, int]:
@@ -70,7 +86,7 @@ class Partition(NamedTuple):
 
     def product_shape(self, matrix: Matrix) -> tuple[int, int]:
         """The width of a program's share of the product, and the length of its sum."""
-        if self.backward:
+        if self.backward and not self.is_tagged(matrix):
             return self.span(matrix.inputs), matrix.columns
         return self.span(matrix.outputs) * len(matrix.slots), matrix.inputs.padded
 
@@ -79,9 +95,11 @@ class Partition(NamedTuple):
         (width, depth), tiles = self.product_shape(matrix), self.tiles
         if self.geometry.whole:
             return depth
+        if self.is_tagged(matrix):  # without padding, which no program would send
+            return min(depth & -depth, 512 if self.geometry.has_tensor_cores else 32)
         staged = tiles.rows if tiles.resident else 2 * power_of_two(tiles.rows + width)
         fitting = tiles.staging_bytes // (staged * self.geometry.spec.narrow.itemsize)
-        if self.geometry.spec.narrow.itemsize == 4 and not self.geometry.spec.tf32:
+        if not self.geometry.has_tensor_cores:
             # Without tensor cores, each thread holds all terms of its part of the chunk.
             fitting = min(fitting, 32 * (tiles.warps if tiles.splits else 1))
         with_little_padding = min(max(depth & -depth, 128), power_of_two(depth))
@@ -90,6 +108,8 @@ class Partition(NamedTuple):
     def parts(self, matrix: Matrix) -> int:
         """Among how many warps the sum is split."""
         tiles = self.tiles
+        if self.backward and self.is_tagged(matrix):
+            return 1
         is_split = tiles.splits and tiles.resident and self.chunk(matrix) >= SMALLEST_SUM * tiles.warps
         return tiles.warps if is_split else 1
 
@@ -105,26 +125,56 @@ class Partition(NamedTuple):
 def tiles_for(geometry: Geometry, batch: int, backward: bool) -> Tiles:
     """They change with the batch size only a few times, where it doubles."""
     if geometry.cooperates:
-        return _team_tiles(geometry, batch, backward)
+        return _tagged_tiles(geometry, batch, backward) or _team_tiles(geometry, batch, backward)
     units = geometry.units.padded if geometry.whole else geometry.fewest_units
     programs = geometry.lanes * geometry.units.padded // units
-    rows = _rows(batch, geometry.card.processors // programs, 2, 16)
+    least = min(max(128 // units, 1), 2)  # a unit of a row for each thread
+    rows = _rows(batch, geometry.card.processors // programs, least, 16)
     rows = max(min(rows, 8192 // (geometry.slots * units)), 1)  # more would not fit in registers
-    warps = 8 if geometry.exchanges and geometry.slots * units >= 256 else 4
+    warps = 8 if geometry.exchanges and rows * geometry.slots * units > 512 else 4
     return Tiles(rows, units, warps, backward and rows <= 8)
+
+
+def _fits(geometry: Geometry, backward: bool, units: int, room: int) -> bool:
+    share = Partition(geometry, Tiles(4, units, 4), backward)
+    return geometry.units.padded % units == 0 and share.weight_bytes <= room
+
+
+def _rows_with(geometry: Geometry, batch: int, least: int, units: int) -> int:
+    """The fewest with which one launch covers the batch."""
+    teams = geometry.card.processors // (geometry.units.padded // units)
+    return _rows(batch, teams // geometry.lanes, least, 128)
+
+
+def _tagged_tiles(geometry: Geometry, batch: int, backward: bool) -> Tiles | None:
+    """Each program polls all units of its rows, in registers, so few rows win. None if there are too many."""
+    # With a projection, some programs may own none of the state, and nobody would wait for those.
+    if "recurrent" not in geometry.matrices or "projection" in geometry.matrices:
+        return None
+    rows_with, units = partial(_rows_with, geometry, batch, 2), geometry.fewest_units
+    for wider, most_rows in [(16, 0), (32, 2)]:
+        if (
+            units < wider
+            and rows_with(units) > most_rows
+            and _fits(geometry, backward, wider, geometry.preferred_weight_bytes)
+        ):
+            units = wider
+    rows, is_float32 = rows_with(units), geometry.spec.narrow.itemsize == 4
+    most_words = 12288 if backward else 8192 if is_float32 else 4096  # 16-bit values travel as float32
+    if rows * geometry.units.padded > most_words or rows > 32 or units > 32:
+        return None
+    if units * len(geometry.matrices["recurrent"].slots) < SMALLEST_SUM or not _fits(
+        geometry, backward, units, geometry.most_weight_bytes
+    ):
+        return None
+    if backward:
+        return Tiles(rows, units, 8 if rows * units >= 512 or units == 8 else 4, rows <= 16, tagged=True)
+    return Tiles(rows, units, 8 if rows >= 8 and units == 32 else 4, is_float32 and rows <= 4, tagged=True)
 
 
 def _team_tiles(geometry: Geometry, batch: int, backward: bool) -> Tiles:
     """Small tiles on many programs win, until the batch fills the card."""
-
-    def fits(units: int, room: int) -> bool:
-        share = Partition(geometry, Tiles(4, units, 4), backward)
-        return geometry.units.padded % units == 0 and share.weight_bytes <= room
-
-    def rows_with(units: int) -> int:
-        teams = geometry.card.processors // (geometry.units.padded // units)
-        return _rows(batch, teams // geometry.lanes, 4, 128)
-
+    fits, rows_with = partial(_fits, geometry, backward), partial(_rows_with, geometry, batch, 4)
     room, units = geometry.preferred_weight_bytes, geometry.fewest_units
     if not fits(units, geometry.most_weight_bytes):
         units = max(units, 16)
@@ -158,7 +208,7 @@ def _rows(batch: int, blocks: int, least: int, most: int) -> int:
 def ever_smaller(geometry: Geometry, tiles: Tiles) -> Iterator[Tiles]:
     """`tiles`, and what to try while the compiled kernel needs more memory than the card has."""
     yield tiles
-    tiles = tiles._replace(staging_bytes=tiles.staging_bytes // 4, warps=8)
+    tiles = tiles._replace(staging_bytes=tiles.staging_bytes // 4, warps=8, tagged=False)
     yield tiles
     for _ in range(2):
         tiles = tiles._replace(rows=max(tiles.rows // 2, 1), staging_bytes=tiles.staging_bytes // 2)

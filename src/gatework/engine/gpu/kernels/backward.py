@@ -79,7 +79,7 @@ class Backward(StepWriter):
     def _step(self) -> None:
         geometry, gradients, recurrent = self.geometry, self.program.gradients, self._recurrent
         # An arrival waits for earlier loads, so the next step's come after it.
-        prefetches_late = geometry.cooperates and recurrent is not None
+        prefetches_late = geometry.cooperates and recurrent is not None and not self.mailbox
         if not prefetches_late:
             self.prefetch("step + 1")
         self._read_tape()
@@ -97,8 +97,11 @@ class Backward(StepWriter):
                 for gate, other in zip(recurrent.slots, others, strict=True)
             ]
             operand = self._in_slots(slots)
+            if self.mailbox:
+                self.mailbox.send_partial_sums(operand)
             self.publish_operand(recurrent, operand, NOW)
-            self.arrive()
+            if not self.mailbox:
+                self.arrive()
         if prefetches_late:
             self.prefetch("step + 1")
         if not (recurrent and geometry.shares_gradient):
@@ -114,7 +117,9 @@ class Backward(StepWriter):
         earlier = [
             self.let(where(real, self.value(g), f"carried{n}")) for n, g in enumerate(gradients["state"])
         ]
-        if recurrent:
+        if self.mailbox:
+            earlier[0] += f" + {self.with_keep(self.mailbox.backward_product())}"
+        elif recurrent:
             self.wait()
             earlier[0] += f" + {self.with_keep(self.product(recurrent, operand))}"
         for index, value in enumerate(earlier):

@@ -45,25 +45,38 @@ class Forward(StepWriter):
         if self._recurrent:
             width = self.geometry.width
             self.let(self.together([self.masked(self.with_keep("state0"), width, NEXT)], width), "operand")
+            if self.mailbox:
+                self.mailbox.send_state("operand", f"0 * r < {self.size(NEXT)}")
             self.publish_operand(self._recurrent, "operand", NEXT)
-            self.arrive()
+            if not self.mailbox:
+                self.arrive()
 
     def _step(self) -> None:
         states = range(len(self._new))
         self.names |= {leaf("state", index): self.let(f"state{index}") for index in states}
-        self.prefetch("step + 1")
+        # Loads return in order, so a large tile of sums would hold up the polls behind it.
+        is_late = self.geometry.cooperates and self._is_large()
+        self.prefetch("step + 1", but="sums" if is_late else "")
         self.begin_step()
         self._sums()
+        if is_late:
+            self.fetch("sums")
         self.exchange(self._roots)
         new = [self.value(symbol) for symbol in self._new]
         self._carry([where(self.real(NOW), new[index], self.names[leaf("state", index)]) for index in states])
         self._write_results()  # after the arrival, since no program waits for these
 
+    def _is_large(self) -> bool:
+        return self.rows * self.partition.tiles.units >= 256
+
     def _sums(self) -> None:
         geometry, sums = self.geometry, "sums.to(tl.float32)"
         if self._recurrent:
-            self.wait()
-            hidden = self.product(self._recurrent, "operand")
+            if self.mailbox:
+                hidden = self.mailbox.forward_product()
+            else:
+                self.wait()
+                hidden = self.product(self._recurrent, "operand")
             if self.program.split:
                 slots = self._recurrent.slots
                 parts = zip(slots, self.apart(hidden, geometry.units, len(slots)), strict=True)

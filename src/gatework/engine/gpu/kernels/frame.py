@@ -12,7 +12,7 @@ import torch
 
 from gatework.engine.gpu.geometry import Axis
 from gatework.engine.gpu.kernels.source import TYPES, Listing, Source, both
-from gatework.engine.gpu.tiles import COUNTER_STRIDE, Partition
+from gatework.engine.gpu.tiles import Partition
 
 NOW, NEXT = "", "_next"
 Place = tuple[str, str]  # a tile's addresses, and which of them exist
@@ -28,6 +28,7 @@ class Frame(Source):
             partition.tiles.rows,
         )
         self.narrow = f"tl.{TYPES[self.spec.narrow]}"
+        self.precision = repr("tf32" if self.spec.tf32 else "ieee")
         self.batch, self.steps = self.number("batch"), self.number("steps")
         self._prefetched: dict[str, Callable[[], str]] = {}
         self._begin()
@@ -46,12 +47,18 @@ class Frame(Source):
         self.let(f"(direction + {self.number('reverse')} + {int(self.partition.backward)}) % 2", "descends")
         if geometry.cooperates:
             self.let("lane * tl.num_programs(1) + tl.program_id(1)", "team")
-            self.let(f"{self.pointer('counters', torch.int32)} + team * {COUNTER_STRIDE}", "counter")
-            self.line(f"goal, parity, patience = 0, 0, {self.number('patience')}")
+            self.let(
+                f"{self.pointer('meeting', torch.int32)} + team * {self.partition.team_words}", "counter"
+            )
+            self.line("goal, parity = 0, 0")
+
+    def limits(self) -> str:
+        """The arguments that bound a wait."""
+        return f"{self.number('patience')}, {self.pointer('timed_out', torch.int32)}"
 
     @contextmanager
     def row_blocks(self) -> Iterator[None]:
-        geometry, count = self.geometry, f"tl.cdiv({self.batch}, {self.rows})"
+        count = f"tl.cdiv({self.batch}, {self.rows})"
         with self.block(f"for block in range(tl.program_id(1), {count}, tl.num_programs(1))"):
             self.let(f"block * {self.rows}", "first")
             self.let("first + r", "rows")
@@ -61,9 +68,6 @@ class Frame(Source):
             self.let(count, "count")
             self.line("start, sign = descends * (count - 1), 1 - 2 * descends")
             yield
-        if geometry.cooperates:
-            with self.block("if patience == 0"):
-                self.line(f"give_up({self.pointer('timed_out', torch.int32)})")
 
     @contextmanager
     def time_loop(self) -> Iterator[None]:
@@ -90,10 +94,14 @@ class Frame(Source):
             self.let(f"time_next.to(tl.int64) * {self.batch} + first", "at_next")
             self.let(f"tl.where({step} < count, {self.batch}, 0)", "size_next")
 
-    def prefetch(self, step: str) -> None:
+    def prefetch(self, step: str, but: str = "") -> None:
         self.locate(step)
-        for name, load in self._prefetched.items():
-            self.let(load(), name + NEXT)
+        for name in self._prefetched:
+            if name != but:
+                self.fetch(name)
+
+    def fetch(self, name: str) -> None:
+        self.let(self._prefetched[name](), name + NEXT)
 
     @property
     def _offsets(self) -> str:

@@ -82,22 +82,20 @@ def arrive(counter):
 
 
 @triton.jit
-def wait(counter, goal, patience):
-    """Until the counter reaches `goal`; both may wrap around. Returns the patience, or 0 if it ran out."""
-    seen, polls = tl.atomic_add(counter, 0, sem="acquire"), 0
-    while (seen - goal < 0) & (polls < patience):
-        seen = tl.atomic_add(counter, 0, sem="acquire")
-        polls += 1
-    return tl.where(seen - goal < 0, 0, patience)
+def tagged(x, tag):
+    return (x.to(tl.float32).to(tl.int32, bitcast=True) & -2) | (tag & 1)
 
 
 @triton.jit
-def give_up(timed_out):
-    """The results are wrong, so say so in `timed_out`, or without that stop with a CUDA error."""
-    if if_given(timed_out, 1) == 1:
-        tl.store(timed_out, 1)
-    else:
-        tl.inline_asm_elementwise("trap; mov.u32 $0, 0;", "=r", [], tl.int32, is_pure=False, pack=1)
+def untagged(words):
+    return (words & -2).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def in_tiles(sums, UNITS: tl.constexpr):
+    """A flat list of n tiles of rows by UNITS, from (n * UNITS, rows)."""
+    each = tl.reshape(sums, (sums.shape[0] // UNITS, UNITS, sums.shape[1]))
+    return tl.reshape(tl.permute(each, (0, 2, 1)), (sums.shape[0] * sums.shape[1],))
 
 
 @triton.jit
@@ -121,6 +119,16 @@ def hold(matrix, n, N: tl.constexpr, K: tl.constexpr, CHUNK: tl.constexpr, PARTS
 
 
 @triton.jit
+def hold_columns(matrix, k, N: tl.constexpr, K: tl.constexpr, CHUNK: tl.constexpr):
+    """Columns k of an (N, K) matrix, in chunks of rows."""
+    chunks = ()
+    for first in tl.static_range(0, N, CHUNK):
+        n = first + tl.arange(0, CHUNK)
+        chunks = chunks + (tl.load(matrix + n[:, None] * K + k[None, :]),)  # type: ignore[assignment]  # noqa: RUF005
+    return chunks
+
+
+@triton.jit
 def _sum_of_parts(parts, PARTS: tl.constexpr):
     """Over the last axis. After `tl.sum`, every warp would hold the whole tile, and repeat the cell."""
     if PARTS == 4:
@@ -135,17 +143,24 @@ def _sum_of_parts(parts, PARTS: tl.constexpr):
 
 
 @triton.jit
-def own_product(operand, chunks, PARTS: tl.constexpr, PRECISION: tl.constexpr):
-    """Whole rows in registers, times the held weights.
+def add_product(operand, weights, total, PARTS: tl.constexpr, PRECISION: tl.constexpr):
+    """Rows in registers, times a chunk of held weights; transposed, until `finished_product`.
 
     The weights are the left operand, since that one must have 16 rows to fill a tensor core.
     """
     if PARTS > 1:
         parts = tl.reshape(operand, (operand.shape[0], PARTS, operand.shape[1] // PARTS))
-        total = tl.dot(chunks[0], tl.permute(parts, (1, 2, 0)), input_precision=PRECISION)
+        return tl.dot(weights, tl.permute(parts, (1, 2, 0)), total, input_precision=PRECISION)
+    else:
+        return tl.dot(weights, tl.trans(operand), total, input_precision=PRECISION)
+
+
+@triton.jit
+def finished_product(total, PARTS: tl.constexpr):
+    if PARTS > 1:
         return _sum_of_parts(tl.permute(total, (2, 1, 0)), PARTS)
     else:
-        return tl.trans(tl.dot(chunks[0], tl.trans(operand), input_precision=PRECISION))
+        return tl.trans(total)
 
 
 @triton.jit
@@ -168,10 +183,7 @@ def held_product(
             total = tl.dot(chunks[index], tl.permute(x, (0, 2, 1)), total, input_precision=PRECISION)
         else:
             total = tl.dot(chunks[index], tl.trans(x), total, input_precision=PRECISION)
-    if PARTS > 1:
-        return _sum_of_parts(tl.permute(total, (2, 1, 0)), PARTS)
-    else:
-        return tl.trans(total)
+    return finished_product(total, PARTS)
 
 
 @triton.jit

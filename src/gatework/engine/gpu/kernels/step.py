@@ -2,7 +2,8 @@
 
 A product or a row's reduction needs all units of a row. Within a team, each program therefore publishes its
 share, arrives at the team's counter, waits for the others, and collects. Exchanges that do not depend on each
-other share one wait. A program that holds whole rows does the same in registers.
+other share one wait. A program that holds whole rows does the same in registers. With small tiles, the
+recurrent product goes through a `Mailbox` instead.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,7 +15,9 @@ import torch
 from gatework.cells import noise
 from gatework.cells.symbol import REDUCTIONS, Symbol, leaf, ordered
 from gatework.engine.gpu.geometry import Axis, Matrix, power_of_two
+from gatework.engine.gpu.kernels import polling
 from gatework.engine.gpu.kernels.frame import NOW, Frame
+from gatework.engine.gpu.kernels.mailbox import Mailbox
 from gatework.engine.gpu.kernels.pointwise import PRIMITIVES, Integer
 from gatework.engine.gpu.kernels.source import both, where
 from gatework.engine.gpu.tiles import Partition
@@ -40,15 +43,13 @@ class StepWriter(Frame):
         self.names: dict[Symbol, str] = {}
         self.multiplied: dict[Symbol, Multiplied] = {}
         self.partial_floats = self._partials = 0
-        self._precision = repr("tf32" if self.spec.tf32 else "ieee")
+        self.mailbox = Mailbox(self, self.geometry.matrices["recurrent"]) if partition.tiles.tagged else None
 
     def load_weights(self, roots: Iterable[Symbol], known: Iterable[Symbol] = ()) -> None:
         """Load what is the same for all rows and steps, and arrange for side inputs to be prefetched."""
         for matrix in self.geometry.matrices.values():
             if self.partition.tiles.resident:
-                chunk, parts = self.partition.chunk(matrix), self.partition.parts(matrix)
-                depth = self.partition.product_shape(matrix)[1]
-                self.let(f"hold({self._share(matrix)}, {depth}, {chunk}, {parts})", f"{matrix.name}_chunks")
+                self.let(self._held(matrix), f"{matrix.name}_chunks")
         self.prefetch_flags()
         self._stepwise = [s for s in ordered(roots, set(known)) if s.kind in ("extra", "keeps_old")]
         for symbol in ordered(roots, set(known)):
@@ -60,6 +61,14 @@ class StepWriter(Frame):
                 self.ahead(f"extra{symbol.label[1]}", partial(self.in_extra, symbol.label[1]))
             elif symbol.kind == "keeps_old":
                 self.let(f"tl.load({self.pointer('seeds', torch.int32, aligned=False)} + direction)", "seed")
+
+    def _held(self, matrix: Matrix) -> str:
+        partition, chunk = self.partition, self.partition.chunk(matrix)
+        if partition.backward and partition.is_tagged(matrix):
+            own = f"{self._packed(matrix)}, {self.indices(matrix.outputs, len(matrix.slots))}"
+            return f"hold_columns({own}, {matrix.inputs.padded}, {matrix.columns}, {chunk})"
+        depth = partition.product_shape(matrix)[1]
+        return f"hold({self._share(matrix)}, {depth}, {chunk}, {partition.parts(matrix)})"
 
     def begin_rows(self) -> None:
         self.prefetch("0")
@@ -105,7 +114,7 @@ class StepWriter(Frame):
 
     def wait(self) -> None:
         if self.geometry.cooperates:
-            self.line("patience = wait(counter, goal, patience)")
+            self.line(polling.until_reached("counter", "goal", self.limits()))
 
     def exchange(self, roots: list[Symbol]) -> None:
         """Compute every product and reduction that `roots` depend on, in as few rounds as possible."""
@@ -212,24 +221,27 @@ class StepWriter(Frame):
 
     def publish_operand(self, matrix: Matrix, operand: str, when: str) -> None:
         """For the team, and for the matrix's gradient."""
-        if self.geometry.cooperates or self.spec.training:
+        if self.spec.training or (self.geometry.cooperates and not self.partition.is_tagged(matrix)):
             name, axis, slots, at = self._buffer(matrix, when)
             self.store(self.in_buffer(name, axis, when, slots, at), operand)
 
     def _share(self, matrix: Matrix) -> str:
         """The lane's packed matrix, which of its rows are this program's, and how many it has."""
         if self.partition.backward:
-            name, rows, count = "transposed", self.indices(matrix.inputs), matrix.inputs.padded
-        else:
-            name, rows, count = "matrix", self.indices(matrix.outputs, len(matrix.slots)), matrix.columns
-        pointer = self.pointer(f"{matrix.name}_{name}", self.spec.narrow)
-        return f"{pointer} + lane * {matrix.columns * matrix.inputs.padded}, {rows}, {count}"
+            return f"{self._packed(matrix)}, {self.indices(matrix.inputs)}, {matrix.inputs.padded}"
+        return f"{self._packed(matrix)}, {self.indices(matrix.outputs, len(matrix.slots))}, {matrix.columns}"
+
+    def _packed(self, matrix: Matrix) -> str:
+        name = f"{matrix.name}_{'transposed' if self.partition.backward else 'matrix'}"
+        return f"{self.pointer(name, self.spec.narrow)} + lane * {matrix.columns * matrix.inputs.padded}"
 
     def product(self, matrix: Matrix, operand: str) -> str:
         """This program's share, in float32. `operand` is what it published for this step."""
         partition, held = self.partition, f"{matrix.name}_chunks"
         if self.geometry.whole:
-            return self.let(f"own_product({operand}, {held}, {partition.parts(matrix)}, {self._precision})")
+            parts = partition.parts(matrix)
+            total = self.let(f"add_product({operand}, {held}[0], None, {parts}, {self.precision})")
+            return self.let(f"finished_product({total}, {parts})")
         (name, *_, at), depth = self._buffer(matrix, NOW), partition.product_shape(matrix)[1]
         stride = self.geometry.lanes * depth
         rows = (
@@ -238,9 +250,9 @@ class StepWriter(Frame):
         sizes = f"{stride}, {depth}, {partition.chunk(matrix)}"
         if partition.tiles.resident:
             return self.let(
-                f"held_product({rows}, {held}, {sizes}, {partition.parts(matrix)}, {self._precision})"
+                f"held_product({rows}, {held}, {sizes}, {partition.parts(matrix)}, {self.precision})"
             )
-        return self.let(f"streamed_product({rows}, {self._share(matrix)}, {sizes}, {self._precision})")
+        return self.let(f"streamed_product({rows}, {self._share(matrix)}, {sizes}, {self.precision})")
 
 
 def _is_variance(symbol: Symbol, mean: Symbol) -> bool:
