@@ -19,7 +19,7 @@ from tests.support.gpu import A100, H100, RTX_3060, spec_of
 from tests.support.parity import environment
 
 pytest.importorskip("triton")
-from benchmarks.gpu_code import resources, time_loop
+from benchmarks.gpu.code import resources, time_loop
 from gatework.engine.gpu.kernels import compiler
 from gatework.engine.gpu.kernels.backward import Backward
 from gatework.engine.gpu.kernels.compiler import compiled_for

@@ -1,14 +1,17 @@
 """What only hardware can show: the card's own tiles, its memory order, streams and CUDA graphs."""
 
+import copy
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence
+from torch.utils._pytree import tree_map
 
 import gatework
 from gatework.engine.gpu import blas, card
-from tests.support.gpu import DEVICE, check, kernels, on_gpu
+from tests.support.gpu import DEVICE, allowing_tf32, check, kernels, on_gpu
 from tests.support.parity import assert_close, assert_matches, environment, randomized
 
 pytestmark = [on_gpu, pytest.mark.filterwarnings("error:.*the Triton kernels:RuntimeWarning")]
@@ -107,6 +110,27 @@ def test_cublas_is_found_and_takes_tf32():
     out = torch.zeros(512, 512, device=DEVICE)
     assert blas.call_gemm(blas._gemm(), torch.cuda.current_blas_handle(), left, right, out)
     assert_close(out, left.double() @ right.double(), 2e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        (torch.nn.LSTM, {"num_layers": 2, "bidirectional": True}),
+        (torch.nn.GRU, {"batch_first": True, "bias": False}),
+        (torch.nn.RNN, {"nonlinearity": "relu", "num_layers": 2}),
+    ],
+)
+def test_a_repeated_call_of_cudnn_gives_torchs_results_and_errors(kind, options):
+    theirs, x = kind(3, 5, **options).to(DEVICE), torch.randn(1, 1, 3, device=DEVICE)
+    ours, state = gatework.accelerate(copy.deepcopy(theirs)), theirs(x)[1]
+    with environment(GATEWORK_BACKEND=""), allowing_tf32(False):
+        ours.flatten_parameters()
+        ours(x)
+        with mock.patch.object(gatework.engine, "choose", side_effect=AssertionError):
+            assert_close(ours(x, state), theirs(x, state))
+            assert_close(training_step(ours, x), training_step(theirs, x))
+        with pytest.raises(RuntimeError, match="Expected hidden"):
+            ours(x, tree_map(lambda each: each[..., :2], state))
 
 
 def test_the_default_paths():

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from gatework.engine.backend import Backend, Mode, Query, Shortcut
+from gatework.engine.backend import TORCH, Backend, Mode, Query, Shortcut
 from gatework.engine.call import Layout, Setup, Tensors
 from gatework.engine.dispatch import Route
 from gatework.engine.environment import forced_backend, forced_isa
+from gatework.engine.gpu import cudnn
 from gatework.engine.torch_internals import (
     any_autocast,
     cpu_matmul_precision,
@@ -54,6 +55,8 @@ def _shortcut(backend: Backend, query: Query) -> Shortcut | None:
             return backend.packed_shortcut(setup, x, layers)
         return backend.shortcut(setup, x) if layers == 1 else backend.stack_shortcut(setup, x, layers)
 
+    if backend is TORCH:
+        return cudnn.shortcut(query)
     setup, x, layers = query.setup, query.x, query.layers
     if (first := of(setup, x)) is None or layers == 1:
         return first

@@ -74,8 +74,9 @@ class SequenceLayer(Fused):
             return self._as_fx_node(input, hx, lengths=lengths, mask=mask, reset=reset, extras=extras)
         request = self._request(input, hx, lengths, mask, reset, traced=False, extras=extras)
         if request.route.backend is engine.TORCH:
-            return self._as_given(input, *self._torch_operator(request))
-        output, finals, _ = self._run_layers(request, False)
+            output, finals = self._torch_operator(request)
+        else:
+            output, finals, _ = self._run_layers(request, False)
         self._remember(key, request.route)
         return self._as_given(input, output, finals)
 

@@ -1,6 +1,6 @@
 """Counts what is in the time loops, compiled for an H100, and times the host. It needs no GPU:
 
-python -m benchmarks.gpu_code
+python -m benchmarks.gpu.code
 """
 
 import os

@@ -9,7 +9,6 @@ It needs no network and no installation, and ends within 8 minutes:
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -18,28 +17,25 @@ from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 from unittest import mock
 
 import torch
-from torch.nn.utils.rnn import pack_padded_sequence
 
 import gatework
+from benchmarks.gpu.timing import (
+    Case,
+    Training,
+    compile_all,
+    first_call,
+    forced,
+    in_processes,
+    seconds,
+    seconds_in_graph,
+)
 from benchmarks.kernels.table import duration, heading, row
 from gatework.tasks.registry import TASKS
 
 CHECK_SECONDS, LAST_START_SECONDS = 210, 440
-
-
-class Case(NamedTuple):
-    sizes: tuple[int, int, int, int]  # T, B, I, H
-    dtype: str
-    kind: str = "LSTM"
-    feature: str = ""
-
-    @property
-    def columns(self):
-        return ", ".join(filter(None, [self.kind, self.feature])), ", ".join(map(str, self.sizes)), self.dtype
 
 
 AHEAD = [
@@ -61,81 +57,21 @@ OTHERS = [
     Case((512, 32, 128, 256), "float32", feature="two layers, both directions"),
     Case((96, 32, 8, 64), "float32"),
 ]
-HANDED_OVER = [
+NEAR_THE_LIMITS = [
     Case((512, 32, 128, 128), "float32"),
     Case((512, 16, 1024, 1024), "float16"),
     Case((256, 64, 1024, 1024), "float32"),
     Case((64, 4096, 64, 256), "bfloat16"),
     Case((8, 32, 128, 256), "float32"),
 ]
-BUILT_WITH = {
-    "two layers, both directions": {"num_layers": 2, "bidirectional": True},
-    "recurrent dropout": {"recurrent_dropout": 0.1},
-    "zoneout": {"zoneout": 0.1},
-    "peepholes": {"peephole": True},
-    "layer norm": {"layer_norm": True},
-}
 FEATURES = ["", "resets", "mask", "recurrent dropout", "zoneout", "peepholes", "layer norm"]
-
-
-class Training:
-    """Forward and backward through one layer, whose input takes no gradient."""
-
-    def __init__(self, case, home, device):
-        steps, batch, inputs, hidden = case.sizes if device == "cuda" else (2, 2, 2, 4)
-        like = {"device": device, "dtype": getattr(torch, case.dtype if device == "cuda" else "float32")}
-        built = BUILT_WITH.get(case.feature, {}) | ({"init": "torch"} if home is gatework else {})
-        self.layer = getattr(home, case.kind)(inputs, hidden, **built, **like)
-        self.x, flags = (
-            torch.randn(steps, batch, inputs, **like),
-            torch.rand(steps, batch, device=device) < 0.05,
-        )
-        self.options = {"resets": {"reset": flags}, "mask": {"mask": ~flags}}.get(case.feature, {})
-        if case.feature == "packed":
-            self.x = pack_padded_sequence(self.x, torch.linspace(steps, min(20, steps), batch).long())
-        self._weights, self._gradient = list(self.layer.parameters()), None
-
-    def __call__(self):
-        output = self.layer(self.x, **self.options)[0]
-        output = output if isinstance(output, torch.Tensor) else output.data
-        if self._gradient is None:
-            self._gradient = torch.randn_like(output)
-        torch.autograd.grad(output, self._weights, self._gradient)
-
-
-def seconds(call, repeats=9):
-    """The median wall time, and the median time until the host was free."""
-    whole, host = [], []
-    for _ in range(repeats if torch.cuda.is_available() else 1):
-        start = time.perf_counter()
-        call()
-        host.append(time.perf_counter() - start)
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
-        whole.append(time.perf_counter() - start)
-    return statistics.median(whole), statistics.median(host)
-
-
-def seconds_in_graph(call):
-    if not torch.cuda.is_available():
-        return seconds(call)[0]
-    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        call()
-    with torch.cuda.graph(graph, stream=stream):
-        call()
-    return seconds(graph.replay)[0]
-
-
-def forced():
-    return mock.patch.dict(os.environ, GATEWORK_BACKEND="triton")
 
 
 def beside_cudnn(case, device):
     """The kernels are forced, so that a row also shows whether the default is the right choice."""
     ours, theirs = Training(case, gatework, device), Training(case, torch.nn, device)
     with forced():
-        first = seconds(ours, 1)[0]
+        ours()
         (eager, host), graph = seconds(ours), seconds_in_graph(ours)
     default = "Triton" if gatework.explain(ours.layer, ours.x).startswith("Triton") else "cuDNN"
     theirs()
@@ -144,7 +80,7 @@ def beside_cudnn(case, device):
         default,
         *(duration(eager), duration(their_eager), f"{their_eager / eager:.1f}x"),
         *(duration(graph), duration(their_graph), f"{their_graph / graph:.1f}x"),
-        *(duration(host), f"{first:.1f} s"),
+        duration(host),
     )
 
 
@@ -164,9 +100,13 @@ def print_tables(device, deadline):
         with forced():
             call = Training(case, gatework, device)
             call()
-            times.append(seconds(call)[0])
+            times.append(seconds(call, 51)[0])
         return duration(times[-1]), f"{times[-1] / times[0]:.2f}"
 
+    features = [Case((128, 64, 64, 256), "float32", feature=feature) for feature in FEATURES]
+    later = [*(case._replace(kind="GRU") for case in AHEAD), *NEAR_THE_LIMITS]
+    if device == "cuda":
+        compile_all([*AHEAD, *OTHERS, *features, *later])
     names, times = ("Layer", "T, B, I, H", "dtype"), []
     columns = (
         "Default",
@@ -177,16 +117,22 @@ def print_tables(device, deadline):
         "cuDNN, graph",
         "Ratio",
         "Host",
-        "First call",
     )
     heading(f"Training on {card}, torch {torch.__version__}", *names, *columns)
     rows([*AHEAD, *OTHERS] if device == "cuda" else OTHERS, lambda case: beside_cudnn(case, device))
     heading("What cuDNN lacks", *names, "Triton", "Times the plain layer's")
-    rows([Case((128, 64, 64, 256), "float32", feature=feature) for feature in FEATURES], beside_plain)
-    heading("The GRU, and what is handed over", *names, *columns)
-    later = [*(case._replace(kind="GRU") for case in AHEAD), *HANDED_OVER]
+    rows(features, beside_plain)
+    heading("The GRU, and cases near the limits", *names, *columns)
     rows(later if device == "cuda" else later[:1], lambda case: beside_cudnn(case, device))
+    if device == "cuda":
+        heading("The first call", *names, "Compiling", "From Triton's cache")
+        rows(AHEAD[2:3], first_calls)
     return not failures
+
+
+def first_calls(case):
+    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder):
+        return [f"{in_processes(first_call, [case])[0]:.1f} s" for _ in range(2)]
 
 
 def outcome(arguments, deadline):
