@@ -119,22 +119,21 @@ def test_every_primitive_and_packing_compile():
         assert compiled_for(Packing(Geometry(spec, H100), unpacks).listing(4), 90).metadata.shared < 48 << 10
 
 
+def counted(loop):
+    return loop["exp"], loop["load"], loop["store"], loop["elementwise_inline_asm"]
+
+
 @pytest.mark.parametrize(("hidden", "dtype", "waits"), [(128, BF16, 0), (256, FP32, 1)])
 def test_the_time_loop_reads_no_weights_and_computes_each_gate_once(hidden, dtype, waits):
     forward, backward = map(time_loop, time_loops(spec_of("lstm", hidden, dtype), 32, H100))
-    assert (forward["exp"], forward["load"], forward["store"], forward["while"]) == (5, 1 + waits, 4, waits)
-    assert (backward["exp"], backward["load"], backward["store"], backward["while"]) == (
-        1,
-        3 + waits,
-        1,
-        waits,
-    )
+    assert counted(forward) == (5, 1, 4 + waits, waits)
+    assert counted(backward) == (1, 3, 1 + waits, waits)
     assert max(forward["convert_layout"], backward["convert_layout"]) <= 8
 
 
 def test_layer_norm_waits_three_times_a_step():
     loops = time_loops(spec_of("lstm", 256, FP32, Variant(layer_norm=True)), 64, H100)
-    assert [time_loop(compiled)["while"] for compiled in loops] == [3, 3]
+    assert [counted(time_loop(compiled))[-1] for compiled in loops] == [3, 3]
 
 
 def test_every_primitive_has_triton_code():

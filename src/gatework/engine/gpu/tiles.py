@@ -96,7 +96,9 @@ class Partition(NamedTuple):
         if self.geometry.whole:
             return depth
         if self.is_tagged(matrix):  # without padding, which no program would send
-            return min(depth & -depth, 512 if self.geometry.has_tensor_cores else 32)
+            # Split among the warps, a longer chunk spills registers.
+            longest = 128 if tiles.splits and not self.backward else 512
+            return min(depth & -depth, longest if self.geometry.has_tensor_cores else 32)
         staged = tiles.rows if tiles.resident else 2 * power_of_two(tiles.rows + width)
         fitting = tiles.staging_bytes // (staged * self.geometry.spec.narrow.itemsize)
         if not self.geometry.has_tensor_cores:

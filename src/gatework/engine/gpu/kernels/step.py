@@ -113,7 +113,7 @@ class StepWriter(Frame):
             self.line(f"goal += {self.partition.team}")
 
     def wait(self) -> None:
-        if self.geometry.cooperates:
+        if self.geometry.cooperates and self.partition.team > 1:
             self.line(polling.until_reached("counter", "goal", self.limits()))
 
     def exchange(self, roots: list[Symbol]) -> None:
