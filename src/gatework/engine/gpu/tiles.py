@@ -163,7 +163,8 @@ def _tagged_tiles(geometry: Geometry, batch: int, backward: bool) -> Tiles | Non
             units = wider
     rows, is_float32 = rows_with(units), geometry.spec.narrow.itemsize == 4
     most_words = 12288 if backward else 8192 if is_float32 else 4096  # 16-bit values travel as float32
-    if rows * geometry.units.padded > most_words or rows > 32 or units > 32:
+    most_rows = 32 if geometry.card.capability == _HOPPER else 8  # others multiply from registers
+    if rows * geometry.units.padded > most_words or rows > most_rows or units > 32:
         return None
     if units * len(geometry.matrices["recurrent"].slots) < SMALLEST_SUM or not _fits(
         geometry, backward, units, geometry.most_weight_bytes
