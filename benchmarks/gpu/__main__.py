@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
@@ -100,8 +101,9 @@ def print_tables(device, deadline):
         with forced():
             call = Training(case, gatework, device)
             call()
-            times.append(seconds(call, 51)[0])
-        return duration(times[-1]), f"{times[-1] / times[0]:.2f}"
+            times.append((seconds(call, 51)[0], seconds_in_graph(call)))
+        pairs = zip(times[-1], times[0], strict=True)
+        return [cell for own, plain in pairs for cell in (duration(own), f"{own / plain:.2f}")]
 
     features = [Case((128, 64, 64, 256), "float32", feature=feature) for feature in FEATURES]
     later = [*(case._replace(kind="GRU") for case in AHEAD), *NEAR_THE_LIMITS]
@@ -120,7 +122,7 @@ def print_tables(device, deadline):
     )
     heading(f"Training on {card}, torch {torch.__version__}", *names, *columns)
     rows([*AHEAD, *OTHERS] if device == "cuda" else OTHERS, lambda case: beside_cudnn(case, device))
-    heading("What cuDNN lacks", *names, "Triton", "Times the plain layer's")
+    heading("What cuDNN lacks", *names, "Eager", "Over plain", "In a graph", "Over plain")
     rows(features, beside_plain)
     heading("The GRU, and cases near the limits", *names, *columns)
     rows(later if device == "cuda" else later[:1], lambda case: beside_cudnn(case, device))
@@ -191,6 +193,7 @@ def main():
     options, deadline = parser.parse_args(), time.monotonic() + LAST_START_SECONDS
     if not (options.rehearse or torch.cuda.is_available()):
         sys.exit("There is no CUDA device.")
+    warnings.filterwarnings("ignore", "RNN module weights")  # torch does not flatten those in bfloat16
     device = "cpu" if options.rehearse else "cuda"
     passed = options.no_tests or run_checks(device, with_tests=not options.rehearse)
     if options.rehearse:

@@ -45,6 +45,10 @@ def explained(sizes, dtype, card=H100, tf32=True, kind=gatework.LSTM, built=None
         ((512, 64, 128, 512), FP16),
         ((512, 16, 768, 768), FP32),
         ((256, 64, 1024, 1024), BF16),
+        ((256, 64, 1024, 1024), FP32),
+        ((256, 1, 256, 1024), FP16),
+        ((64, 4096, 64, 256), BF16),
+        ((256, 512, 64, 64), FP32),
         ((250, 2048, 64, 128), FP32),
         ((250, 2048, 64, 128), BF16),
     ],
@@ -59,9 +63,10 @@ def test_the_kernels_run_where_they_were_measured_to_be_faster(sizes, dtype, kin
         ((512, 32, 64, 64), FP32, {}, "persistent kernels for a small batch"),
         ((512, 32, 128, 128), FP16, {}, "persistent kernels for a small batch"),
         ((512, 16, 1024, 1024), FP16, {}, "persistent kernels for one float16 layer"),
-        ((256, 64, 1024, 1024), FP32, {}, "more than 768 units"),
-        ((64, 4096, 64, 256), BF16, {}, "fills the card"),
-        ((4, 32, 128, 256), BF16, {}, "bound by the host"),
+        ((64, 32, 256, 256), FP16, {}, "persistent kernels for one float16 layer"),
+        ((16, 512, 128, 128), FP32, {}, "persistent kernels for a small batch"),
+        ((256, 512, 256, 1024), BF16, {}, "fills the card"),
+        ((4, 32, 128, 256), FP32, {}, "bound by the host"),
         ((512, 32, 128, 256), FP32, {"tf32": False}, "without TF32"),
         ((512, 16, 128, 768), BF16, {"card": RTX_3060}, "do not fit"),
         ((512, 32, 128, 256), FP16, {"card": H100._replace(capability=75)}, "from Ampere"),
@@ -97,21 +102,29 @@ def test_forcing_the_kernels_fails_where_they_cannot_run():
 
 @pytest.mark.parametrize(
     ("batch", "hidden", "dtype", "forward", "backward"),
-    [
-        (32, 256, BF16, (4, 16, 4, False), (4, 16, 4, True)),
-        (20, 320, FP32, (4, 16, 4, False), (4, 16, 4, True)),
-        (256, 256, FP32, (16, 32, 8, False), (16, 32, 4, True)),
-        (64, 512, FP32, (16, 16, 8, False), (16, 16, 4, True)),
-        (64, 512, BF16, (16, 16, 4, False), (16, 16, 4, True)),
-        (16, 768, FP32, (16, 8, 4, True), (16, 8, 8, True)),
-        (64, 1024, FP32, (64, 8, 4, False), (32, 8, 8, True)),
+    [  # rows, units, warps, and whether the tiles go through a mailbox
+        (32, 64, BF16, (2, 64, 4, False), (2, 64, 4, False)),
+        (32, 128, BF16, (1, 128, 4, False), (1, 128, 4, False)),
+        (32, 128, FP32, (2, 16, 4, True), (2, 16, 4, True)),
+        (32, 256, BF16, (2, 32, 4, True), (2, 32, 4, True)),
+        (20, 320, FP32, (4, 16, 4, True), (4, 16, 4, True)),
+        (256, 256, FP32, (16, 32, 8, True), (16, 32, 8, True)),
+        (64, 512, FP32, (16, 16, 4, True), (16, 16, 4, True)),
+        (64, 512, BF16, (8, 32, 8, True), (8, 32, 4, True)),
+        (16, 768, FP32, (16, 8, 4, False), (16, 8, 8, True)),
         (64, 1024, BF16, (32, 16, 4, False), (32, 16, 4, False)),
         (2048, 128, FP32, (64, 32, 8, False), (64, 32, 8, False)),
     ],
 )
-def test_the_rule_gives_the_tiles_that_were_fastest_on_an_h100(batch, hidden, dtype, forward, backward):
+def test_the_rule_gives_the_tiles_that_were_measured_on_an_h100(batch, hidden, dtype, forward, backward):
     geometry = Geometry(spec_of("lstm", hidden, dtype), H100)
-    assert [tiles_for(geometry, batch, each)[:4] for each in (False, True)] == [forward, backward]
+    found = [tiles_for(geometry, batch, each) for each in (False, True)]
+    assert [(*tiles[:3], tiles.tagged) for tiles in found] == [forward, backward]
+
+
+def test_the_kernels_take_short_calls_for_which_torch_would_copy_the_weights():
+    with torch.autocast(DEVICE.type, torch.bfloat16):
+        assert explained((4, 32, 64, 64), FP32).startswith("Triton kernels")
 
 
 @given(
@@ -143,4 +156,4 @@ def test_waiting_programs_each_have_a_multiprocessor(card, cell, sizes, dtype, l
 
 def test_a_few_sets_of_kernels_serve_all_batch_sizes():
     geometry = Geometry(spec_of("lstm", 256, FP32), H100)
-    assert len({tiles_for(geometry, batch, True) for batch in range(1, 5000)}) <= 6
+    assert len({tiles_for(geometry, batch, True) for batch in range(1, 5000)}) <= 7

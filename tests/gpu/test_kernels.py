@@ -194,6 +194,7 @@ def test_nan_behind_a_mask_or_a_reset_stays_there(hidden):
 
 def test_strided_and_unaligned_tensors():
     layer = randomized(GRU(3, 16)).to(DEVICE)
+    oracle = copy.deepcopy(layer).double()  # on a GPU, torch cannot convert a layer with transposed weights
     layer.weight_hh_l0.data = layer.weight_hh_l0.data.t().contiguous().t()
 
     def call(layer, x, hx):
@@ -201,9 +202,8 @@ def test_strided_and_unaligned_tensors():
         return output.sum(), torch.cat([final.new_zeros(1), final.flatten()])
 
     with kernels():
-        assert_matches(
-            layer, *on_device((torch.randn(4, 2, 4), torch.randn(40))), call=call, backend="triton"
-        )
+        arguments = on_device((torch.randn(4, 2, 4), torch.randn(40)))
+        assert_matches(layer, *arguments, call=call, oracle=oracle, backend="triton")
 
 
 @pytest.mark.parametrize(
