@@ -1,4 +1,4 @@
-"""How a kernel's work is split among programs. The rule reproduces the best tiles measured on an H100.
+"""How a kernel's work is split among programs. The rule follows the best tiles measured on an H100.
 
 A program owns `rows` by `units` of one lane, for all steps. The programs that share rows are a *team*.
 Where a lane has more blocks of rows than teams, a team takes several in turn. The lanes run side by side, as

@@ -54,8 +54,7 @@ class Forward(StepWriter):
     def _step(self) -> None:
         states = range(len(self._new))
         self.names |= {leaf("state", index): self.let(f"state{index}") for index in states}
-        # Loads return in order, so a large tile of sums would hold up the polls behind it.
-        is_late = self.geometry.cooperates and self._is_large()
+        is_late = self._fetches_late()
         self.prefetch("step + 1", but="sums" if is_late else "")
         self.begin_step()
         self._sums()
@@ -66,8 +65,11 @@ class Forward(StepWriter):
         self._carry([where(self.real(NOW), new[index], self.names[leaf("state", index)]) for index in states])
         self._write_results()  # after the arrival, since no program waits for these
 
-    def _is_large(self) -> bool:
-        return self.rows * self.partition.tiles.units >= 256
+    def _fetches_late(self) -> bool:
+        """Whether the next step's sums are loaded after the wait. A large tile would hold up its polls."""
+        if self.rows == 64 and self.spec.narrow.itemsize == 2:
+            return False  # Triton would then compute the cell in several layouts, and spill
+        return self.geometry.cooperates and self.rows * self.partition.tiles.units >= 256
 
     def _sums(self) -> None:
         geometry, sums = self.geometry, "sums.to(tl.float32)"
