@@ -90,7 +90,9 @@ def test_a_wait_that_ends_early_is_noticed(tagged):
     with (
         kernels(checks_first_use=True),
         mock.patch.object(tiles, "_tagged_tiles", tiles._tagged_tiles if tagged else lambda *_: None),
-        mock.patch.object(frame.Frame, "limits", lambda self: f"1, {self.pointer('meeting', torch.int32)} + 1"),
+        mock.patch.object(
+            frame.Frame, "limits", lambda self: f"1, {self.pointer('meeting', torch.int32)} + 1"
+        ),
         mock.patch.object(first_use, "_TRIALS", 1),
         pytest.warns(RuntimeWarning, match="disagree"),
     ):
