@@ -60,3 +60,17 @@ def test_row_order_stays_where_months_are_not_the_steps(read):
 def test_holidays_need_a_year(read):
     with pytest.raises(InputError, match="needs dates"):
         read(table(), holidays="US")
+
+
+def test_a_misspelt_month_is_named(read):
+    text = table("%B")[::-1].to_csv(index=False).replace("February", "Febuary", 1)
+    with pytest.raises(InputError, match="'Febuary', which is not a month"):
+        read(text)
+    assert len(read(text, time="none", target="sales").series[0].values) == 18
+
+
+@pytest.mark.parametrize("header", ["Monat", "Zeitraum"])
+def test_months_in_another_language_are_not_taken_for_row_order(read, header):
+    names = ["Dezember", "Oktober", "Juli", "Juni", "Mai", "März", "Februar", "Januar"]
+    with pytest.raises(InputError, match="'Dezember 1960', which is not a date"):
+        read(f"{header};Umsatz\n" + "".join(f"{name} 1960;{n}\n" for n, name in enumerate(names)))

@@ -30,7 +30,7 @@ from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import SECOND, WEEKDAYS
 from gatework.data.time.holidays import calendar_code, is_exchange
 from gatework.data.time.spacing import choose_frequency, infer_frequency
-from gatework.data.time.times import find_time_columns, read_times, unreadable_time_column
+from gatework.data.time.times import check_month_names, find_time_columns, read_times, unreadable_time_column
 from gatework.data.values.missing import codes_by_column, suspect_codes
 from gatework.data.values.names import find_columns, fold, says
 from gatework.data.values.numbers import Numbers, read_numbers
@@ -349,6 +349,8 @@ class _Reader:
             self.roles.time = find_time_columns(self.frame, taken) or unreadable_time_column(
                 self.frame, taken
             )
+            if not self.roles.time:
+                check_month_names(self.frame, taken)
         if not self.roles.time:
             return None
         usual = self.like.date_order if self.like else None

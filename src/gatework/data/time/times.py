@@ -33,6 +33,7 @@ _WITHIN_YEAR = (("month", "day"), ("month",), ("week",), ("quarter",), ("day",),
 _CLOCK_PARTS = {"hour": 3600 * SECOND, "minute": 60 * SECOND, "second": SECOND}
 _DATE_WORDS = {"date", "datetime", "timestamp", "ds", "ymd", "yyyymmdd", "datum", "fecha", "日期"}
 _TIME_WORDS = _DATE_WORDS | {"time", "t", "ts", "step", "timestep", "period", "epoch", "zeit", "时间"}
+_WORD_AND_YEAR = re.compile(r"(\d\d?\.? )?[^\W\d]{3,10}\.?( de)?[ -](19|20)\d\d")
 _REMEDY = f"name the time column with {option('time')}, or use row order with {option('time', 'none')}"
 
 
@@ -73,10 +74,33 @@ def find_time_columns(frame: pd.DataFrame, taken: Collection[str] = ()) -> list[
 
 
 def unreadable_time_column(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
-    """A column that is named as a date and written with digits. Row order might run against it."""
-    named = [name for name in frame.columns if name not in taken and {*_DATE_WORDS, "month"} & {*words(name)}]
-    written = [name for name in named if frame[name].dtype.kind in "OU" and _numbers(frame[name]) is None]
-    return [name for name in written if _mostly(frame[name], re.compile(r"\d").search)][:1]
+    """A column that is named as a date and written with digits, or holds a word and a year, as in another
+    language's months. Row order might run against it."""
+    for name in frame.columns[:100]:
+        if name in taken or frame[name].dtype.kind not in "OU":
+            continue
+        is_named = {*_DATE_WORDS, *_PARTS["month"].split()} & {*words(name)}
+        written = re.compile(r"\d").search if is_named else _WORD_AND_YEAR.fullmatch
+        looks_so = _mostly(frame[name], written) and (is_named or frame[name].dropna().is_unique)
+        if looks_so and _numbers(frame[name]) is None:
+            return [name]
+    return []
+
+
+def check_month_names(frame: pd.DataFrame, taken: Collection[str]) -> None:
+    """Refuse a column of month names with a slip in it, which would otherwise pass for any other words."""
+
+    def is_month(text: str) -> bool:
+        return text.rstrip(".") in dates.MONTHS
+
+    for name in frame.columns[:100]:
+        if name not in taken and frame[name].dtype.kind in "OU" and _mostly(frame[name], is_month):
+            column = frame[name].dropna()
+            for position, text in enumerate(map(fold, column)):
+                if not (is_month(text) or text in BLANKS):
+                    raise InputError(
+                        f"{cell(column, position)}, which is not a month. Correct it, {_REMEDY}."
+                    )
 
 
 def read_times(
