@@ -157,3 +157,11 @@ def test_a_second_file_gives_the_life_that_is_left():
     assert np.array_equal(read(left, table, remaining_life=99).targets, found.targets)
     with pytest.raises(InputError, match="not in order of their numbers"):
         read(table.sort_values("unit", ascending=False, kind="stable"), left, remaining_life=99)
+
+
+def test_months_that_cannot_be_read_are_not_taken_for_row_order():
+    names = [f"{month} {year}" for year in range(1969, 1959, -1) for month in ("Dezember", "Juli", "März")]
+    table = pd.DataFrame({"Monat": names, "rain": np.sin(np.arange(30)), "flow": np.cos(np.arange(30))})
+    with pytest.raises(InputError, match="'Dezember 1969', which is not a date"):
+        read(table, target="flow")
+    assert len(read(table, target="flow", time="none").items[0]) == 30

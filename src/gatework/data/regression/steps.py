@@ -19,7 +19,7 @@ from gatework.data.labelled.signals import StepTable, as_signal, read_steps, ser
 from gatework.data.regression.types import Observations, RegressionSchema, TargetOptions
 from gatework.data.series.keys import find_series_columns
 from gatework.data.table import Table
-from gatework.data.time.times import find_time_columns, read_times
+from gatework.data.time.times import doubtful_time_column, find_time_columns, read_times
 from gatework.data.values.missing import BLANKS
 from gatework.data.values.names import find_columns, says, words
 
@@ -75,6 +75,8 @@ def read_step_table(
         like: How a model's training data was read.
     """
     frame, (series, time) = table.frame, axes
+    if not (time or like or options.time):
+        time = doubtful_time_column(frame, [*targets, *series, FILE])
     if like:
         inputs, worded = find_columns(like.inputs, frame.columns, _TRAINED_WITH), []
     else:

@@ -9,20 +9,20 @@ import pandas as pd
 
 from gatework.base.errors import InputError
 from gatework.base.notes import Note
-from gatework.base.wording import count, listing, moment, option, quote
-from gatework.data.formats.frames import from_frame
+from gatework.base.wording import count, listing, moment, option
 from gatework.data.formats.header import MEANS, SUMS
 from gatework.data.schema import Column, Schema
 from gatework.data.series import wide
 from gatework.data.series.arrays import from_arrays, is_array
 from gatework.data.series.clock import closed_on_holidays
-from gatework.data.series.closures import closed_by_calendar, find_closures
 from gatework.data.series.columns import check_levels, choose_columns, default_targets, describe, encode
 from gatework.data.series.frequencies import split_by_frequency
 from gatework.data.series.grid import Rows, Series, place_on_grid
 from gatework.data.series.keys import find_series_columns, is_id_name, merge_spellings, series_names
 from gatework.data.series.options import SeriesOptions
+from gatework.data.series.pandas_input import with_names
 from gatework.data.series.roles import find_roles
+from gatework.data.series.suspects import suspect_values
 from gatework.data.sources import FilePath, Folder, as_folder
 from gatework.data.table import Source, Table, open_table
 from gatework.data.time import months
@@ -30,8 +30,8 @@ from gatework.data.time.dates import Order, Stamps
 from gatework.data.time.frequency import SECOND, WEEKDAYS
 from gatework.data.time.holidays import calendar_code, is_exchange
 from gatework.data.time.spacing import choose_frequency, infer_frequency
-from gatework.data.time.times import check_month_names, find_time_columns, read_times, unreadable_time_column
-from gatework.data.values.missing import codes_by_column, suspect_codes
+from gatework.data.time.times import doubtful_time_column, find_time_columns, read_times
+from gatework.data.values.missing import codes_by_column
 from gatework.data.values.names import find_columns, fold, says
 from gatework.data.values.numbers import Numbers, read_numbers
 
@@ -66,7 +66,7 @@ def read_series(
     if like and options.aggregate:
         like = replace(like, aggregate=options.aggregate)
     if isinstance(source, pd.DataFrame | pd.Series):
-        source = _with_names(source, options, like)
+        source = with_names(source, options, like)
     return _Reader(source, options, like).read()
 
 
@@ -83,25 +83,6 @@ def read_consecutive(
     return None
 
 
-def _with_names(data: pd.DataFrame | pd.Series, options: SeriesOptions, like: Schema | None) -> pd.DataFrame:
-    """A frame in which an index of years, and the values of a Series, have names."""
-    if isinstance(data, pd.Series):
-        name = like.targets[0] if like else wide.VALUE
-        data = data.to_frame(name) if data.name is None and not options.target else data.to_frame()
-    index = data.index
-    if any(index.names) or index.nlevels > 1 or options.time or (like and not like.time):
-        return data
-    if index.dtype.kind not in "iu":
-        if not all(isinstance(label, str) and label.isdecimal() for label in index):
-            return data
-        index = pd.Index(map(int, index))
-    # A slice of a longer table has such row numbers too, but its own times come first.
-    are_years = len(index) and index.min() >= 1800 and index.max() <= 2100
-    if are_years and "year" not in map(fold, data.columns) and not find_time_columns(from_frame(data).frame):
-        return data.set_axis(index.rename("year"))
-    return data
-
-
 def _lengths(series: list[Series]) -> str:
     lengths = [len(one.values) for one in series]
     least = f"{min(lengths):,} to " if min(lengths) < max(lengths) else ""
@@ -114,26 +95,6 @@ def _without_lone_total(table: Table) -> Table:
     if columns == 1 and rows > 1 and fold(table.frame.iloc[-1, 0]).removesuffix(":") in SUMS + MEANS:
         return table.without(np.arange(rows) == rows - 1, "total row")
     return table
-
-
-def _suspects(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[str]:
-    """Warnings on values that may be codes for missing. Zeros on days that are closed are true ones."""
-    if schema.adds_up:
-        return []
-    targets, advice = {}, []
-    for name, values in zip(schema.targets, rows.values.T, strict=False):
-        closures = find_closures(values, rows.values[:, len(schema.targets) :])
-        for column in (columns[len(schema.targets) + number] for number in closures):
-            if column.role == "past" and np.mean(values == 0) < 0.3:  # dry days are no closures
-                advice.append(
-                    f"{quote(name)} is 0 on the steps that {quote(column.name)} marks. If that is known "
-                    f"ahead, give {option('future', column.name)} to have 0 forecast for such steps."
-                )
-        explained = closures or (
-            rows.stamps.dated and closed_by_calendar(values, rows.stamps.wall, schema.holidays)
-        )
-        targets[name] = np.where(values == 0, np.nan, values) if explained else values
-    return advice[:1] + suspect_codes(targets)
 
 
 class _Reader:
@@ -182,7 +143,7 @@ class _Reader:
         found, schema = self._place(rows, columns)
         if self.options.holidays is not None and not self.like:
             schema = self._with_holidays(found, schema, self.options.holidays)
-        suspects = _suspects(rows, columns, schema)
+        suspects = suspect_values(rows, columns, schema)
         notes = (Note(self._summary(found, schema)), Note(describe(columns)), *self.notes)
         return Dataset(found, schema, (*notes, *(Note(text, "warning") for text in suspects)))
 
@@ -346,11 +307,7 @@ class _Reader:
         """The time of each row, once the rows without one have left the table; None for row order."""
         if self.roles.time is None:
             taken = {*(self.roles.target or ()), *self.roles.labels}
-            self.roles.time = find_time_columns(self.frame, taken) or unreadable_time_column(
-                self.frame, taken
-            )
-            if not self.roles.time:
-                check_month_names(self.frame, taken)
+            self.roles.time = find_time_columns(self.frame, taken) or doubtful_time_column(self.frame, taken)
         if not self.roles.time:
             return None
         usual = self.like.date_order if self.like else None

@@ -73,9 +73,9 @@ def find_time_columns(frame: pd.DataFrame, taken: Collection[str] = ()) -> list[
     return dated + beside if needed and _tells_apart(frame, dated, beside) else dated
 
 
-def unreadable_time_column(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
+def doubtful_time_column(frame: pd.DataFrame, taken: Collection[str]) -> list[str]:
     """A column that is named as a date and written with digits, or holds a word and a year, as in another
-    language's months. Row order might run against it."""
+    language's months. Row order might run against it, so `read_times` must read or refuse it."""
     for name in frame.columns[:100]:
         if name in taken or frame[name].dtype.kind not in "OU":
             continue
@@ -84,10 +84,11 @@ def unreadable_time_column(frame: pd.DataFrame, taken: Collection[str]) -> list[
         looks_so = _mostly(frame[name], written) and (is_named or frame[name].dropna().is_unique)
         if looks_so and _numbers(frame[name]) is None:
             return [name]
+    _check_month_names(frame, taken)
     return []
 
 
-def check_month_names(frame: pd.DataFrame, taken: Collection[str]) -> None:
+def _check_month_names(frame: pd.DataFrame, taken: Collection[str]) -> None:
     """Refuse a column of month names with a slip in it, which would otherwise pass for any other words."""
 
     def is_month(text: str) -> bool:

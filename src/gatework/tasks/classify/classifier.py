@@ -1,6 +1,5 @@
 """`Classifier`: the public face of classification."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -28,7 +27,7 @@ from gatework.tasks.classify.validation import Validation, validate
 from gatework.tasks.classify.vocabulary import Vocabulary
 from gatework.tasks.estimator import paths_among
 from gatework.tasks.footprint import Footprint
-from gatework.tasks.labelling.estimator import LabelEstimator, class_array
+from gatework.tasks.labelling.estimator import LabelEstimator, class_array, refuse_bare_text
 from gatework.tasks.labelling.scores import confusion_matrix, label_scores
 from gatework.tasks.options import check_epochs, whole_number
 
@@ -132,8 +131,8 @@ class Classifier(LabelEstimator):
             **reading: Options of the constructor, where this data differs.
         """
         self._check_fitted()
-        if isinstance(X, str) and self.schema_.kind == "text" and not os.path.exists(os.path.expanduser(X)):
-            raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")
+        if self.schema_.kind == "text":
+            refuse_bare_text(X)
         if isinstance(X, Examples):
             return X
         return self._reader(self._later_options(reading)).examples(X)

@@ -11,7 +11,7 @@ import pandas as pd
 from torch import nn
 
 from gatework.base.errors import InputError
-from gatework.base.wording import listing, option
+from gatework.base.wording import listing, option, quote
 from gatework.data.labelled.labels import (
     BLANK,
     Label,
@@ -128,3 +128,9 @@ def class_array(classes: Sequence[Label]) -> np.ndarray:
             f"Check the data, or name the column with {option('label')}."
         )
     return np.array(classes, None if len({*map(type, classes)}) == 1 else object)
+
+
+def refuse_bare_text(X: Any) -> None:
+    """A string is a path, even to a model that reads texts."""
+    if isinstance(X, str) and not os.path.exists(os.path.expanduser(X)):
+        raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")

@@ -1,6 +1,5 @@
 """`Regressor`: the public face of regression."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, compress
@@ -11,9 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.base.errors import InputError
 from gatework.base.overwriting import FilePath
-from gatework.base.wording import count, quote
+from gatework.base.wording import count
 from gatework.data.labelled.recordings import is_several
 from gatework.data.regression.types import Observations, RegressionSchema, TargetOptions
 from gatework.data.values.names import Names
@@ -22,7 +20,7 @@ from gatework.tasks.classify.model import MOST_MEMBERS, Blueprint, Model, length
 from gatework.tasks.estimator import Session, paths_among
 from gatework.tasks.footprint import Footprint
 from gatework.tasks.forecast.model.intervals import as_share
-from gatework.tasks.labelling.estimator import TableEstimator
+from gatework.tasks.labelling.estimator import TableEstimator, refuse_bare_text
 from gatework.tasks.labelling.scaling import Scaling
 from gatework.tasks.model_file import prefixed, rebuild, section
 from gatework.tasks.options import check_epochs, whole_number
@@ -143,8 +141,8 @@ class Regressor(TableEstimator):
             **reading: Options of the constructor, where this data differs.
         """
         self._check_fitted()
-        if isinstance(X, str) and self.schema_.kind == "text" and not os.path.exists(os.path.expanduser(X)):
-            raise InputError(f"There is no file {quote(X)}. Check the path; in Python, put a text in a list.")
+        if self.schema_.kind == "text":
+            refuse_bare_text(X)
         if isinstance(X, Observations):
             return X
         return self._reader(self._later_options(reading)).observations(X)

@@ -1,0 +1,29 @@
+"""Warnings on targets' values that may not mean what they say."""
+
+import numpy as np
+
+from gatework.base.wording import option, quote
+from gatework.data.schema import Column, Schema
+from gatework.data.series.closures import closed_by_calendar, find_closures
+from gatework.data.series.grid import Rows
+from gatework.data.values.missing import suspect_codes
+
+
+def suspect_values(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[str]:
+    """Warnings on values that may be codes for missing. Zeros on days that are closed are true ones."""
+    if schema.adds_up:
+        return []
+    targets, advice = {}, []
+    for name, values in zip(schema.targets, rows.values.T, strict=False):
+        closures = find_closures(values, rows.values[:, len(schema.targets) :])
+        for column in (columns[len(schema.targets) + number] for number in closures):
+            if column.role == "past" and np.mean(values == 0) < 0.3:  # dry days are no closures
+                advice.append(
+                    f"{quote(name)} is 0 on the steps that {quote(column.name)} marks. If that is known "
+                    f"ahead, give {option('future', column.name)} to have 0 forecast for such steps."
+                )
+        explained = closures or (
+            rows.stamps.dated and closed_by_calendar(values, rows.stamps.wall, schema.holidays)
+        )
+        targets[name] = np.where(values == 0, np.nan, values) if explained else values
+    return advice[:1] + suspect_codes(targets)
