@@ -94,6 +94,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         # Importing torch makes a million lasting objects. Searching them for cycles, over and over and
         # again at exit, would take a quarter of a short command's time.
         gc.set_threshold(200_000)
+        if sys.argv[1:2] == ["export"]:  # it pauses collection, and need not catch up just before it exits
+            gc.disable()
         atexit.register(_skip_last_collection)
     streams.prepare()
     try:

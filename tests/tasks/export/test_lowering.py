@@ -25,7 +25,16 @@ def changed_through_a_view(x):
     return view + 1
 
 
-@pytest.mark.parametrize(("function", "decompositions"), [(renamed, 0), (changed_through_a_view, 1)])
+def with_repeats(x):
+    """Calls that differ only in a number's type are no repeats, and nor are slices with a step."""
+    counts = (x > 0).long()[:, 1:]
+    halves = (counts * 1.0) / 2 + (counts * 1) % 2 + (counts * 1) % 2
+    return halves + x.nan_to_num(0.0, 1.0, -1.0)[:, ::2]
+
+
+@pytest.mark.parametrize(
+    ("function", "decompositions"), [(renamed, 0), (with_repeats, 0), (changed_through_a_view, 1)]
+)
 def test_a_graph_is_decomposed_only_if_needed_and_keeps_its_values(function, decompositions):
     class Small(Graph):
         def forward(self, x):

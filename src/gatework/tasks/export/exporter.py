@@ -5,6 +5,7 @@ import json
 import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from gatework.base.version import version
 from gatework.base.wording import option
 from gatework.tasks.estimator import Estimator, in_float32, load
 from gatework.tasks.export.graph import Graph, Port, Run, check_difference
+from gatework.tasks.export.interpreter import run_tuned
 from gatework.tasks.registry import TASKS
 
 if TYPE_CHECKING:
@@ -80,7 +82,7 @@ def export(
         return export_native(model, path, target, isa, int8)
     if target or isa:
         raise InputError(f"{option('target' if target else 'isa')} goes with {option('native')}.")
-    return _export_onnx(model, Path(path), int8)
+    return run_tuned(partial(_export_onnx, model, Path(path), int8))
 
 
 def _export_onnx(model: Estimator, path: Path, int8: bool) -> Export:

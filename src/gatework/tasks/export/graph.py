@@ -35,7 +35,10 @@ class Table:
 
 
 class Graph(nn.Module):
-    """`forward` takes `inputs` by name, and returns `outputs` in order."""
+    """`forward` takes `inputs` by name, and returns `outputs` in order.
+
+    Each input's first size is the batch, which `forward` may only multiply by other sizes; see `batch`.
+    """
 
     inputs: dict[str, Port]
     outputs: dict[str, Port]

@@ -1,8 +1,8 @@
-"""Spares torch's exporter two of its three traces, which take most of an export's time.
+"""Spares torch's exporter three of its four passes with free sizes, which take most of an export's time.
 
 It traces a graph twice more only to remove in-place operators and to decompose those that it cannot
 translate. Most of these are other names for an operator that it can, and are renamed here. A graph with any
-other goes torch's own way.
+other goes torch's own way. Then it runs the graph to learn each result's type, which the trace has recorded.
 """
 
 from collections.abc import Container, Iterator
@@ -12,6 +12,9 @@ from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx import Graph, Interpreter, Node
+
+from gatework.tasks.export.translations import END
 
 aten = torch.ops.aten
 _SYNONYMS = {
@@ -25,21 +28,48 @@ _CASTS = (aten.to.dtype, aten.to.dtype_layout, aten.to.device)
 
 
 @contextmanager
-def decomposing_only_if_needed() -> Iterator[None]:
-    decompose = ExportedProgram.run_decompositions
+def tracing_once() -> Iterator[None]:
+    decompose, run_node = ExportedProgram.run_decompositions, Interpreter.run_node
+    lowered: list[Graph] = []
 
-    def run(program: ExportedProgram, table: Any = None) -> ExportedProgram:
+    def lower(program: ExportedProgram, table: Any = None) -> ExportedProgram:
         nodes = [node for node in program.graph.nodes if node.op == "call_function"]
         calls = {node: _renamed(node) for node in nodes}
         if table is None or not all(_is_translatable(target, table) for target, _, _ in calls.values()):
             return decompose(program, table)
         for node, call in calls.items():
             node.target, node.args, node.kwargs = call
+        _remove_repeats(program.graph)
         program.graph.eliminate_dead_code()
+        lowered.append(program.graph)
         return program
 
-    with mock.patch.object(ExportedProgram, "run_decompositions", run):
+    def recall(interpreter: Interpreter, node: Node) -> Any:
+        is_known = node.graph in lowered and node.op == "call_function" and "val" in node.meta
+        return node.meta["val"] if is_known else run_node(interpreter, node)
+
+    with (
+        mock.patch.object(ExportedProgram, "run_decompositions", lower),
+        mock.patch.object(Interpreter, "run_node", recall),
+        mock.patch("torch.fx.config.do_not_emit_stack_traces", True, create=True),  # from torch 2.12
+    ):
         yield
+
+
+def _remove_repeats(graph: Graph) -> None:
+    """Leave unused each call that repeats an earlier one, or slices a whole axis. None may work in place."""
+    first: dict[tuple[Any, str], Node] = {}
+    output = graph.output_node()  # the program knows its results by their names
+    for node in graph.nodes:
+        is_random = torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ())
+        if node.op != "call_function" or output in node.users or is_random:
+            continue
+        if node.target is aten.slice.Tensor and node.args[2:] == (0, END):
+            node.replace_all_uses_with(node.args[0])
+            continue
+        earlier = first.setdefault((node.target, repr((node.args, node.kwargs))), node)  # as 1 == 1.0
+        if earlier is not node:
+            node.replace_all_uses_with(earlier)
 
 
 def _renamed(node: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

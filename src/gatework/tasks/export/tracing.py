@@ -1,9 +1,8 @@
 """From a `Graph` to an ONNX model."""
 
-import gc
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,14 +11,14 @@ import onnx
 import torch
 from onnx import helper
 from onnx_ir.passes import common as passes
-from onnxscript import ir, opset18, optimizer
+from onnxscript import ir, optimizer
 from torch.export import Dim
 
-from gatework.tasks.export import lowering
+from gatework.tasks.export import batch, lowering
 from gatework.tasks.export.graph import LOOKUP, Graph, Port, Table
+from gatework.tasks.export.translations import TRANSLATIONS
 
 OPSET = 18
-op: Any = opset18  # its annotations leave out the plain numbers that it takes
 _EXAMPLE_BATCH = 3
 _NO_LIMIT = 2**62
 
@@ -30,7 +29,7 @@ def trace(graph: Graph) -> onnx.ModelProto:
         name: {axis: Dim.DYNAMIC for axis, size in enumerate(port.shape) if isinstance(size, str)}
         for name, port in graph.inputs.items()
     }
-    with torch.no_grad(), _quietly(), _collecting_rarely(), lowering.decomposing_only_if_needed():
+    with batch.fixed(graph), torch.no_grad(), _quietly(), lowering.tracing_once():
         program = torch.onnx.export(
             graph.eval(),
             (),
@@ -39,11 +38,13 @@ def trace(graph: Graph) -> onnx.ModelProto:
             output_names=[*graph.outputs],
             dynamic_shapes=free,
             opset_version=OPSET,
-            custom_translation_table=_TRANSLATIONS,
+            custom_translation_table=TRANSLATIONS,
             optimize=False,
             verbose=False,
         )
         assert program is not None
+        optimizer.inline(program.model)
+        batch.free(program.model.graph)
         _simplify(program.model)
     model = program.model_proto
     for node in model.graph.node:
@@ -56,7 +57,6 @@ def trace(graph: Graph) -> onnx.ModelProto:
 
 def _simplify(model: ir.Model) -> None:
     """onnxscript's optimiser without its pattern rewrites, which take a third of a large export's time."""
-    optimizer.inline(model)
     for _ in range(2):
         # Without limits, so that weights of any size are stored in ONNX's order of gates.
         optimizer.fold_constants(
@@ -120,68 +120,3 @@ def _quietly() -> Iterator[None]:
     finally:
         for logger, level in zip(loggers, levels, strict=True):
             logger.setLevel(level)
-
-
-@contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Tracing makes millions of objects that stay alive, which the garbage collector keeps visiting."""
-    youngest, *older = gc.get_threshold()
-    gc.set_threshold(youngest and max(youngest, 100_000), *older)
-    try:
-        yield
-    finally:
-        gc.set_threshold(youngest, *older)
-
-
-def _asinh(x: Any) -> Any:
-    root = op.Sqrt(op.Add(op.Mul(x, x), op.CastLike(1, x)))
-    return op.Mul(op.Sign(x), op.Log(op.Add(op.Abs(x), root)))
-
-
-def _sinh(x: Any) -> Any:
-    return op.Div(op.Sub(op.Exp(x), op.Exp(op.Neg(x))), op.CastLike(2, x))
-
-
-def _take(x: Any, index: Any) -> Any:
-    return op.Gather(op.Reshape(x, [-1]), index)
-
-
-def _scalar(value: Any, dtype: int = -1, layout: str = "", device: str = "", pin_memory: bool = False) -> Any:
-    exact = op.Constant(value=ir.tensor(np.array(value))) if isinstance(value, int | float) else value
-    return op.Cast(exact, to=onnx.TensorProto.FLOAT if dtype in (None, -1) else dtype)
-
-
-def _isinf(x: Any) -> Any:
-    return op.IsInf(x)
-
-
-def _nan_to_num(
-    x: Any, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
-) -> Any:
-    if not x.dtype.is_floating_point():
-        return op.Identity(x)
-    dtype, limits = x.dtype, np.finfo(x.dtype.numpy())
-    for test, given, default in [
-        (op.IsInf(x, detect_negative=0), posinf, limits.max),
-        (op.IsInf(x, detect_positive=0), neginf, limits.min),
-        (op.IsNaN(x), nan, 0),
-    ]:
-        x = op.Where(test, _scalar(float(default if given is None else given), dtype), x)
-    return x
-
-
-def _rsub(x: Any, other: Any, alpha: float = 1) -> Any:
-    return op.Sub(_scalar(other, x.dtype), x if alpha == 1 else op.Mul(x, _scalar(alpha, x.dtype)))
-
-
-# torch has no translation for `take`, `nan_to_num` and `rsub`.
-# The others would fail in float64, or pass through float32.
-_TRANSLATIONS: dict[Callable[..., Any], Any] = {
-    torch.ops.aten.asinh.default: _asinh,
-    torch.ops.aten.isinf.default: _isinf,
-    torch.ops.aten.nan_to_num.default: _nan_to_num,
-    torch.ops.aten.rsub.Scalar: _rsub,
-    torch.ops.aten.scalar_tensor.default: _scalar,
-    torch.ops.aten.sinh.default: _sinh,
-    torch.ops.aten.take.default: _take,
-}
