@@ -205,3 +205,35 @@ def test_every_task_reads_a_mark_alike(save):
 def test_a_row_counter_is_no_channel_beside_decimal_commas(save):
     content = FRAME.assign(sample=np.arange(40) / 4).to_csv(index=False, sep=";", decimal=",")
     assert read_recordings(save(content))[0].schema.channels == ("x", "y")
+
+
+@pytest.mark.parametrize(
+    ("name", "months", "cause"),
+    [
+        (
+            "Monat",
+            ["Dezember {}", "Oktober {}", "Juli {}", "März {}"],
+            "'Dezember 1969', which is not a date",
+        ),
+        ("when", ["Decmber {}", "Octobre {}", "Jully {}", "Mrach {}"], "'Decmber 1969', which is not a date"),
+        ("season", ["Dec", "Oct", "Jully", "Mar"], "'Jully', which is not a month"),
+    ],
+)
+def test_months_that_cannot_be_read_are_not_taken_for_row_order(save, name, months, cause):
+    frame = FRAME.assign(**{name: [month.format(year) for year in range(1969, 1959, -1) for month in months]})
+    recording = save(frame.to_csv(index=False))
+    with pytest.raises(InputError, match=cause):
+        read_recordings(recording, LabelOptions(label="state"))
+    np.testing.assert_allclose(
+        read_recordings(recording, LabelOptions(label="state", time="none"))[0].values, VALUES
+    )
+    signals = [save(frame.assign(id=[1] * 25 + [2] * 15).to_csv(index=False))]
+    with pytest.raises(InputError, match=cause):
+        read_examples(signals, LabelOptions(label="state"))
+    assert len(read_examples(signals, LabelOptions(label="state", time="none")).items) == 2
+
+
+def test_an_unreadable_date_that_is_the_same_throughout_a_recording_does_no_harm(save):
+    frame = FRAME.assign(subject=[1] * 25 + [2] * 15, month=["März 2020"] * 25 + ["Juli 2020"] * 15)
+    recordings = read_recordings(save(frame.to_csv(index=False)), LabelOptions(label="state"))
+    np.testing.assert_allclose(np.concatenate([each.values for each in recordings]), VALUES)

@@ -165,3 +165,6 @@ def test_months_that_cannot_be_read_are_not_taken_for_row_order():
     with pytest.raises(InputError, match="'Dezember 1969', which is not a date"):
         read(table, target="flow")
     assert len(read(table, target="flow", time="none").items[0]) == 30
+    trained = read(table.drop(columns="Monat"), target="flow").schema
+    with pytest.raises(InputError, match="'Dezember 1969', which is not a date"):
+        read(table, like=trained)

@@ -16,7 +16,7 @@ from gatework.data.labelled.columns import is_counter, is_row_index
 from gatework.data.labelled.labels import FILE, FOLDER, LabelOptions, has_header
 from gatework.data.series.keys import is_key_name, series_names
 from gatework.data.table import Table
-from gatework.data.time.times import find_time_columns, read_times
+from gatework.data.time.times import doubtful_time_column, find_time_columns, read_times
 from gatework.data.values.missing import blank_codes, codes_by_column, suspect_codes
 from gatework.data.values.names import Names, column_key, find_columns, says, words
 from gatework.data.values.numbers import read_numbers
@@ -172,7 +172,7 @@ def read_steps(
     numbers, names = series_names(keys, series)
     rows = np.split(np.argsort(numbers, kind="stable"), np.cumsum(np.bincount(numbers))[:-1])
     if options.time is None:
-        time = find_time_columns(frame if len(rows) == 1 else frame.iloc[max(rows, key=len)], taken)
+        time = _find_time(frame if len(rows) == 1 else frame.iloc[max(rows, key=len)], taken)
     else:
         time = _named(options.time, frame, "time")
     notes, dated = [], None
@@ -208,6 +208,14 @@ def check_usable(table: Table, steps: StepTable, options: LabelOptions) -> None:
 
 def _named(wanted: Names, frame: pd.DataFrame, role: str) -> list[str]:
     return [] if says(wanted, "none") else find_columns(wanted, frame.columns, f"Check {option(role)}.")
+
+
+def _find_time(signal: pd.DataFrame, taken: Sequence[str]) -> list[str]:
+    """The time columns of one signal's rows. One that cannot be read counts too, unless it never changes."""
+    if found := find_time_columns(signal, taken):
+        return found
+    texts = [name for name in signal.columns[:100] if signal[name].dtype.kind in "OU"]
+    return doubtful_time_column(signal, [*taken, *(name for name in texts if signal[name].nunique() < 2)])
 
 
 def _time_order(ticks: np.ndarray) -> np.ndarray:

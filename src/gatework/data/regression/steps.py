@@ -75,8 +75,9 @@ def read_step_table(
         like: How a model's training data was read.
     """
     frame, (series, time) = table.frame, axes
-    if not (time or like or options.time):
-        time = doubtful_time_column(frame, [*targets, *series, FILE])
+    if not (time or options.time):
+        trained = [*like.inputs, *like.categories] if like else []
+        time = doubtful_time_column(frame, [*targets, *series, *trained, FILE])
     if like:
         inputs, worded = find_columns(like.inputs, frame.columns, _TRAINED_WITH), []
     else:
