@@ -187,3 +187,11 @@ def test_opening_a_model_does_not_import_the_compiler():
     code = "import sys, gatework; [*map(gatework.load, sys.argv[1:])]; print('torch._dynamo' in sys.modules)"
     assert files
     assert subprocess.check_output([sys.executable, "-c", code, *files], text=True).strip() == "False"
+
+
+def test_data_in_the_models_place_is_not_called_damaged(tmp_path):
+    (tmp_path / "air.csv").write_text("date,y\n2020-01-01,1\n")
+    (tmp_path / "air.json").write_text('{"rows":{"y": [1, 2]}}')
+    for path in (tmp_path, *tmp_path.iterdir()):
+        with pytest.raises(InputError, match=r"not a Gatework model\. Commands take the model first"):
+            gatework.load(path)

@@ -22,6 +22,9 @@ from gatework.tasks.migrations import FORMAT, migrate
 
 MOST_BYTES = 2**32
 MOST_WEIGHTS = 200_000_000  # a checkpoint holds up to five float32 numbers for each
+_MODEL_FIRST = (
+    "Commands take the model first and the data second, as in `gatework predict model.gw data.csv`."
+)
 Module = TypeVar("Module", bound=nn.Module)
 
 
@@ -46,12 +49,16 @@ class ModelFile:
     def read(cls, path: FilePath) -> "ModelFile":
         """The contents in the current format, whichever the file has."""
         place = Path(os.path.expanduser(path))
+        if place.is_dir():
+            raise InputError(f"{path} is a folder, not a Gatework model. {_MODEL_FIRST}")
         if not place.is_file():
             raise InputError(f"There is no model file {path}. `gatework train` makes one.")
         if place.stat().st_size > MOST_BYTES:
             raise InputError(f"{path} is over {MOST_BYTES >> 30} GiB, the limit for a model file.")
         if not os.access(place, os.R_OK):
             raise InputError(f"Cannot read {path}: permission denied.")
+        if place.suffix.lower() != ".gw" and not _starts_as_safetensors(place):
+            raise InputError(f"{path} is not a Gatework model. {_MODEL_FIRST}")
         with refusing_damage(path), safetensors.safe_open(place, framework="pt") as file:
             if "gatework" not in (file.metadata() or {}):
                 raise InputError(f"{path} holds another program's tensors, and is not a Gatework model.")
@@ -68,6 +75,12 @@ class ModelFile:
                 raise ValueError("its checksum does not match its contents")
             migrate(header["format"], header["task"], header["settings"], tensors)
             return cls(str(header["task"]), dict(header["settings"]), tensors)
+
+
+def _starts_as_safetensors(path: Path) -> bool:
+    """The length of a JSON header, which is far below 4 GiB, and then that header."""
+    with open(path, "rb") as file:
+        return file.read(9)[4:] == b"\0\0\0\0{"
 
 
 def _checksum(header: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> str:
@@ -90,8 +103,7 @@ def refusing_damage(path: FilePath) -> Iterator[None]:
     except Exception as error:
         cause = f"{type(error).__name__}: {' '.join(str(error).split())[:120]}"
         raise InputError(
-            f"{path} is damaged or is not a Gatework model ({cause}). "
-            "Commands take the model first. If it is the right file, copy it again or train it again."
+            f"{path} is damaged or is not a Gatework model ({cause}). Copy it again or train it again."
         ) from error
 
 
