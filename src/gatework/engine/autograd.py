@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from gatework.engine.call import Masks, Setup, Tensors
-from gatework.engine.cpu.runtime import calls
+from gatework.engine.cpu.runtime import calls, unrolled
 from gatework.engine.torch_internals import direct_apply, has_storage, is_transformed, version
 
 _NOTHING = torch.empty(0, dtype=torch.float32, device="cpu")
@@ -17,9 +17,9 @@ _COPIED_BYTES = 8192
 
 class FusedLayer(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: calls.Call, given: list[int], *tensors: Any) -> tuple[Tensor, ...]:
-        tape = call.plan.new_tape()
-        results = calls.forward(call, given, tape)
+    def forward(ctx: Any, call: calls.Call, made: Any, *tensors: Any) -> tuple[Tensor, ...]:
+        """The kernel has run already, and has `made` the results and the tape."""
+        results, tape = made
         ctx.set_materialize_grads(False)
         # Backward reads earlier hidden states from the output, which torch lets a user change in
         # place. A small output is copied. A large one is saved out of autograd's sight, and `changes`,
@@ -38,13 +38,19 @@ class FusedLayer(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
         call, changes, seen = ctx.forward_pass
         plan, saved, needed = call.plan, ctx.saved_tensors, ctx.needs_input_grad[2:]
-        if torch.is_grad_enabled() or any(map(is_batched, gradients)) or _have_tangents(gradients):
+        is_plain = not torch.is_grad_enabled() and not (is_transformed() and _have_tangents(gradients))
+        is_changed = changes is not None and version(changes) != seen
+        for function in plan.backwards.functions if is_plain and not is_changed else ():
+            if found := function(call, saved, gradients, needed):
+                return None, None, *found
+        if not is_plain or any(map(is_batched, gradients)):
             return None, None, *for_higher_order(plan.setup, call.masks, saved[:-2], gradients, needed)
         alive: list[Any] = []
-        if changes is not None and version(changes) != seen:
+        if is_changed:
             saved = (*saved[:-1], calls.forward(call, calls.addresses(plan, saved[:-2], alive))[0])
-        given = calls.addresses(plan, saved, alive)
-        return None, None, *calls.backward(call, given, gradients, needed)
+        found = calls.backward(call, calls.addresses(plan, saved, alive), gradients, needed)
+        plan.backwards.missed(unrolled.backward, plan, saved, gradients, needed)
+        return None, None, *found
 
 
 def for_higher_order(
@@ -57,9 +63,7 @@ def for_higher_order(
 
 
 def _have_tangents(gradients: Tensors) -> bool:
-    return is_transformed() and any(
-        each is not None and forward_ad.unpack_dual(each).tangent is not None for each in gradients
-    )
+    return any(each is not None and forward_ad.unpack_dual(each).tangent is not None for each in gradients)
 
 
 def is_batched(gradient: Tensor | None) -> bool:
@@ -67,13 +71,13 @@ def is_batched(gradient: Tensor | None) -> bool:
     return gradient is not None and not has_storage(gradient)
 
 
-_apply = direct_apply(FusedLayer)
+record = direct_apply(FusedLayer)
 
 
 def needs_gradients(tensors: Tensors) -> bool:
     if torch.is_grad_enabled():
         for tensor in tensors:
-            if tensor is not None and tensor.requires_grad:
+            if getattr(tensor, "requires_grad", False):  # a shortcut may be given anything
                 return True
     return False
 
@@ -81,7 +85,8 @@ def needs_gradients(tensors: Tensors) -> bool:
 def run(call: calls.Call, tensors: Tensors, given: list[int] | None = None) -> Sequence[Tensor]:
     """For a call that needs gradients. `given` are the tensors' addresses, if those are known."""
     alive: list[Any] = []
-    return _apply(call, given or calls.addresses(call.plan, tensors, alive), *tensors)
+    given, tape = given or calls.addresses(call.plan, tensors, alive), call.plan.new_tape()
+    return record(call, (calls.forward(call, given, tape), tape), *tensors)
 
 
 def through_reference(

@@ -1,6 +1,7 @@
 """What sequence layers and single-step cells share: options, parameters and the engine's setup."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 
@@ -30,6 +31,13 @@ State = Any  # a tensor, or a tuple of them for a cell with several states
 _SETTINGS = itemgetter(
     "_names", "hidden_size", "layer_norm", "recompute", "zoneout", "recurrent_dropout", "training"
 )
+
+
+@lru_cache(maxsize=512)
+def _picker(names: tuple[tuple[str, ...], ...]) -> Callable[[Any], tuple[Tensor, ...]] | None:
+    """Takes all layers' weights from a dict at once. None for a lone weight, which would come bare."""
+    flat = [name for layer in names for name in layer]
+    return itemgetter(*flat) if len(flat) > 1 else None
 
 
 class Fused(Interoperable):
@@ -132,6 +140,16 @@ class Fused(Interoperable):
             return [rows_of(*pair, self.hidden_size) for pair in zip(weights, self._blocks, strict=True)]
         return weights
 
+    def _stack_weights(self) -> Sequence[Tensor]:
+        """Each layer's `_weights` in turn."""
+        own = self.__dict__
+        if "_blocks" not in own and (picker := _picker(own["_names"])):
+            try:
+                return picker(own["_parameters"])
+            except KeyError:
+                pass
+        return [weight for layer in range(len(self._names)) for weight in self._weights(layer)]
+
     def _weight_hooks(self) -> list[Any]:
         """The hooks with which pruning and the older weight norms make weights before a call."""
         makers = (BasePruningMethod, WeightNorm, SpectralNorm)
@@ -193,29 +211,23 @@ class Fused(Interoperable):
         """
         if (surroundings := shortcuts.surroundings()) is None or type(input) is not Tensor:
             return None, None
-        cell, shape, parameters = self._cell, input.shape, self._parameters
+        # A module's attributes are slow to reach, so they are read from its dict.
+        cell, shape, own = self._cell, input.shape, self.__dict__
         states = (None,) * len(cell.states) if hx is None else hx if type(hx) is tuple else (hx,)
-        tensors: list[Any] = [input, *states]
-        for names in self._names:
-            for name in names:
-                tensors.append(parameters[name] if name in parameters else getattr(self, name))
-        if self._blocks:
-            tensors[1 + len(states) :] = [
-                w for layer in range(len(self._names)) for w in self._weights(layer)
-            ]
-        narrow = self._precision != "fp32" and (torch.is_grad_enabled(), self._precision)
+        precision = own.get("_precision", "fp32")
         key = (
-            self._graph_key or cell,
-            self.heads,
-            _SETTINGS(self.__dict__),
+            own.get("_graph_key") or cell,
+            own.get("heads"),
+            _SETTINGS(own),
             batch_first,
             shape if batch_sizes is None else None,
             input.dtype,
             surroundings,
-            narrow,
+            precision != "fp32" and (torch.is_grad_enabled(), precision),
         )
         if (shortcut := shortcuts.find(key)) is None or (hx is not None and type(states[-1]) is not Tensor):
             return key, None
+        tensors = [input, *states, *self._stack_weights()]
         if batch_sizes is not None:
             results = shortcut([*tensors, batch_sizes])
         elif len(shape) == (1 if batch_first is None else 2):

@@ -11,7 +11,7 @@ from gatework.engine.backend import PLAIN_TYPES, Backend, Mode, Query, Shortcut
 from gatework.engine.call import NO_MASKS, Masks, Setup, Tensors
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen.target import host
-from gatework.engine.cpu.runtime import calls
+from gatework.engine.cpu.runtime import calls, unrolled
 from gatework.engine.cpu.runtime.call_plan import HALF_DTYPES
 from gatework.engine.cpu.runtime.heads import kernel_heads, with_kernel_heads
 from gatework.engine.torch_internals import constant_to_compiler
@@ -35,6 +35,32 @@ def _in_float32(
     """For 16-bit tensors. Sums, gates and states are float32 within a call."""
     widened = [None if tensor is None else tensor.float() for tensor in tensors]
     return [result.to(tensors[0].dtype) for result in run(setup, masks, widened)]
+
+
+def _repeat(call: calls.Call, tensors: Tensors) -> Sequence[Tensor] | None:
+    """A shortcut's results, or None if the tensors do not suit the call."""
+    plan = call.plan
+    for function in plan.forwards.functions:
+        if results := function(call, tensors):
+            return results
+    trains = needs_gradients(tensors)
+    if trains and (len(plan.setups) > 1 or plan.stored_dtype is not plan.dtype):
+        return None
+    try:
+        given = None if plan.keeps_weights else plan.checker.if_ready(tensors)
+        if given is None:
+            if len(tensors) != len(plan.shapes) or not PLAIN_TYPES.issuperset(map(type, tensors)):
+                return None
+        elif 0 in given[plan.first_weight :]:
+            return None
+        if trains:
+            results = autograd.run(call, tensors, given)
+        else:
+            results = calls.forward(call, given) if given else calls.infer(call, tensors)
+    except RuntimeError:  # another shape, dtype or device, for which the layer has the words
+        return None
+    plan.forwards.missed(unrolled.forward, plan, tensors, autograd.record if trains else None)
+    return results
 
 
 class Cpu(Backend):
@@ -81,7 +107,7 @@ class Cpu(Backend):
     def stack_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
         if setup.heads != kernel_heads(setup) or setup.outline.extras:
             return None
-        shape, dtype, can_train = x.shape, x.dtype, layers == 1 and x.dtype not in HALF_DTYPES
+        shape, dtype = x.shape, x.dtype
         call: calls.Call | None = None  # planned at first use, since many shapes never recur
 
         def run(tensors: Tensors) -> Sequence[Tensor] | None:
@@ -90,40 +116,31 @@ class Cpu(Backend):
                 call = calls.begin(
                     _for_dtype(setup, dtype), NO_MASKS, torch.empty(shape, dtype=dtype, device="meta"), layers
                 )
-            plan = call.plan
-            try:
-                given = None if plan.keeps_weights else plan.checker.if_ready(tensors)
-                if given is None:
-                    if len(tensors) != len(plan.shapes) or not PLAIN_TYPES.issuperset(map(type, tensors)):
-                        return None
-                elif 0 in given[plan.first_weight :]:
-                    return None
-                if needs_gradients(tensors):
-                    return autograd.run(call, tensors, given) if can_train else None
-                return calls.forward(call, given) if given else calls.infer(call, tensors)
-            except RuntimeError:  # another shape, dtype or device, for which the layer has the words
-                return None
+            return _repeat(call, tensors)
 
         return run
 
     def packed_shortcut(self, setup: Setup, x: Tensor, layers: int) -> Shortcut | None:
         if setup.heads != kernel_heads(setup) or x.dtype in HALF_DTYPES:
             return None
-        count = 1 + setup.outline.states + layers * setup.directions * len(setup.weight_shapes())
+        latest: tuple[list[int], calls.Call] | None = None  # a decoder's batch sizes often stay the same
 
         def run(given: Tensors) -> Sequence[Tensor] | None:
+            nonlocal latest
             *tensors, batch_sizes = given
-            if len(tensors) != count or not PLAIN_TYPES.issuperset(map(type, given)):
+            if type(batch_sizes) is not Tensor or batch_sizes.dtype is not torch.int64:
                 return None
-            try:
-                if not needs_gradients(tensors):
-                    return calls.infer(calls.begin(setup, Masks(batch_sizes), tensors[0], layers), tensors)
-                if layers > 1:
-                    return None
+            if layers > 1 and needs_gradients(tensors):
+                return None
+            known, sizes = latest, batch_sizes.tolist()
+            if known is None or known[0] != sizes:
                 # A backward pass may read the sizes after the caller has changed theirs in place.
-                return autograd.run(calls.begin(setup, Masks(batch_sizes.clone()), tensors[0]), tensors)
-            except RuntimeError:  # the layer has the words for what is wrong
-                return None
+                masks = Masks(batch_sizes.clone())
+                try:
+                    known = latest = sizes, calls.begin(setup, masks, tensors[0], layers)
+                except RuntimeError:  # the layer has the words for what is wrong
+                    return None
+            return _repeat(known[1], tensors)
 
         return run
 

@@ -1,5 +1,6 @@
 """All that follows from a call's setup and shape, worked out once: its checks, results and launches."""
 
+from collections.abc import Callable
 from functools import cached_property, lru_cache
 from math import prod
 from typing import Any
@@ -41,6 +42,22 @@ def _stack(setup: Setup, batch: int, layers: int) -> tuple[tuple[Setup, ...], li
     return setups, states, [shape for each in setups for shape in each.weight_shapes() * setup.directions]
 
 
+class Specialised:
+    """Functions that each serve one kind of call, and return None for any other."""
+
+    FIRST = 16  # writing one takes as long as a few dozen small calls
+
+    def __init__(self) -> None:
+        self.functions: tuple[Callable[..., Any], ...] = ()
+        self._misses = 0
+
+    def missed(self, write: Callable[..., Callable[..., Any] | None], *arguments: Any) -> None:
+        """After a call that none of them served. Ever more rarely, `write(*arguments)` adds one for it."""
+        self._misses = misses = self._misses + 1
+        if misses >= self.FIRST and misses.bit_count() == 1 and (function := write(*arguments)):
+            self.functions = (*self.functions[-3:], function)
+
+
 class CallPlan:
     """`leading` is x's shape without its features.
 
@@ -65,7 +82,7 @@ class CallPlan:
         self.is_empty = is_empty  # no row has a step
         self.states = len(self.program.states)
         self.extras = range(1 + self.states, 1 + self.states + len(self.program.extras))  # among the tensors
-        self.first_weight = self.extras.stop
+        self.first_weight, self.state_shapes = self.extras.stop, states
         self.shapes = [
             (*leading, setup.inputs),
             *states,
@@ -83,6 +100,7 @@ class CallPlan:
         self.precision = self.target.precision_for(setup.precision)
         # Whether inference keeps the packed weights. Without a conversion, packing is too quick to repay it.
         self.keeps_weights = self.precision != "fp32" or dtype in HALF_DTYPES
+        self.forwards, self.backwards = Specialised(), Specialised()  # from `unrolled`
         self._alive: list[Any] = []
         self._launches: dict[tuple[bool, bool, bool, int], PreparedLaunch] = {}
 
@@ -96,8 +114,8 @@ class CallPlan:
         return pointers.Checker(self.saved_shapes[:-1] if self.single else self.saved_shapes, self.dtype)
 
     @cached_property
-    def result_checker(self) -> pointers.Checker:
-        return pointers.Checker(self.result_shapes, self.dtype)
+    def state_checker(self) -> pointers.Checker:
+        return pointers.Checker(self.state_shapes, self.dtype)
 
     @cached_property
     def leading_checker(self) -> pointers.Checker:
@@ -110,7 +128,7 @@ class CallPlan:
 
     @cached_property
     def no_output_gradient(self) -> list[SequenceGradient]:
-        """For a single step, whose only results are its states."""
+        """Zeros, as for a single step, whose only results are its states."""
         zeros, *_ = pointers.of_gradient(None, self.result_shapes[0], self.dtype, self._alive)
         return [SequenceGradient(zeros, zeros, 0, 0)]
 

@@ -188,13 +188,10 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
     """
     plan = call.plan
     alive: list[Any] = []
-    if plan.single:
-        finals = plan.result_checker.if_ready(gradients) or pointers.of(
-            gradients, plan.result_shapes, plan.dtype, alive
-        )
-        incoming = plan.no_output_gradient
-    else:
-        finals, incoming = _incoming(plan, gradients, alive)
+    first = 0 if plan.single else 1  # a single step's only results are its states
+    states = gradients[first : first + plan.states]
+    finals = plan.state_checker.if_ready(states) or pointers.of(states, plan.state_shapes, plan.dtype, alive)
+    incoming = plan.no_output_gradient if plan.single else sequence_gradients(plan, gradients, alive)
     results: list[Any] = [
         new() if need else None for new, need in zip(plan.new_gradients, needed, strict=True)
     ]
@@ -224,10 +221,8 @@ def backward(call: Call, given: list[int], gradients: Tensors, needed: Tensors) 
     return results
 
 
-def _incoming(
-    plan: CallPlan, gradients: Tensors, alive: list[Any]
-) -> tuple[list[int], list[SequenceGradient]]:
-    """The final states' gradients, and those of the output and the records."""
+def sequence_gradients(plan: CallPlan, gradients: Tensors, alive: list[Any]) -> list[SequenceGradient]:
+    """Those of the output and of the records."""
     shapes, first_record, dtype = plan.result_shapes, 1 + plan.states, plan.dtype
     start, *strides = pointers.of_gradient(gradients[0], shapes[0], dtype, alive)
     strides = strides[::-1] if plan.setup.layout == Layout.BATCH_MAJOR else strides
@@ -237,4 +232,4 @@ def _incoming(
         sequences.append(
             SequenceGradient(start, start + dtype.itemsize * by_direction, strides[0], strides[-1])
         )
-    return pointers.of(gradients[1:first_record], shapes[1:first_record], dtype, alive), sequences
+    return sequences
