@@ -180,6 +180,19 @@ class _Step:
         evaluate_row(readers, known, writers, self.units, self.frame.buffer("spill"))
 
 
+def _input_prefetcher(frame: Frame) -> Callable[[StructView], None]:
+    """Asks for a row's input one chunk later, so that the cell's arithmetic hides the wait for memory."""
+    job, chunk = frame.job, frame.plan.chunk_steps
+    x, later = job.x, (1 - 2 * job.reverse) * chunk
+    floats = select((job.steps > chunk) & (job.packed_input == 0), frame.plan.inputs, 0)
+
+    def prefetch(slot: StructView) -> None:
+        with loop(0, floats, ir.LINE_BYTES // ir.target().itemsize) as at:
+            (x.at(slot.time + later, slot.row) + at).prefetch()
+
+    return prefetch
+
+
 @routine
 def step(
     program: Program, keeps_tape: bool, replaying: bool, /, job: Pointer, team: Pointer, own: Pointer,
@@ -194,6 +207,7 @@ def step(
     shared = _Step(program, frame, (first_unit, last_unit), 1)
     output, unprojected = frame.job.output, frame.buffer("unprojected")
     operands, products = shared.by_product("operands"), shared.by_product("products")
+    prefetch_input = _input_prefetcher(frame)
 
     def run(option: int, number: Value) -> None:
         index = first_slot + number
@@ -211,6 +225,7 @@ def step(
             )
         writers = _writing(program.states[1:], others)
         if not replaying:
+            prefetch_input(slot)
             hidden = [_Place(new + number * shared.hidden.stride), shared.within(output, slot)]
             hidden = [_Place(unprojected.row(number))] if program.variant.projected else hidden
             writers += _writing(program.states[:1] * 2, hidden)
