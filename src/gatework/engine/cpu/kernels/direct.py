@@ -11,13 +11,16 @@ from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import Pointer, Value, loop, when
 from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.rows import Rows, clear, registers
+from gatework.engine.cpu.kernels.tiles import next_height
 
-_MOST_ROWS_BACKWARDS = 3
+_MOST_ROWS, _MOST_ROWS_BACKWARDS = 32, 3
+FEW_ROWS = 8  # of x; more do not stay in the first-level cache, so a tile takes more of W for each
+_NARROW = 4  # rows of W in a tile for few rows of x
 
 
 def most_rows(inputs: int, backward: bool) -> int:
     """Beyond this, packing is quicker. Forwards, a long sum repays the adding up of each row's lanes."""
-    return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), 32)
+    return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), _MOST_ROWS)
 
 
 def _fold(sums: list[Value]) -> Value:
@@ -31,8 +34,8 @@ def _fold(sums: list[Value]) -> Value:
     return sums[0]
 
 
-def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ahead: Pointer) -> list[Value]:
-    """For each row, its products with `weights`, folded into one register. The next weights are `ahead`."""
+def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ahead: Rows) -> list[Value]:
+    """For each row, its products with `weights`, folded into one register. Each turn prefetches `ahead`."""
     width, whole = len(weights), inputs & -ir.target().lanes
     totals = [ir.Variable(ir.splat(0)) for _ in range(len(rows) * width)]
 
@@ -45,8 +48,8 @@ def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ah
     with registers(whole) as at:
         add(lambda row: (row + at).load())
         if len(rows) > 1:  # one row waits for memory whatever is done
-            for line in range(0, width * ir.target().lanes, ir.LINE_BYTES // ir.target().itemsize):
-                (ahead + (at * width + line)).prefetch(level=1)
+            for line in range(0, _NARROW * ir.target().lanes, ir.LINE_BYTES // ir.target().itemsize):
+                (ahead.row(at) + line).prefetch(level=1)
     with when(whole < inputs):
         last = ir.first_lanes(inputs - whole)
         add(lambda row: (row + whole).load_where(last))
@@ -55,30 +58,36 @@ def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ah
 
 @routine
 def apply(
-    y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value, start: Pointer, gates: Value,
-    units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value, accumulate: Value,
+    has_few_rows: bool, /, y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value,
+    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value,
+    accumulate: Value,
 ) -> None:  # fmt: skip
-    """y = x Wᵀ, in tiles of four rows of W by as many rows of x as the registers hold."""
-    lanes, whole = ir.target().lanes, Matrix(start, gates, units, inputs, gate_rows)
-    width, tallest = min(4, lanes), 3 * ir.target().panel // 2
-    parts = lanes // width
-    folded = Rows(ir.stack(tallest * parts * lanes), parts * lanes)
+    """y = x Wᵀ. A few rows of W stay in the cache while all of x passes, in tiles that fill the registers."""
+    target, whole = ir.target(), Matrix(start, gates, units, inputs, gate_rows)
+    lanes, width = target.lanes, min(_NARROW if has_few_rows else 2 * target.panel, target.lanes)
+    parts, tallest = lanes // width, 6 * target.panel // max(width, _NARROW)
+    tiles = ir.ceil_div(rows, tallest)
+    folded = Rows(ir.stack(_MOST_ROWS * parts * lanes), parts * lanes)
+    share = ir.ceil_div(width, tiles)  # of the next rows of W, which each tile prefetches
     with loop(first, first + count) as register:
         matrix, present = whole.rows_of(register)
         following = whole.rows_of(register + 1)[0].start
-        with loop(0, rows, tallest) as top:
-            tall = ir.at_most(rows - top, tallest)
-            with loop(0, parts) as part:
-                weights = [matrix.row(ir.at_most(present - 1, part * width + k)) for k in range(width)]
-                ahead = ir.select(part + 1 < parts, matrix.row((part + 1) * width), following)
+        with loop(0, parts) as part:
+            weights = [matrix.row(ir.at_most(present - 1, part * width + k)) for k in range(width)]
+            upcoming = ir.select(part + 1 < parts, matrix.row((part + 1) * width), following)
+            top = ir.Variable(0)
+            with loop(0, tiles) as tile:
+                tall = next_height(rows - top.get(), tallest)
+                ahead = Rows(upcoming + ir.at_most(tile * share, width - share) * inputs, share)
                 for height in ir.cases(tall, range(1, tallest + 1)):
-                    own = [Rows(x, x_stride).row(top + i) for i in range(height)]
+                    own = [Rows(x, x_stride).row(top.get() + i) for i in range(height)]
                     for i, sums in enumerate(_dot_products(own, weights, inputs, ahead)):
-                        (folded.row(i) + part * lanes).store(sums)
-            with loop(0, tall) as row:
-                place = Rows(y, y_stride).row(top + row) + register * lanes
-                total = _fold([(folded.row(row) + k * lanes).load() for k in range(parts)])
-                place.store(total + ir.select(accumulate != 0, place.load(), 0.0))
+                        (folded.row(top.get() + i) + part * lanes).store(sums)
+                top.add(tall)
+        with loop(0, rows) as row:
+            place = Rows(y, y_stride).row(row) + register * lanes
+            total = _fold([(folded.row(row) + k * lanes).load() for k in range(parts)])
+            place.store(total + ir.select(accumulate != 0, place.load(), 0.0))
 
 
 @routine

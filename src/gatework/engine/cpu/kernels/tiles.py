@@ -162,6 +162,11 @@ def _to_prefetch(precision: str, ahead: Pointer, part: _Operands, tile: Value, r
     return Rows(*(select(is_spare, *pair) for pair in zip(later, share, strict=True)))
 
 
+def next_height(left: Value, tallest: int) -> Value:
+    """The last two tiles share what is left evenly: 16 rows are 6 + 5 + 5, not 6 + 6 + 4."""
+    return select(left > tallest, ir.at_most((left + 1) >> 1, tallest), left)
+
+
 def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer) -> None:
     """All rows of C, over `across` registers."""
     target = ir.target()
@@ -170,9 +175,7 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
     shapes |= {(height, _panels_at_once(height) * target.panel) for height in heights}
     done, tile = Variable(0), Variable(0)
     with ir.repeat_while(lambda: done.get() < rows):
-        # The last two tiles share what is left evenly: 16 rows are 6 + 5 + 5, not 6 + 6 + 4.
-        left = rows - done.get()
-        tall = select(left > target.tile_rows, ir.at_most((left + 1) >> 1, target.tile_rows), left)
+        tall = next_height(rows - done.get(), target.tile_rows)
         part = operands._replace(c=operands.c.moved(done.get()), a=operands.a.moved(done.get()))
         wanted = _to_prefetch(precision, ahead, part, tile.get(), rows)
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
