@@ -49,7 +49,7 @@ class FusedLayer(torch.autograd.Function):
         if is_changed:
             saved = (*saved[:-1], calls.forward(call, calls.addresses(plan, saved[:-2], alive))[0])
         found = calls.backward(call, calls.addresses(plan, saved, alive), gradients, needed)
-        plan.backwards.missed(unrolled.backward, plan, saved, gradients, needed)
+        plan.backwards.missed(unrolled.backward, call, saved, gradients, needed)
         return None, None, *found
 
 

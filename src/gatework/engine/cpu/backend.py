@@ -59,7 +59,7 @@ def _repeat(call: calls.Call, tensors: Tensors) -> Sequence[Tensor] | None:
             results = calls.forward(call, given) if given else calls.infer(call, tensors)
     except RuntimeError:  # another shape, dtype or device, for which the layer has the words
         return None
-    plan.forwards.missed(unrolled.forward, plan, tensors, autograd.record if trains else None)
+    plan.forwards.missed(unrolled.forward, call, tensors, autograd.record if trains else None)
     return results
 
 

@@ -97,13 +97,14 @@ class Launch:
             self.alone(values)
         elif threads.can_use_openmp():
             # Always the whole pool: libgomp ends the threads that a smaller region leaves out.
-            return self._on_openmp(values, max(self.threads, threads.available())) >= self.threads
+            return self.on_openmp(values, max(self.threads, threads.available())) >= self.threads
         else:
             self.run_on_python_threads(values)
         return True
 
     @cached_property
-    def _on_openmp(self) -> Callable[[bytes, int], int]:
+    def on_openmp(self) -> Callable[[bytes, int], int]:
+        """Takes the values and the threads to ask for, and returns the number granted."""
         start, body = _function(_start_openmp, self._target), _address(_in_openmp, self._target)
         return partial(start, self._address, body)
 

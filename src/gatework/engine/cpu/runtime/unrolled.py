@@ -10,15 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, UntypedStorage
 
-from gatework.engine.call import Tensors
+from gatework.engine.call import NO_MASKS, Tensors
 from gatework.engine.cpu import threads
 from gatework.engine.cpu.runtime import memory, pointers, weight_cache
 from gatework.engine.cpu.runtime.call_plan import CallPlan
-from gatework.engine.cpu.runtime.calls import sequence_gradients
+from gatework.engine.cpu.runtime.calls import Call, sequence_gradients
 from gatework.engine.cpu.runtime.jobs import backward_arguments, forward_arguments
 from gatework.engine.torch_internals import tensor_guard
 
-_MASKS: Any = ["*call.mask_arguments"]
 # Looking a method up on a tensor takes as long as calling it.
 _METHODS = {"address": Tensor.data_ptr, "storage": Tensor.untyped_storage, "size": UntypedStorage.nbytes}
 
@@ -59,6 +58,12 @@ class _Source:
         )
         return [item if item in present else "None" for item in items]
 
+    def masks(self, call: Call) -> Any:
+        if call.masks is not NO_MASKS:
+            return ["*call.mask_arguments"]
+        self.require(f"call.masks is {self.name(NO_MASKS)}")
+        return call.mask_arguments
+
     def allocate(self, allocator: memory.Allocator) -> str:
         return self.local(f"{self.name(allocator)}()")
 
@@ -70,10 +75,13 @@ class _Source:
         )
         kept = (f"{packed}.address", 1) if packed else (0, 0)
         words = ", ".join(map(str, (f"{scratch}.address", *kept, *self.plan.lengths, *values)))
+        words = f"{self.name(launch.pack)}({words})"
         if launch.threads == 1:
-            self.lines.append(f"{self.name(launch.alone)}({self.name(launch.pack)}({words}))")
+            self.lines.append(f"{self.name(launch.alone)}({words})")
+        elif threads.can_use_openmp():  # which only a fork ends, and that changes the number of threads
+            self.require(f"{self.name(launch.on_openmp)}({words}, {self.threads}) >= {launch.threads}")
         else:
-            self.require(f"{self.name(launch.run)}({self.name(launch.pack)}({words}))")
+            self.require(f"{self.name(launch.run)}({words})")
         self.name(prepared)  # which owns memory that the launch points to
 
     def returning(self, expression: str) -> Callable[..., Any]:
@@ -85,11 +93,12 @@ def _addresses(items: Iterable[str]) -> list[Any]:
     return [0 if item == "None" else f"address({item})" for item in items]
 
 
-def forward(plan: CallPlan, tensors: Tensors, record: Callable[..., Any] | None) -> Callable[..., Any] | None:
+def forward(call: Call, tensors: Tensors, record: Callable[..., Any] | None) -> Callable[..., Any] | None:
     """A function of a call and its tensors, which these have just been accepted as. It returns the results.
 
     In training it returns `record(call, (results, tape), *tensors)`.
     """
+    plan = call.plan
     keeps = plan.keeps_weights and record is None
     count = plan.first_weight if keeps else len(plan.shapes)
     # Kept weights are checked by their cache, which does not ask whether they need gradients.
@@ -114,7 +123,10 @@ def forward(plan: CallPlan, tensors: Tensors, record: Callable[..., Any] | None)
     results = [source.allocate(allocator) for allocator in plan.new_results]
     tape = source.allocate(plan.new_tape) if record else "None"
     values = forward_arguments(
-        masks=_MASKS, tensors=_addresses(given), tape=_addresses([tape])[0], results=_addresses(results)
+        masks=source.masks(call),
+        tensors=_addresses(given),
+        tape=_addresses([tape])[0],
+        results=_addresses(results),
     )
     source.launch(False, record is not None, values, packed)
     made = f"({', '.join(results)},)"
@@ -123,10 +135,9 @@ def forward(plan: CallPlan, tensors: Tensors, record: Callable[..., Any] | None)
     return source.returning(f"{source.name(record)}(call, ({made}, {tape}), {', '.join(items)})")
 
 
-def backward(
-    plan: CallPlan, saved: Tensors, gradients: Tensors, needed: Tensors
-) -> Callable[..., Any] | None:
+def backward(call: Call, saved: Tensors, gradients: Tensors, needed: Tensors) -> Callable[..., Any] | None:
     """A function of a call and the other arguments here, for `calls.backward`."""
+    plan = call.plan
     if plan.padded or plan.extras or plan.setup.traced or plan.setup.directions == 2:
         return None
     if not pointers.if_ready((*saved, *gradients), plan.saved_shapes + plan.result_shapes, plan.dtype):
@@ -143,7 +154,7 @@ def backward(
         for allocator, need in zip(plan.new_gradients, needed, strict=True)
     ]
     values = backward_arguments(
-        masks=_MASKS,
+        masks=source.masks(call),
         saved=given[: len(saved)],
         final_gradients=finals,
         sequence_gradients=incoming,
