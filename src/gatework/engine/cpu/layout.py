@@ -65,6 +65,7 @@ class Plan(NamedTuple):
     band_rows: int
     chunk_steps: int  # steps whose non-recurrent products are done at once
     single_chunk: int  # all slots are in one chunk, so the weights' gradients need no running totals
+    errands: int  # the pieces in which a product prefetches a slot's tape; 0 if the cell's pass does that
     recompute: int
     tape_stride: int
     team_floats: int  # the sizes of the three kinds of scratch
@@ -100,6 +101,7 @@ TEAM_BUFFERS = (
 )
 THREAD_BUFFERS = (
     "slots",  # (slots, Slot) int64
+    "errands",  # int64; see `kernels.errands`
     "x",  # (slots, inputs), and later their gradients
     "dropped",  # (slots, width): `previous` under recurrent dropout
     "encoded",  # the left side of a product, in a narrow precision

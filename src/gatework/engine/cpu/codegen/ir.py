@@ -255,6 +255,10 @@ class Pointer:
         call("llvm.prefetch.p0", VOID, self, *(constant(flag, I32) for flag in (0, 4 - level, 1)))
 
 
+def null() -> Pointer:
+    return Pointer(ADDRESS(None))
+
+
 def _whole_or_masked(count: Value, whole: Callable[[], Any], masked: Callable[[Value], Any]) -> None:
     with branch(count >= target().lanes) as (full, partial):
         with full:

@@ -6,7 +6,7 @@ It works through chunks of time, last first, so that only one chunk's gate gradi
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import Pointer, Value, Variable, loop, select, when
-from gatework.engine.cpu.kernels import rows
+from gatework.engine.cpu.kernels import errands, rows
 from gatework.engine.cpu.kernels.band import Band, gather_inputs
 from gatework.engine.cpu.kernels.frame import Frame, load_parameters
 from gatework.engine.cpu.kernels.rows import Rows
@@ -143,9 +143,9 @@ class _Backward(Worker):
         into = Rows(select(keep.given, spare.start, hidden.start), hidden.stride)
         sums = self.buffer("hidden_sums").moved(slot)
         with when((step > 0) | self.job.states[0].initial_gradient.given):
-            self.recurrent.pull_back(
-                into, sums, count, unpacked, select(keep.given | (plan.projected != 0), 0, 1), step
-            )
+            accumulate = select(keep.given | (plan.projected != 0), 0, 1)
+            tape = errands.list_tape(self.frame, slot, count, -1)
+            self.recurrent.pull_back(into, sums, count, unpacked, accumulate, step, tape)
         with when(keep.given), loop(0, count) as number:
             factors = keep + (self.frame.slot(slot + number).row * plan.width + first)
             rows.scale(spare.row(number) + first, spare.row(number) + first, factors, size)

@@ -4,7 +4,7 @@ from gatework.engine.cpu import threads
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, Variable, loop, select, when
-from gatework.engine.cpu.kernels import rows
+from gatework.engine.cpu.kernels import errands, rows
 from gatework.engine.cpu.kernels.band import Band, gather_inputs
 from gatework.engine.cpu.kernels.frame import load_parameters
 from gatework.engine.cpu.kernels.rows import Rows
@@ -80,7 +80,8 @@ class ForwardWorker(Worker):
             rows.clear(sums.row(number) + self.units.first * plan.recurrent_gates, own * plan.recurrent_gates)
         with when((step >= first) & (plan.recurrent_gates != 0)):
             fed = self.dropped_out(old, slot, count)
-            self.recurrent.apply(sums, fed, count, packs & (step == first), 1 - plan.split, step + job.turn)
+            tape, turn = errands.list_tape(self.frame, slot, count, 0), step + job.turn
+            self.recurrent.apply(sums, fed, count, packs & (step == first), 1 - plan.split, turn, tape)
         self.run_phases(slot, count, unpacked, sums.start, old.start, new.start, memory.start, job.tape)
         with when(plan.projected != 0):
             self.team.wait()

@@ -97,7 +97,7 @@ class _Step:
         self.records = [frame.job.records[index] for index in range(len(program.records))]
         self.extras = [frame.job.extras[index] for index in range(len(program.extras))]
         self.tape_stride = frame.plan.tape_stride
-        self._next_tape = self.tape_stride * onward
+        self._next_tape = select(frame.plan.errands == 0, self.tape_stride * onward, 0)
         self._next_time = (1 - 2 * frame.job.reverse) * onward
 
     def input_gates(self, index: Value) -> list[_Place]:

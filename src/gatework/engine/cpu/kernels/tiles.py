@@ -7,11 +7,12 @@ from typing import NamedTuple
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, Variable, loop, select
+from gatework.engine.cpu.kernels.errands import Errands
 from gatework.engine.cpu.kernels.precision import dequantize, multiply_add
 from gatework.engine.cpu.kernels.rows import Rows
 
 _SUMS_IN_FLIGHT = 8  # two multiply-adds start each cycle, and each takes four
-_DEPTH_BLOCK = 128  # words; keeps the part of B in use, and the part being prefetched, near the core
+DEPTH_BLOCK = 128  # words; keeps the part of B in use, and the part being prefetched, near the core
 
 
 class Panels(NamedTuple):
@@ -38,14 +39,14 @@ FORWARDS, PANELS_BACKWARDS, ALL_BACKWARDS = range(3)
 
 def multiply(
     precision: str, c: Rows, a: Rows, b: Panels, extent: Extent, accumulate: Index, a_step: Index = 1,
-    order: Index = FORWARDS,
+    order: Index = FORWARDS, errands: Pointer | None = None,
 ) -> None:  # fmt: skip
     """C = A B, or C += A B to `accumulate`.
 
     A's words are `a_step` apart, which lets it be a transpose. Each sum is formed in the same order
     whatever the tile, so a row's result does not depend on its neighbours. Only `ALL_BACKWARDS` changes it.
     """
-    _multiply(precision, *c, *a, a_step, *b, *extent, accumulate, order)
+    _multiply(precision, *c, *a, a_step, *b, *extent, accumulate, order, errands or ir.null())
 
 
 def _panels_at_once(height: int) -> int:
@@ -57,7 +58,7 @@ def _panels_at_once(height: int) -> int:
 def _multiply(
     precision: str, /, c: Pointer, c_stride: Value, a: Pointer, a_stride: Value, a_step: Value,
     b: Pointer, b_step: Value, b_stride: Value, rows: Value, width: Value, depth: Value,
-    accumulate: Value, order: Value,
+    accumulate: Value, order: Value, errands: Pointer,
 ) -> None:  # fmt: skip
     whole = _Operands(
         Rows(c, c_stride), Rows(a, a_stride), a_step, Panels(b, b_step, b_stride), depth, accumulate
@@ -66,7 +67,7 @@ def _multiply(
         with then:
             _one_row(precision, whole, width, order)
         with otherwise:
-            _many_rows(precision, whole, rows, width, order)
+            _many_rows(precision, whole, rows, width, order, errands)
 
 
 class _Operands(NamedTuple):
@@ -84,7 +85,7 @@ def _depth_blocks(
 ) -> Iterator[tuple[_Operands, Pointer]]:
     """Loop over the parts of a strip that starts at `panel`: (the part, where the next one starts in B)."""
     c, a, a_step, b, depth, accumulate = whole
-    block = depth if precision == "int8" else ir.constant(_DEPTH_BLOCK)  # scales follow the last word
+    block = depth if precision == "int8" else ir.constant(DEPTH_BLOCK)  # scales follow the last word
     last, is_reversed = (depth - 1) // block * block, order == ALL_BACKWARDS
 
     def first_word(done: Index) -> Value:
@@ -117,13 +118,17 @@ def _one_row(precision: str, whole: _Operands, width: Value, order: Value) -> No
                 _tile(precision, part, 1, across, None)
 
 
-def _many_rows(precision: str, whole: _Operands, rows: Value, width: Value, order: Value) -> None:
+def _many_rows(
+    precision: str, whole: _Operands, rows: Value, width: Value, order: Value, table: Pointer
+) -> None:
     target = ir.target()
     span = ir.constant(1)
     for height in range(2, target.tile_rows):
         span = select(rows == height, _panels_at_once(height), span)
     wide = width // (span * target.panel)
     strips = wide + ir.ceil_div(width - wide * span * target.panel, target.panel)
+    blocks, words = ir.ceil_div(whole.depth, DEPTH_BLOCK), ir.at_most(whole.depth, DEPTH_BLOCK)
+    errands = Errands(table, strips * blocks, ir.ceil_div(rows, target.tile_rows), words)
     with loop(0, strips) as turn:
         strip = select(order == FORWARDS, turn, strips - 1 - turn)
         panel = select(strip < wide, strip * span, strip + wide * (span - 1))
@@ -131,7 +136,7 @@ def _many_rows(precision: str, whole: _Operands, rows: Value, width: Value, orde
             strip < wide, span * target.panel, ir.at_most(width - panel * target.panel, target.panel)
         )
         with _depth_blocks(precision, whole, panel, order) as (part, ahead):
-            _strip(precision, part, rows, across, ahead)
+            _strip(precision, part, rows, across, ahead, errands)
 
 
 def _panel_lines() -> int:
@@ -158,7 +163,7 @@ def _to_prefetch(precision: str, ahead: Pointer, part: _Operands, tile: Value, r
     share = Rows(start, select(is_packed, floats, part.b.step))
     # A weight's gradient is a tall panel, as large as the weight. Its other tiles prefetch that.
     is_spare = (ir.constant(part.c.stride) == panel_floats()) & (tile >= fewest)
-    later = Rows(part.c.row(2 * height), ir.ceil_div(height * panel_floats(), _DEPTH_BLOCK))
+    later = Rows(part.c.row(2 * height), ir.ceil_div(height * panel_floats(), DEPTH_BLOCK))
     return Rows(*(select(is_spare, *pair) for pair in zip(later, share, strict=True)))
 
 
@@ -167,7 +172,9 @@ def next_height(left: Value, tallest: int) -> Value:
     return select(left > tallest, ir.at_most((left + 1) >> 1, tallest), left)
 
 
-def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer) -> None:
+def _strip(
+    precision: str, operands: _Operands, rows: Value, across: Value, ahead: Pointer, errands: Errands
+) -> None:
     """All rows of C, over `across` registers."""
     target = ir.target()
     heights = range(2, target.tile_rows + 1)
@@ -177,7 +184,7 @@ def _strip(precision: str, operands: _Operands, rows: Value, across: Value, ahea
     with ir.repeat_while(lambda: done.get() < rows):
         tall = next_height(rows - done.get(), target.tile_rows)
         part = operands._replace(c=operands.c.moved(done.get()), a=operands.a.moved(done.get()))
-        wanted = _to_prefetch(precision, ahead, part, tile.get(), rows)
+        wanted = errands.instead_of(_to_prefetch(precision, ahead, part, tile.get(), rows), tile.get())
         for shape in ir.cases(tall * 32 + across, sorted(height * 32 + width for height, width in shapes)):
             _tile(precision, part, *divmod(shape, 32), wanted)
         done.add(tall)

@@ -42,8 +42,9 @@ class Weights:
         self.registers = ir.ceil_div(self.own_units.size, self.lanes) * self.gates
 
     def apply(
-        self, y: Rows, x: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0
-    ) -> None:
+        self, y: Rows, x: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0,
+        errands: Pointer | None = None,
+    ) -> None:  # fmt: skip
         """The owned part of y = x Wᵀ."""
         is_direct = self._is_direct(count)
         if self.precision == "fp32":
@@ -65,15 +66,17 @@ class Weights:
                 self._pack(first, width)
             own = y.moved(columns=(self.first + first) * self.lanes)
             extent = Extent(count, width, words(self.precision, self.inputs))
-            multiply(self.precision, own, x, panels, extent, accumulate, order=(turn & 1) * PANELS_BACKWARDS)
+            order = (turn & 1) * PANELS_BACKWARDS
+            multiply(self.precision, own, x, panels, extent, accumulate, order=order, errands=errands)
 
     def pack(self) -> None:
         """Pack the thread's share for `apply`, ahead of any product."""
         self._pack(0, self.registers)
 
     def pull_back(
-        self, dx: Rows, dy: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0
-    ) -> None:
+        self, dx: Rows, dy: Rows, count: Value, unpacked: Value, accumulate: Index = 0, turn: Index = 0,
+        errands: Pointer | None = None,
+    ) -> None:  # fmt: skip
         """The owned columns of dx = dy W. Reads all of dy."""
         depth, (start, size) = packing.register_rows(self.gates, self.units), self.own_inputs
         is_direct = self._is_direct(count)
@@ -100,7 +103,8 @@ class Weights:
                 columns = ir.at_most(start + size - column, width * self.lanes)
                 packing.pack(self.precision, *panels, *self._matrix(), column, columns)
             own, extent = dx.moved(columns=column), Extent(count, width, words(self.precision, depth))
-            multiply(self.precision, own, dy, panels, extent, accumulate, order=(turn & 1) * ALL_BACKWARDS)
+            order = (turn & 1) * ALL_BACKWARDS
+            multiply(self.precision, own, dy, panels, extent, accumulate, order=order, errands=errands)
 
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
         """Add xᵀ dy to the thread's total, which is laid out like the packed W."""

@@ -9,7 +9,7 @@ from gatework.cells.program import Program
 from gatework.engine.cpu import layout
 from gatework.engine.cpu.codegen.structs import to_words
 from gatework.engine.cpu.codegen.target import Target
-from gatework.engine.cpu.kernels import direct, pointwise
+from gatework.engine.cpu.kernels import direct, errands, pointwise, tiles
 from gatework.engine.cpu.kernels.backward import backward
 from gatework.engine.cpu.kernels.forward import forward
 from gatework.engine.cpu.kernels.precision import EXTRA_WORDS, VALUES_PER_WORD
@@ -18,6 +18,7 @@ from gatework.engine.cpu.runtime.schedule import BAND_ROWS, Schedule, Sizes
 
 # In a call of so few steps, packing a matrix of so many weights would take most of the time.
 _FEW_STEPS, _WIDE_WEIGHTS = 8, 1 << 16
+_ERRAND_PANEL_ROWS = 12  # a tile has time to fetch about this much from memory
 
 
 class Pass(NamedTuple):
@@ -107,6 +108,16 @@ def _direct_rows(shape: _MatrixShape, mode: Pass, rows: int, steps: int) -> int:
     return most if is_wide and steps <= _FEW_STEPS and rows * steps <= most and not mode.backward else 0
 
 
+def _errands(target: Target, sizes: Sizes, mode: Pass, tape_stride: int, rows: int) -> int:
+    """`Plan.errands`, for a team of one. The recurrent product must have a tile for each piece."""
+    if not mode.keeps_tape or mode.recompute or sizes.heads > 1 or rows < target.tile_rows:
+        return 0
+    panel = target.panel * target.lanes
+    pieces = ceil(tape_stride / (_ERRAND_PANEL_ROWS * panel))
+    words = sizes.recurrent_gates * sizes.hidden * sizes.width // VALUES_PER_WORD[mode.precision]
+    return pieces if words >= pieces * target.tile_rows * panel * tiles.DEPTH_BLOCK else 0
+
+
 @lru_cache(maxsize=512)
 def prepare(
     target: Target, program: Program, sizes: Sizes, steps: int, mode: Pass, schedule: Schedule
@@ -158,6 +169,8 @@ def lay_out(
     tape_stride = pointwise.tape_floats(target, program, sizes.hidden)
     shapes = _buffers(target, program, sizes, mode, rows, rows * chunk_steps)
     shapes["chunk_tape"] = (rows * chunk_steps * (mode.backward and mode.recompute), tape_stride)
+    pieces = _errands(target, sizes, mode, tape_stride, rows) if team == 1 else 0
+    shapes["errands"] = (errands.table_words(rows * pieces), 8 // target.itemsize)
 
     shared, own, packed = Arena(), Arena(), Arena()
     owners = (shared, layout.TEAM_BUFFERS), (own, layout.THREAD_BUFFERS), (packed, layout.PACKED_BUFFERS)
@@ -205,6 +218,7 @@ def lay_out(
         band_rows=rows,
         chunk_steps=chunk_steps,
         single_chunk=single_chunk,
+        errands=pieces,
         recompute=mode.recompute,
         tape_stride=tape_stride,
         team_floats=shared.floats,
