@@ -136,12 +136,15 @@ def pack(
 ) -> None:  # fmt: skip
     """Pack `count` columns of a matrix, from `first`, for `g W`. Padding rows are zero."""
     lanes, per_word, depth = ir.target().lanes, VALUES_PER_WORD[precision], register_rows(gates, units)
+    matrix = Matrix(source + first, gates, units, inputs, gate_rows)
     with loop(0, ir.ceil_div(depth, lanes)) as register:
-        rows, present = Matrix(source + first, gates, units, inputs, gate_rows).rows_of(register)
+        (rows, present), (following, _) = matrix.rows_of(register), matrix.rows_of(register + 1)
         with loop(0, ir.at_most(depth - register * lanes, lanes), per_word) as lane:
             to = panels + (register * lanes + lane) // per_word * step
             sources = [(rows.row(lane + k), ir.select(lane + k < present, count, 0)) for k in range(per_word)]
             with registers(count) as at:
+                for k in range(per_word):  # parts of rows are too short for the processor to foresee
+                    (following.row(lane + k) + at).prefetch()
                 values = [(row + at).load(limit - at) for row, limit in sources]
                 _place(to, stride, at // lanes).store(pair(*values) if precision == "bf16" else values[0])
 
