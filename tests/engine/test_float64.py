@@ -32,6 +32,7 @@ def test_awkward_sizes(isa):
         for inputs, hidden, steps, batch in [(1, 1, 3, 1), (7, 21, 30, 17), (33, 257, 1, 2), (9, 300, 12, 5)]:
             check(gatework.LSTM(inputs, hidden, bidirectional=True), torch.randn(steps, batch, inputs))
         check(gatework.GRUCell(11, 37), torch.randn(9, 11))
+        check(gatework.GRUCell(91, 37), torch.randn(10, 91))
 
 
 def test_every_feature():

@@ -41,6 +41,10 @@ def test_awkward_sizes_on_every_instruction_set(isa, kind):
             layer = randomized(KINDS[kind](inputs, hidden, init="torch"))
             assert isa in gatework.explain(layer, torch.zeros(1, batch, inputs))
             assert_matches_torch(layer, torch.randn(6, batch, inputs), random_state(layer, batch))
+        # One step takes the weights unpacked, in tiles for few rows or for many. Six run errands.
+        layer = randomized(KINDS[kind](259, 130, init="torch"))
+        for steps, batch in [(1, 7), (1, 10), (1, 32), (6, 13)]:
+            assert_matches_torch(layer, torch.randn(steps, batch, 259), random_state(layer, batch))
 
 
 @st.composite

@@ -34,6 +34,7 @@ class MatrixPlan(NamedTuple):
     phase: Any  # of a further product
     single_use: Any  # it is in just one product, so it is packed a portion at a time
     direct_rows: Any  # up to this many rows, it is not packed at all
+    errands: Any  # the pieces in which a register of the next portion is prefetched, or 0
     packed: Buffer  # for x Wᵀ, among the packed weights
     backward: Buffer  # for dy W, in the thread's scratch
     gradient: Buffer  # in the thread's scratch

@@ -144,7 +144,7 @@ class _Backward(Worker):
         sums = self.buffer("hidden_sums").moved(slot)
         with when((step > 0) | self.job.states[0].initial_gradient.given):
             accumulate = select(keep.given | (plan.projected != 0), 0, 1)
-            tape = errands.list_tape(self.frame, slot, count, -1)
+            tape = errands.of_tape(self.frame, slot, count, -1)
             self.recurrent.pull_back(into, sums, count, unpacked, accumulate, step, tape)
         with when(keep.given), loop(0, count) as number:
             factors = keep + (self.frame.slot(slot + number).row * plan.width + first)

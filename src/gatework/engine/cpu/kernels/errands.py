@@ -1,12 +1,14 @@
-"""The tape that the cell's pass will need next, prefetched by the tiles of the recurrent product.
+"""Memory that the work after a product will need, which that product's tiles prefetch.
 
-A long batch's tape is far from the cache. The cell's pass is too short to fetch it, and the product is not.
+A long batch's tape and a large layer's weights are far from the cache. The cell's pass and the packing are
+too short to fetch them, and a product is not.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from gatework.engine.cpu.codegen import ir
-from gatework.engine.cpu.codegen.ir import I64, Pointer, Value, Variable, loop, select, when
+from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, Variable, loop, select, when
 from gatework.engine.cpu.codegen.structs import StructView
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.rows import Rows
@@ -23,17 +25,27 @@ def table_words(pieces: int) -> int:
     return len(_Table._fields) + pieces
 
 
-def list_tape(frame: Frame, slot: Value, count: Value, onward: int) -> Pointer:
-    """A table of these slots' tape, `onward` steps on. Null if the plan has no errands."""
-    plan, table = frame.plan, StructView(_Table, frame.buffer("errands").start)
-    each = plan.errands
+def listed(
+    frame: Frame, count: Value, start: Callable[[Value], Pointer], floats: Index, each: Value
+) -> Pointer:
+    """A table of `count` ranges of `floats`, in `each` pieces apiece. Null if `each` is 0."""
+    table = StructView(_Table, frame.buffer("errands").start)
     with when(each != 0):
-        floats = ir.ceil_div(plan.tape_stride, each)
-        table.store(pieces=count * each, floats=floats)
-        with loop(0, count) as number, loop(0, each) as piece:
-            start = (frame.slot(slot + number).tape + onward) * plan.tape_stride + piece * floats
-            table.end[number * each + piece] = Value((frame.job.tape + start).raw)
+        size = ir.ceil_div(floats, each)
+        table.store(pieces=count * each, floats=size)
+        with loop(0, count) as number:
+            first = start(number)
+            with loop(0, each) as piece:
+                table.end[number * each + piece] = Value((first + piece * size).raw)
     return select(each != 0, table.table, ir.null())
+
+
+def of_tape(frame: Frame, slot: Value, count: Value, onward: int) -> Pointer:
+    """A table of these slots' tape, `onward` steps on."""
+    tape = Rows(frame.job.tape, frame.plan.tape_stride).moved(onward)
+    return listed(
+        frame, count, lambda n: tape.row(frame.slot(slot + n).tape), tape.stride, frame.plan.errands
+    )
 
 
 class Errands:

@@ -80,7 +80,7 @@ class ForwardWorker(Worker):
             rows.clear(sums.row(number) + self.units.first * plan.recurrent_gates, own * plan.recurrent_gates)
         with when((step >= first) & (plan.recurrent_gates != 0)):
             fed = self.dropped_out(old, slot, count)
-            tape, turn = errands.list_tape(self.frame, slot, count, 0), step + job.turn
+            tape, turn = errands.of_tape(self.frame, slot, count, 0), step + job.turn
             self.recurrent.apply(sums, fed, count, packs & (step == first), 1 - plan.split, turn, tape)
         self.run_phases(slot, count, unpacked, sums.start, old.start, new.start, memory.start, job.tape)
         with when(plan.projected != 0):

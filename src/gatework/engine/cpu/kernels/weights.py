@@ -8,6 +8,7 @@ from typing import Any
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, when
 from gatework.engine.cpu.kernels import packing, rows
+from gatework.engine.cpu.kernels.errands import listed
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.precision import encode, words
@@ -67,7 +68,8 @@ class Weights:
             own = y.moved(columns=(self.first + first) * self.lanes)
             extent = Extent(count, width, words(self.precision, self.inputs))
             order = (turn & 1) * PANELS_BACKWARDS
-            multiply(self.precision, own, x, panels, extent, accumulate, order=order, errands=errands)
+            table = errands or self._next_portion(first + width)
+            multiply(self.precision, own, x, panels, extent, accumulate, order=order, errands=table)
 
     def pack(self) -> None:
         """Pack the thread's share for `apply`, ahead of any product."""
@@ -144,6 +146,15 @@ class Weights:
     def clear_gradient(self) -> None:
         total = self._totals(self.frame)
         rows.clear(total.start, ir.ceil_div(self.registers, ir.target().panel) * total.stride)
+
+    def _next_portion(self, first: Value) -> Pointer:
+        """Errands for the rows of W that are packed after this product."""
+        matrix, count = self._matrix(), ir.at_most(self.registers - first, PORTION // self.lanes)
+
+        def start(number: Value) -> Pointer:
+            return matrix.rows_of(self.first + first + number)[0].start
+
+        return listed(self.frame, count, start, self.lanes * self.inputs, self.plan.errands)
 
     def _is_direct(self, count: Value) -> Value:
         return count <= self.plan.direct_rows

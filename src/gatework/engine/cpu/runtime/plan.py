@@ -18,7 +18,6 @@ from gatework.engine.cpu.runtime.schedule import BAND_ROWS, Schedule, Sizes
 
 # In a call of so few steps, packing a matrix of so many weights would take most of the time.
 _FEW_STEPS, _WIDE_WEIGHTS = 8, 1 << 16
-_ERRAND_PANEL_ROWS = 12  # a tile has time to fetch about this much from memory
 
 
 class Pass(NamedTuple):
@@ -88,12 +87,15 @@ def odd_stride(target: Target, count: int) -> int:
     return (ceil(count / target.lanes) | 1) * target.lanes
 
 
-def _chunk_steps(sizes: Sizes, rows: int, mode: Pass, schedule: Schedule) -> int:
+def _chunk_steps(sizes: Sizes, rows: int, bound: int, mode: Pass, schedule: Schedule) -> int:
     """Enough slots to repay reading the input weights or their gradients, and few enough to stay in cache."""
     weights = (
         sizes.hidden * (sizes.gates * sizes.inputs + sizes.recurrent_depth * mode.backward) // schedule.team
     )
-    slots = (256 if weights > 1 << 17 else 96) if mode.backward else (128 if weights > 1 << 16 else 24)
+    is_wide = weights > 1 << (16 + mode.backward)
+    if is_wide and schedule.team > 1 and rows * bound <= 256:
+        return bound  # the input weights of a single chunk are packed in the cache, a portion at a time
+    slots = (256 if is_wide else 96) if mode.backward else (128 if is_wide else 24)
     steps = ceil(slots / rows)
     return ceil(steps / CHECKPOINT_STEPS) * CHECKPOINT_STEPS if mode.backward and mode.recompute else steps
 
@@ -108,12 +110,16 @@ def _direct_rows(shape: _MatrixShape, mode: Pass, rows: int, steps: int) -> int:
     return most if is_wide and steps <= _FEW_STEPS and rows * steps <= most and not mode.backward else 0
 
 
-def _errands(target: Target, sizes: Sizes, mode: Pass, tape_stride: int, rows: int) -> int:
+def _pieces(target: Target, floats: int) -> int:
+    """For `kernels.errands`. A tile has time to fetch about a dozen rows of a panel from memory."""
+    return ceil(floats / (12 * target.panel * target.lanes))
+
+
+def _tape_errands(target: Target, sizes: Sizes, mode: Pass, tape_stride: int, rows: int) -> int:
     """`Plan.errands`, for a team of one. The recurrent product must have a tile for each piece."""
     if not mode.keeps_tape or mode.recompute or sizes.heads > 1 or rows < target.tile_rows:
         return 0
-    panel = target.panel * target.lanes
-    pieces = ceil(tape_stride / (_ERRAND_PANEL_ROWS * panel))
+    panel, pieces = target.panel * target.lanes, _pieces(target, tape_stride)
     words = sizes.recurrent_gates * sizes.hidden * sizes.width // VALUES_PER_WORD[mode.precision]
     return pieces if words >= pieces * target.tile_rows * panel * tiles.DEPTH_BLOCK else 0
 
@@ -163,14 +169,17 @@ def lay_out(
         raise RuntimeError(f"a team of {team} threads cannot share {sizes.heads} heads")
     bands = groups * ceil(sizes.batch / groups / BAND_ROWS)
     rows = ceil(sizes.batch / bands)
-    chunk_steps = min(_chunk_steps(sizes, rows, mode, schedule), steps)
+    chunk_steps = min(_chunk_steps(sizes, rows, steps, mode, schedule), steps)
     one_band = bands == (1 if mode.backward else groups) and not mode.streaming
     single_chunk = one_band and chunk_steps == steps and not mode.is_empty
     tape_stride = pointwise.tape_floats(target, program, sizes.hidden)
     shapes = _buffers(target, program, sizes, mode, rows, rows * chunk_steps)
     shapes["chunk_tape"] = (rows * chunk_steps * (mode.backward and mode.recompute), tape_stride)
-    pieces = _errands(target, sizes, mode, tape_stride, rows) if team == 1 else 0
-    shapes["errands"] = (errands.table_words(rows * pieces), 8 // target.itemsize)
+    tape_pieces = _tape_errands(target, sizes, mode, tape_stride, rows) if team == 1 else 0
+    is_worth_errands = single_chunk and sizes.gates * sizes.hidden * sizes.inputs >= _WIDE_WEIGHTS
+    input_pieces = _pieces(target, target.lanes * sizes.inputs) * is_worth_errands
+    most_pieces = max(rows * tape_pieces, layout.PORTION // target.lanes * input_pieces)
+    shapes["errands"] = (errands.table_words(most_pieces), 8 // target.itemsize)
 
     shared, own, packed = Arena(), Arena(), Arena()
     owners = (shared, layout.TEAM_BUFFERS), (own, layout.THREAD_BUFFERS), (packed, layout.PACKED_BUFFERS)
@@ -198,6 +207,7 @@ def lay_out(
                 **shape._asdict(),
                 single_use=single_use,
                 direct_rows=_direct_rows(shape, mode, rows, steps) if single_chunk else 0,
+                errands=input_pieces if index == layout.IH else 0,
                 packed=panels(packed, shape, mode.precision, single_use) if steps_forward else Buffer(),
                 backward=panels(own, transposed, mode.precision, single_use) if mode.backward else Buffer(),
                 gradient=panels(own, shape, "fp32", single_chunk) if mode.backward else Buffer(),
@@ -218,7 +228,7 @@ def lay_out(
         band_rows=rows,
         chunk_steps=chunk_steps,
         single_chunk=single_chunk,
-        errands=pieces,
+        errands=tape_pieces,
         recompute=mode.recompute,
         tape_stride=tape_stride,
         team_floats=shared.floats,
