@@ -184,7 +184,9 @@ def _input_prefetcher(frame: Frame) -> Callable[[StructView], None]:
     """Asks for a row's input one chunk later, so that the cell's arithmetic hides the wait for memory."""
     job, chunk = frame.job, frame.plan.chunk_steps
     x, later = job.x, (1 - 2 * job.reverse) * chunk
-    floats = select((job.steps > chunk) & (job.packed_input == 0), frame.plan.inputs, 0)
+    # One row's inputs lie in order, which the processor foresees. Packed rows move from step to step.
+    is_useful = (job.steps > chunk) & (frame.plan.batch > 1) & (job.packed_input == 0)
+    floats = select(is_useful, frame.plan.inputs, 0)
 
     def prefetch(slot: StructView) -> None:
         with loop(0, floats, ir.LINE_BYTES // ir.target().itemsize) as at:
