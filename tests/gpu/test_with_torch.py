@@ -173,6 +173,8 @@ def test_distributed_data_parallel():
             for _ in range(2):
                 model.zero_grad()
                 model(x)[0].sum().backward()
+        # As the group's last owner, it would hold the GIL and wait for gloo's thread, which may need it.
+        del model
     finally:
         torch.distributed.destroy_process_group()
     assert_close([each.grad for each in layer.parameters()], expected)
