@@ -8,6 +8,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+import torch
 from torch import Tensor
 
 Settings = dict[str, Any]
@@ -59,9 +60,32 @@ def _labelled_1(settings: Settings, tensors: Tensors, model: Settings) -> None:
         tensors[name.removesuffix("roughness") + "diff_std"] = tensors.pop(name)
 
 
+def _forecaster_2(settings: Settings, tensors: Tensors) -> None:
+    """The pretrained network gains two inputs and ten candidates, to which its weights give no say."""
+    if settings["design"].get("architecture") != 1:
+        return
+    settings["design"]["architecture"] = 2
+    seasonal = torch.tensor([*range(13), *range(14, 18)])
+    kept = torch.cat([torch.arange(8), 10 + seasonal, 31 + seasonal])  # the 42 candidates' places among 52
+
+    def widen(name: str, axis: int, fixed: int, places: Tensor, size: int) -> Tensor:
+        old = tensors[name := f"model/pretrained.{name}"]
+        wide = old.new_zeros(*old.shape[:axis], size, *old.shape[axis + 1 :])
+        tensors[name] = wide.index_copy_(axis, torch.cat([torch.arange(fixed), places]), old)
+        return wide
+
+    widen("embed.weight", 1, 28, 30 + (4 * kept[:, None] + torch.arange(4)).flatten(), 30 + 4 * 52)
+    widen("read_candidates.weight", 1, 8, 8 + kept, 8 + 52)
+    outputs = 23 + torch.cat([kept, 52 + kept])  # a logit for each candidate, and then a free weight
+    widen("head.weight", 0, 23, outputs, 23 + 2 * 52)
+    logits = widen("head.bias", 0, 23, outputs, 23 + 2 * 52)[23 : 23 + 52]
+    logits[~torch.isin(torch.arange(52), kept)] = -1e4
+
+
 # For each older format, by task: what turns it into the next format.
 _MIGRATIONS: dict[int, dict[str, Callable[[Settings, Tensors], None]]] = {
     1: {"forecast": _forecaster_1, "classify": _classifier_1, "tag": _tagger_1},
+    2: {"forecast": _forecaster_2},
 }
 FORMAT = len(_MIGRATIONS) + 1
 

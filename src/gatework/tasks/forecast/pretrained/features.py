@@ -1,6 +1,7 @@
 """What the network sees of a history: simple forecasts, called candidates, and how each has just fared.
 
 The weights in saved models were trained on exactly these features, so their values must never change.
+A new feature needs a migration that gives it no weight in those models.
 Nothing at a step depends on a later step, and so every step of a training series serves as an origin.
 
 Shapes: B series, T steps, W steps of the LSTM's window, O origins, K steps ahead, C candidates.
@@ -13,20 +14,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gatework.tasks.forecast.pretrained import filters, seasonal
-from gatework.tasks.forecast.pretrained.filters import RECENT, WINDOW, lagged, signed_log
-from gatework.tasks.forecast.pretrained.seasonal import FAST, SLOW
+from gatework.tasks.forecast.pretrained import cycles, filters, harmonics, seasonal
+from gatework.tasks.forecast.pretrained.filters import FAST, FLOOR, RECENT, SLOW, WINDOW, lagged, signed_log
 
 LONGEST_PERIOD = 2200
 SLOWEST = 0.01
-FLOOR = 1e-5  # keeps scales above zero, in units of the mean absolute change
 GAP_WEIGHT = 0.05  # of a filled value in a mean, against a known one
 LEVELS = 8  # the candidates that have no season
 AVERAGES = slice(2, 5)  # those of them that are means of many steps
-CANDIDATES = LEVELS + 2 * seasonal.CANDIDATES
+CANDIDATES = LEVELS + cycles.CANDIDATES + 2 * (seasonal.CANDIDATES + harmonics.CANDIDATES)
 DAMPING = (8.0, 16.0, 64.0, 256.0, 256.0, 64.0, 32.0, 256.0)  # the steps over which each slope dies away
 SLOPES = len(DAMPING)
-STEP_INPUTS = 20 + SLOPES  # the LSTM's inputs, besides four for each candidate
+STEP_INPUTS = 20 + SLOPES + cycles.STEP_INPUTS  # the LSTM's inputs, besides four for each candidate
 HORIZON_INPUTS = 10
 _NAMED_PERIODS = (4, 7, 12, 24, 52)
 
@@ -94,6 +93,7 @@ class Features:
         self.is_zero = history[:, -WINDOW:] == 0
         self.was_negative = (history < 0).long().cumsum(1)[:, -WINDOW:] > 0
         self.x = x[:, -WINDOW:]
+        self.cycle = cycles.find(x, weight, age)
         self._measure_scale(x, known, weight, age)
         self._measure_trend(x, adjusted, zero, weight, age)
         self.inputs, self.record = self._step_inputs()
@@ -151,16 +151,18 @@ class Features:
             steps: (O, K) how far ahead of each, from 1.
         """
         levels = self.levels.index_select(1, origins)[:, :, None]
-        parts = [levels.expand(-1, -1, steps.shape[1], -1)]
+        parts = [levels.expand(-1, -1, steps.shape[1], -1), self.cycle.candidates(origins, steps)]
         reference = parts[0][..., :1]
         for index, season in enumerate(self.seasons):
             found = season.candidates(origins, steps)
             if index and self.stacked:
                 level = self.seasons[0].level.index_select(1, origins)[:, :, None, seasonal.REFERENCE, None]
                 found = found + (reference - level)
+            # These leave out a shorter season, whose profile is only noise in a series like weather.
+            found = torch.cat([found, season.smooth.candidates(origins, steps)], 3)
             parts.append(torch.where(season.seen.index_select(1, origins)[..., None, None], found, reference))
             if not index:
-                reference = parts[1][..., seasonal.REFERENCE, None]
+                reference = parts[-1][..., seasonal.REFERENCE, None]
         return torch.cat(parts, 3), reference
 
     def trends(self, origins: Tensor, steps: Tensor) -> Tensor:
@@ -219,7 +221,8 @@ class Features:
         ]
         constants = torch.tensor(fixed, device=age.device).expand(age.shape[0], age.shape[1], -1)
         return torch.cat(
-            [torch.stack(varying, 2), constants, 2 * self.slopes, by_candidate.flatten(2)], 2
+            [torch.stack(varying, 2), constants, 2 * self.slopes, self.cycle.inputs, by_candidate.flatten(2)],
+            2,
         ), record
 
 

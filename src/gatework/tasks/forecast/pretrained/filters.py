@@ -9,7 +9,9 @@ from torch.nn import functional
 
 WINDOW = 128  # the last steps, which the LSTM reads
 RECENT = 256  # the last steps, which exponential smoothing reads
+FAST, SLOW = 0.3, 0.06  # rates of exponential smoothing
 TINY = 1e-12
+FLOOR = 1e-5  # keeps scales above zero, in units of the mean absolute change
 
 
 def lagged(x: Tensor, lag: int) -> Tensor:
@@ -51,10 +53,14 @@ def moving_median(x: Tensor, age: Tensor) -> Tensor:
 def smoothed(x: Tensor, weight: Tensor, rate: float) -> Tensor:
     """Exponentially weighted means at the last `WINDOW` steps: (B, C, T) and (B, T) to (B, C, W)."""
     x, weight = x[..., -RECENT:], weight[:, None, -RECENT:]
-    steps = x.shape[-1]
-    kernel = torch.from_numpy(_decay_matrix(rate)[-steps:, -min(steps, WINDOW) :]).to(x.device)
-    sums = torch.cat([weight, x * weight], 1) @ kernel
+    sums = decayed_sums(torch.cat([weight, x * weight], 1), rate)
     return sums[:, 1:] / sums[:, :1].clamp_min(TINY)
+
+
+def decayed_sums(x: Tensor, rate: float) -> Tensor:
+    """Exponentially weighted sums of at most `RECENT` steps, at the last `WINDOW` of them."""
+    steps = x.shape[-1]
+    return x @ torch.from_numpy(_decay_matrix(rate)[-steps:, -min(steps, WINDOW) :]).to(x.device)
 
 
 def smoothed_by_phase(x: Tensor, weight: Tensor, rate: float, period: int, doublings: int) -> Tensor:

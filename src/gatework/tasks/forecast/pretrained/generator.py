@@ -81,13 +81,16 @@ def economic(draw: Draw, periods: Sequence[int], year: int) -> ndarray:
     # Smooth series, like stocks and indices, have momentum and little noise or season.
     smooth = draw.chance(0.65 if year == 1 else 0.45 if year <= 4 else 0.3)
 
-    # Young series grow fast. Then their growth wanders around that of the economy.
+    # Young series grow fast. Then their growth wanders around that of the economy. What is recorded every
+    # month or more often may be a single product, and is less sure to grow.
+    sure, doubt = (1.0, 1.0) if year <= 4 else (0.5, 1.2)
     youth = np.exp(-draw.time / year / draw.log_uniform(3, 20)) * draw.chance(0.65)
-    slope = youth * (volatility * draw.normal(0.5, 0.5) + draw.normal(0.02, 0.04))
+    slope = youth * (volatility * draw.normal(0.5 * sure, 0.5 * doubt) + draw.normal(0.02 * sure, 0.04))
     lasting = np.where(
         draw.chance(0.5), draw.wander(year * draw.log_uniform(5, 60)), draw.regimes(0.08 / year)
     )
-    slope += (draw.normal(0.03, 0.02) + lasting * draw.uniform(0.01, 0.045)) * draw.chance(0.9)
+    usual = draw.normal(0.01 + 0.02 * sure, 0.02 * doubt)
+    slope += (usual + lasting * draw.uniform(0.01, 0.045)) * draw.chance(0.9)
     swings = draw.wander(year * draw.log_uniform(0.3, 6), tails) * turbulence
     slope += swings * (0.85 * volatility + 0.012) * draw.log_uniform(0.15, 1.2) * draw.chance(0.65)
     steps = draw.noise(tails) * turbulence * volatility * draw.log_uniform(0.45, 1.2) / np.sqrt(year)
@@ -205,6 +208,28 @@ def activity(draw: Draw, periods: Sequence[int]) -> ndarray:
     y += draw.wander(day * draw.log_uniform(5, 100)) * noise * draw.log_uniform(0.15, 2.5)
     y += draw.regimes(draw.log_uniform(0.02, 0.2) / day) * noise * draw.log_uniform(0.5, 3) * draw.chance(0.2)
     return observed(draw, y - y.mean(1, keepdims=True), noise, unusual=0.6)
+
+
+def cyclic(draw: Draw, periods: Sequence[int]) -> ndarray:
+    """Series with a cycle of their own, like a tide or a rota, beside the calendar's or in its place."""
+    length = draw.log_uniform(3, 70)
+    if periods:  # a cycle that is near the calendar's is the hardest to tell from it
+        length = np.where(draw.chance(0.25), max(min(*periods, 64), 4) * draw.uniform(0.65, 1.3), length)
+    length = np.where(draw.chance(0.65), length.round(), length)
+    pace = draw.wander(length * draw.log_uniform(0.5, 10)) * draw.log_uniform(0.005, 0.12) * draw.chance(0.3)
+    pace += draw.regimes(draw.log_uniform(0.002, 0.01)) * draw.log_uniform(0.03, 0.2) * draw.chance(0.1)
+    phase = (np.exp(pace) / length).cumsum(1) + draw.uniform(0, 1)
+    shape = harmonics(Draw(draw.random, draw.rows, 240), 240, roughness=(0.3, 3))
+    y = np.take_along_axis(shape, (240 * phase + 1e-6).astype(int) % 240, 1)
+    y *= 1 + draw.wander(length * draw.log_uniform(1, 30)) * draw.log_uniform(0.01, 0.3) * draw.chance(0.6)
+    for period in periods:
+        y += season(draw, period) * draw.log_uniform(0.1, 1.5) * draw.chance(0.25)
+    noise = draw.log_uniform(0.01, 1)
+    y += decayed(draw.noise(draw.uniform(0, 0.15)), draw.uniform(0, 0.7)) * noise
+    y += draw.wander(length * draw.log_uniform(1, 100)) * noise * draw.log_uniform(0.3, 4) * draw.chance(0.6)
+    y += draw.time / length * draw.normal(0.03, 0.08) * draw.chance(0.5)
+    size = draw.log_uniform(0.05, 0.6) / y.std(1, keepdims=True)
+    return observed(draw, (y - y.mean(1, keepdims=True)) * size, noise * size, unusual=0.6)
 
 
 def harmonics(draw: Draw, period: int, roughness: tuple[float, float] = (1.8, 4.0)) -> ndarray:

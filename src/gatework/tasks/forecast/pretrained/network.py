@@ -23,7 +23,7 @@ QUANTILES = (0.005, 0.025, 0.1, 0.25, 0.5, 0.75, 0.9, 0.975, 0.995)
 MEDIAN = QUANTILES.index(0.5)
 LONGEST_HORIZON = 720  # in training; further steps are weighed as this one is
 WEIGHTS = "weights.safetensors"
-ARCHITECTURE = 1  # for model files: it names these features and layers, which must stay as they are
+ARCHITECTURE = 2  # for model files: it names these features and layers. Other ones need a migration
 
 _NORMAL = NormalDist()
 _SCORES = tuple(_NORMAL.inv_cdf(level) for level in QUANTILES)

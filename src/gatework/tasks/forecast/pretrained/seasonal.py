@@ -5,11 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from gatework.tasks.forecast.pretrained import filters
-from gatework.tasks.forecast.pretrained.filters import RECENT, TINY, WINDOW, lagged
+from gatework.tasks.forecast.pretrained import filters, harmonics
+from gatework.tasks.forecast.pretrained.filters import FAST, RECENT, SLOW, TINY, WINDOW, lagged
 
-FAST, SLOW = 0.3, 0.06  # rates of exponential smoothing
-CANDIDATES = 17
+CANDIDATES = 18  # besides those of the harmonics
 REFERENCE = 6  # the candidate that is the last value, moved by the long-run additive profile
 
 
@@ -25,6 +24,7 @@ class Season(NamedTuple):
     offset: Tensor  # the same
     seen: Tensor  # (B, W): whether a whole cycle has passed
     profile: Tensor  # (B, T): the long-run additive profile, or zero before a whole cycle has passed
+    smooth: harmonics.Harmonics
 
     def candidates(self, origins: Tensor, steps: Tensor) -> Tensor:
         """(B, O, K, CANDIDATES), for `origins` (O,) in the window and `steps` (O, K) ahead."""
@@ -51,6 +51,9 @@ def decompose(x: Tensor, zero: Tensor, weight: Tensor, age: Tensor, period: int)
     second = torch.where(age >= period, lagged(last, period), last)
     third = torch.where(age >= 2 * period, lagged(last, 2 * period), (last + second) / 2)
     median = filters.median_of_three(last, second, third)
+    older = [torch.where(age >= k * period, lagged(last, k * period), median) for k in range(1, 6)]
+    six = torch.stack([last, *older], 1)
+    trimmed = (six.sum(1) - six.amax(1) - six.amin(1)) / 4
     both, trust = torch.stack([last, relative], 1), torch.where(seen, weight, weight / 2)
     fast, fast_ratio = filters.smoothed_by_phase(both, trust, 0.3, period, 4).unbind(1)
     slow, slow_ratio = filters.smoothed_by_phase(both, trust, 0.04, period, 6).unbind(1)
@@ -68,6 +71,7 @@ def decompose(x: Tensor, zero: Tensor, weight: Tensor, age: Tensor, period: int)
     now, cycle = adjusted[..., -WINDOW:], mean[:, -WINDOW:]
     quick, steady = filters.smoothed(adjusted, weight, FAST), filters.smoothed(adjusted[:, 1:3], weight, SLOW)
     robust = filters.moving_median(adjusted[:, 3], age[:, -RECENT:])[:, -WINDOW:]
+    calm = filters.smoothed((x - trimmed * seen)[:, None], weight, 0.12 if period < 24 else 0.025)[:, 0]
     nothing = torch.zeros_like(cycle)
     additive = [
         (nothing, x),
@@ -83,6 +87,7 @@ def decompose(x: Tensor, zero: Tensor, weight: Tensor, age: Tensor, period: int)
         (steady[:, 0], slow),
         (steady[:, 1], narrow),
         (robust, median),
+        (calm, trimmed),
     ]
     span = WINDOW + period
     level = torch.cat([torch.stack([level for level, _ in additive], 1), now[:, 4:], quick[:, 4:]], 1)
@@ -90,7 +95,8 @@ def decompose(x: Tensor, zero: Tensor, weight: Tensor, age: Tensor, period: int)
     scaled = ratios[..., -span:].repeat(1, 2, 1).mT
     gain = 1 + torch.cat([torch.zeros_like(added), scaled], 2)
     offset = torch.cat([added, -zero[..., None] * scaled], 2)
-    return Season(period, level.mT.contiguous(), gain, offset, seen[:, -WINDOW:], slow * seen)
+    smooth = harmonics.fit(x, slow, mean, weight, seen, period)
+    return Season(period, level.mT.contiguous(), gain, offset, seen[:, -WINDOW:], slow * seen, smooth)
 
 
 def _across_phases(profile: Tensor, started: Tensor, period: int, reach: int) -> Tensor:

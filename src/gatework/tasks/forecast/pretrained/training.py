@@ -19,7 +19,7 @@ from gatework.tasks.forecast.pretrained.features import Features, context_length
 from gatework.tasks.forecast.pretrained.filters import WINDOW
 from gatework.tasks.forecast.pretrained.network import LONGEST_HORIZON, PretrainedNetwork, pinball_loss
 
-STEPS = 34_000
+STEPS = 64_000
 TOKENS = 2048  # the LSTM's steps in a batch, over all rows
 STEPS_AHEAD = 3  # drawn for each origin
 LEARNING_RATE = 1.5e-3
@@ -31,7 +31,7 @@ SAVE_EVERY = 1000
 class Family:
     """A kind of batch."""
 
-    share: float
+    share: float  # in proportion to the others
     periods: tuple[tuple[int, ...], ...]  # one is drawn; none at all means random periods
     lengths: tuple[int, int]
     horizon: int  # the usual longest; now and then a batch looks further
@@ -43,6 +43,7 @@ def _economic(year: int) -> Callable[[generator.Draw, tuple[int, ...]], np.ndarr
 
 
 _HOURLY = ((24, 168), (24, 168), (24, 168), (24, 168), (24,), (48, 336), (96, 672))
+_ANY_CALENDAR = ((), (), (7, 365), (7, 365), (12,), (52,), (24, 168), (24, 168), (24,))
 FAMILIES = (
     Family(0.13, ((),), (16, 50), 8, _economic(1)),
     Family(0.14, ((4,),), (28, 110), 10, _economic(4)),
@@ -59,6 +60,7 @@ FAMILIES = (
     Family(0.065, ((7, 365),), (400, 3000), 30, generator.environmental),
     Family(0.04, _HOURLY, (200, 2000), 100, generator.environmental),
     Family(0.075, _HOURLY, (300, 2000), 100, generator.activity),
+    Family(0.04, _ANY_CALENDAR, (40, 700), 60, generator.cyclic),
 )
 # Large events are too rare in those to be learned, so some of the later batches are full of them.
 EVENTS_AFTER, EVENTFUL_EVERY, JUMPY_EVERY = 9000, 6, 18
@@ -85,7 +87,8 @@ class Batch(NamedTuple):
 
 def draw_batch(random: np.random.Generator, kind: Kind = "usual") -> Batch:
     families = {"usual": FAMILIES, "eventful": EVENTFUL, "jumpy": JUMPY}[kind]
-    family = families[random.choice(len(families), p=[family.share for family in families])]
+    shares = np.array([family.share for family in families])
+    family = families[random.choice(len(families), p=shares / shares.sum())]
     periods = family.periods[random.integers(len(family.periods))] if family.periods else _any_periods(random)
     # Few different lengths, since torch compiles a matrix multiplication for each shape.
     length = min(8 * round(_log_uniform(random, *family.lengths) / 8), context_length(periods))
