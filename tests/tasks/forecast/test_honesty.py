@@ -119,6 +119,7 @@ def test_training_rows_are_recognised_by_series_and_time():
         (0.2, True, "beats repeating the last value, with 20.0% less error"),
         (0.2, False, "no better .* may be chance"),
         (0.2, None, "too few rows"),
+        (-1.2, None, "the last value did better.* 2.2 times the error. But the rows are too few"),
         (0.002, True, "no better"),
         (-2.0, True, "worse .* 3.0 times the error. Do not rely"),
     ],
@@ -162,6 +163,15 @@ def test_the_backtest_of_one_target_and_series(tmp_path):
 def test_a_few_unlucky_rows_do_not_displace_the_pretrained_network():
     models = [fit(100 + noise(12 + seed, seed).cumsum(), horizon=3) for seed in range(20)]
     assert sum(bool(model.backtest_.delivered) for model in models) <= 1
+
+
+def test_a_turning_point_in_a_brief_backtest_does_not_displace_it_either():
+    """Steady growth stops just where the backtest begins, so the last value wins there."""
+    for seed in range(5):
+        values = 100 + np.minimum(np.arange(98), 69) + 1.2 * noise(98, seed)
+        backtest = fit(values, horizon=18, period=1).backtest_
+        assert backtest.against_naive.gain < -0.5
+        assert not backtest.delivered
 
 
 def test_rows_without_times_are_recognised_only_where_that_is_sure():

@@ -11,6 +11,7 @@ from gatework.tasks.forecast.pretrained import (
     QUANTILES,
     PretrainedNetwork,
     context_length,
+    cycles,
     filters,
     generator,
     load_pretrained,
@@ -146,6 +147,40 @@ def test_two_periods_at_once(network, random):
     clean = 50 + 10 * np.sin(time * np.pi / 12) - 15 * (time // 24 % 7 > 4)
     median = forecast(network, clean[:1032] + random.normal(0, 1, (4, 1032)), (24, 168), 168).median
     assert np.abs(median.numpy() - clean[1032:]).mean() < 1
+
+
+@pytest.mark.parametrize("length", [3, 10, 23, 50])
+def test_the_cycle_candidates_continue_a_pattern_on_a_slope(random, length):
+    values = torch.from_numpy(np.resize(random.normal(size=length), 330) + 0.05 * np.arange(330)).float()[
+        None
+    ]
+    cycle = cycles.find(values[:, :300], torch.ones(1, 300), torch.arange(300)[None])
+    found = cycle.candidates(torch.tensor([filters.WINDOW - 1]), torch.arange(1, 31)[None])
+    torch.testing.assert_close(found[0, 0], values[0, 300:, None].expand(-1, 2), atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("period", [4, 12, 365])
+def test_the_harmonic_candidates_keep_the_smooth_part_of_a_season(period):
+    time = torch.arange(7 * period + 300, dtype=torch.float64)
+    smooth = 20 + 3 * (2 * torch.pi * time / period + 1).sin()
+    features = Features(
+        (smooth + (period > 12) * (6 * torch.pi * time / period).cos())[None, :-20], (period,)
+    )
+    found = features.seasons[0].smooth.candidates(
+        torch.tensor([filters.WINDOW - 1]), torch.arange(1, 21)[None]
+    )
+    found = features.centre + features.unit * found[:, 0, :, -1]
+    torch.testing.assert_close(found[0], smooth[-20:], atol=0.03, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("length", "periods"), [(10, (7, 365)), (23, (24, 168)), (12.42, (24, 168)), (17, ())]
+)
+def test_a_cycle_that_the_calendar_lacks_is_continued(network, random, length, periods):
+    angle = 2 * np.pi * np.arange(424) / length
+    clean = 50 + 10 * np.sin(angle) + 4 * np.cos(2 * angle)
+    median = forecast(network, clean[:400] + random.normal(0, 1, (8, 400)), periods, 24).median
+    assert np.abs(median.numpy() - clean[400:]).mean() < 1.5
 
 
 def test_intermittent_demand_has_a_median_of_zero_and_the_right_mean(network, random):

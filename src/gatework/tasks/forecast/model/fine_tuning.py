@@ -134,7 +134,7 @@ class _Tuner:
         # Series that are hard to forecast hold most of the error, and so count for more.
         unit = features.unit / torch.from_numpy(self.spreads[ends.target, ends.series, None])
         width = (made.quantile(0.9) - made.quantile(0.1)).detach() * unit[..., None].float()
-        return pinball_loss(made, actual, width.nan_to_num().clamp(0, 3).sqrt())
+        return pinball_loss(made, actual, width.nan_to_num().clamp(0, 3))
 
     def _outcomes(self, ends: Origins, steps: np.ndarray) -> Tensor:
         """(B, O, K): the values `steps` (O, K) after each place of the windows; NaN from `stops` on."""

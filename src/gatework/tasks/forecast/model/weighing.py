@@ -21,7 +21,7 @@ INTERVAL_PRIOR, MEAN_PRIOR = 25, 30  # the independent errors, and the sales, th
 SPARSE = 0.3  # the share of zeros from which the mean is calibrated
 # A naive forecast takes over if the model has so many times its error: beyond chance, or regardless.
 CLEARLY_WORSE, FAR_WORSE = 1.3, 2.0
-FEW_ROWS = 12  # on fewer, it takes twice that ratio
+FEW_ROWS = 12  # on fewer, it takes twice the second ratio
 DRIFT_HANDICAP = 1.5  # on the error of a naive forecast with drift, which often looks good by luck
 
 
@@ -123,7 +123,10 @@ def with_naive(evidence: Evidence, mix: Mix) -> Mix:
         ratio = (own[rows].sum() + 1e-9) / (totals[best] + 1e-9)
         margin = chance.margin(own[rows] - rivals[best, rows], blocks[rows])
         clear = margin is not None and (own[rows] - rivals[best, rows]).sum() > margin
-        needed = 2 * FAR_WORSE if evidence.rows(target) < FEW_ROWS else CLEARLY_WORSE if clear else FAR_WORSE
+        # The pretrained network cannot have overfitted. Where it lost for a horizon or two, as it does at
+        # a turning point, it still wins the next one on most real series.
+        is_brief = evidence.rows(target) < FEW_ROWS or (margin is None and evidence.members.fitted is None)
+        needed = 2 * FAR_WORSE if is_brief else CLEARLY_WORSE if clear else FAR_WORSE
         chosen.append(candidates[best] if ratio >= needed else None)
     return replace(mix, naive=tuple(chosen))
 

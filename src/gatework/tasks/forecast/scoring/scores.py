@@ -163,6 +163,9 @@ class Backtest:
             return f"The model is worse than repeating {rival}, with {versus}.{advice}"
         if versus.gain >= (LEAST_GAIN if versus.steady is None else LARGE_GAIN):
             return f"The model has {versus} than repeating {rival}, on too few rows to rule out chance."
+        if versus.gain < -LARGE_GAIN and versus.steady is None:
+            kept = "the rows are too few to rule out chance, so the model's forecast is delivered"
+            return f"Repeating {rival} did better: against it, the model has {versus}. But {kept}."
         if abs(versus.gain) >= LEAST_GAIN:
             caveat = f"it has {versus}, but that may be chance"
             return f"The model is no better than repeating {rival}, as far as these rows show: {caveat}."
