@@ -168,9 +168,9 @@ def test_a_few_unlucky_rows_do_not_displace_the_pretrained_network():
 def test_a_turning_point_in_a_brief_backtest_does_not_displace_it_either():
     """Steady growth stops just where the backtest begins, so the last value wins there."""
     for seed in range(5):
-        values = 100 + np.minimum(np.arange(98), 69) + 1.2 * noise(98, seed)
+        values = 100 + np.minimum(np.arange(98), 69) + 2.7 * noise(98, seed)
         backtest = fit(values, horizon=18, period=1).backtest_
-        assert backtest.against_naive.gain < -0.5
+        assert backtest.against_naive.gain < -1  # over twice the error
         assert not backtest.delivered
 
 
