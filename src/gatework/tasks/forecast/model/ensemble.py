@@ -25,9 +25,10 @@ from gatework.tasks.forecast.pretrained import (
     context_length,
     load_pretrained,
 )
+from gatework.tasks.forecast.pretrained.filters import WINDOW
 
 Point = Literal["median", "mean"]
-PRETRAINED_VALUES = 2**17  # of history and horizon, in one call of the pretrained network
+PRETRAINED_VALUES = 2**17  # in one call of that network; a step of its window or horizon counts as four
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,8 @@ class Ensemble(nn.Module):
     @torch.no_grad()
     def pretrained_forecasts(self, base: Panel, origins: Origins, share: float) -> Tensor:
         """As `Members.pretrained`."""
-        size = max(PRETRAINED_VALUES // (self._context(origins) + 4 * base.horizon), 1)
+        context = self._context(origins)
+        size = max(PRETRAINED_VALUES // (context + 4 * (min(context, WINDOW) + base.horizon)), 1)
         parts = origins.batches(size)
         return torch.cat(
             [self.ask_pretrained(self.history(base, part), base.horizon, share) for part in parts], 1

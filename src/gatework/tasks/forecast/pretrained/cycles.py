@@ -53,7 +53,8 @@ def find(x: Tensor, weight: Tensor, age: Tensor) -> Cycle:
     difference = filters.decayed_sums((changes - drift).abs() * paired, RATE) / total + 100 * FLOOR
     # A lag with few pairs may look good by chance, and one with fewer than three is not used.
     score = (difference * lags[:, None] / difference.cumsum(1) + 3 / pairs.clamp_min(1)).log()
-    score = torch.where((pairs > 2) | (lags[:, None] == 1), score, 1e3).mT
-    weights = (-score[..., None] * torch.tensor(SHARPNESS, device=x.device)).softmax(2)
-    inputs = [score.amin(2).clamp_max(1), (weights[..., -1] * lags.log()).sum(2) - 2.5]
-    return Cycle(values, drift.mT, weights, torch.stack(inputs, 2))
+    score = torch.where((pairs > 2) | (lags[:, None] == 1), score, 1e3)
+    # (B, CANDIDATES, L, W), since softmax is slow where the last axis is short.
+    weights = (score[:, None] * -torch.tensor(SHARPNESS, device=x.device)[:, None, None]).softmax(2)
+    inputs = [score.amin(1).clamp_max(1), (weights[:, -1] * lags.log()[:, None]).sum(1) - 2.5]
+    return Cycle(values, drift.mT, weights.transpose(1, 3), torch.stack(inputs, 2))
