@@ -52,7 +52,7 @@ def m4_hourly(folder: Path, seed: int) -> Result:
     assert actual.size == test.size
     naive = np.concatenate([np.tile(train.loc[name].dropna()[-24:], 2) for name in rows["series"].unique()])
     design = model.model_.design
-    model.model_.design = replace(design, mix=replace(design.mix, pretrained=(0.0,)))
+    model.model_.design = replace(design, mix=design.mix.only(pretrained=False))
     model.model_.fitted.shrinkage.zero_()
     rows["linear"] = model.predict(folder / "m4" / "Hourly-train.csv")["forecast"]
 

@@ -252,3 +252,39 @@ def test_a_jump_of_a_price_is_followed_at_once(frequency, name):
     for slip in (0.1, 100):  # of the decimal mark
         assert_allclose(after(slip, 1)[0]["forecast"], prices[name].iloc[-2], rtol=0.1)
     assert sum("Set aside 1 outlier" in text for text in model.progress.warnings) == 2
+
+
+@pytest.mark.parametrize(
+    ("frequency", "steps", "spacing", "value"),
+    [("D", 290, 10, 300), ("D", 290, 10, 0), ("D", 590, 14, 0), ("D", 590, 28, 300), ("h", 280, 17, 400)],
+)
+def test_a_rota_is_a_season_and_not_a_row_of_outliers(frequency, steps, spacing, value):
+    times = pd.date_range("2021-01-04", periods=steps + 3, freq=frequency)
+    values = np.where((np.arange(steps + 3) - steps - 1) % spacing, level(times), value)
+    frame = pd.DataFrame({"date": times, "y": values})[:-3]
+    model = fit(frame, 3, **QUICK)
+    assert spacing in model.model_.design.periods
+    assert_allclose(model.predict(frame)["forecast"], [100, value, 100], atol=15)
+
+
+@pytest.mark.parametrize("kind", ["month start", "first Monday", "Monday", "at random"])
+def test_peaks_of_the_calendar_or_of_chance_are_no_rota(kind):
+    times = pd.date_range("2021-01-04", periods=290)
+    peaks = {
+        "month start": times.day == 1,
+        "first Monday": (times.day <= 7) & (times.dayofweek == 0),
+        "Monday": times.dayofweek == 0,
+        "at random": noise(290, 1) > 1.6,
+    }[kind]
+    assert fit(table(level(times) + 200 * peaks, start=times[0]), 3).model_.design.periods == (7, 365)
+
+
+@pytest.mark.parametrize(("factor", "since"), [(2, 8), (2, 28), (0.4, 14)])
+def test_a_fitted_model_follows_a_later_change_of_level(factor, since):
+    values = level(range(500 + since))
+    model = fit(table(values[:500]), 3, **QUICK)
+    assert model.model_.uses_fitted
+    values[500:] *= factor
+    forecasts = [model.predict(table(values), level=each)["forecast"] for each in (50, 95)]
+    assert_allclose(forecasts[0], 100 * factor, rtol=0.08)
+    assert forecasts[0].equals(forecasts[1])

@@ -116,7 +116,7 @@ class ForecastGraph(Graph):
             filled = self._refilled(base, filled)
 
         pretrained = fitted = None
-        if any(design.mix.pretrained) or self.point == "mean":
+        if design.mix.uses_pretrained or self.point == "mean":
             is_last = positions(base) == base.shape[1] - 1
             recent = ~base.isnan() & (positions(base) >= base.shape[1] - context_length(design.periods))
             history = torch.where(is_last & ~recent.any(1, keepdim=True), filled, base)

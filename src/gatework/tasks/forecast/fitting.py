@@ -95,6 +95,11 @@ def pretrained_only(data: Dataset, request: Request, model: Ensemble) -> Ensembl
     return fitting.without_training().model
 
 
+def _told_periods(calendar: tuple[int, ...], found: tuple[int, ...]) -> tuple[int, ...]:
+    """For the pretrained network, which can use a period of the calendar that has not come round twice."""
+    return tuple(sorted({*calendar, *found})) if {*calendar} & {*found} else calendar or found
+
+
 class _Fitting:
     def __init__(self, data: Dataset, request: Request, earlier: Ensemble | None) -> None:
         self.local_time = earlier.design.framing.local_time if earlier else follows_local_time(data.series)
@@ -238,7 +243,7 @@ class _Fitting:
             adjuster.settings,
             fitted.blueprint if fitted else None,
             ARCHITECTURE if self.pretrained else None,
-            (schema.frequency.periods or panel.framing.periods) if periods is None else periods,
+            _told_periods(schema.frequency.periods, panel.framing.periods) if periods is None else periods,
             fine_tuned=bool(earlier and earlier.design.fine_tuned),
             asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
         )

@@ -17,7 +17,9 @@ from gatework.tasks.forecast.model.ensemble import Ensemble
 from gatework.tasks.forecast.model.fitted import FittedModel
 from gatework.tasks.inspection import MOST_EXAMPLES, spread_over
 
-_UNUSED = "This layer gained nothing in training, so the forecast does without it."
+_UNUSED = (
+    "The layer that was trained on your data gained nothing in training, so the forecast does without it."
+)
 
 
 def sequences(forecaster: Forecaster, data: sources.Data, **reading: Any) -> list[InspectedSequence]:

@@ -9,21 +9,26 @@ from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK
 
 MOST_SERIES = 200  # enough to find a season that the series share
 LEAST_CORRELATION = 0.2
+LEAST_SPIKES, SPIKE_SIZE, REGULAR = 5, 8.0, 0.8  # of a rota: its turns; in median changes; the share on time
 
 
 def find_periods(data: Dataset, stops: np.ndarray, given: tuple[int, ...] | None = None) -> tuple[int, ...]:
     """The seasonal periods that come round twice before `stops`, in steps and shortest first.
 
-    They are those that are `given`, or else the calendar's, or else those that the values show.
+    They are those that are `given`; or else the calendar's, with a rota's; or else those that the values show.
     """
     usual = np.median(np.repeat(stops, stops)) if stops.any() else 0  # the length of the usual row's series
     longest = min(int(usual) // 2, LONGEST_LOOKBACK)
     periods = tuple(p for p in (data.schema.frequency.periods if given is None else given) if p <= longest)
-    if periods or given is not None:
+    if given is not None:
         return periods
     chosen = np.unique(np.linspace(0, len(stops) - 1, MOST_SERIES).astype(int))
     targets = len(data.schema.targets)
     columns = [c for i in chosen if stops[i] > 2 for c in data.series[i].values[: stops[i], :targets].T]
+    if periods:
+        return tuple(
+            sorted((*periods, *_rota(columns[:MOST_SERIES], data.schema.frequency.periods, longest)))
+        )
     # Changes over a few steps, so that neither a trend nor one-step noise hides a season.
     curve, noise = _autocorrelation(columns[:MOST_SERIES], (1, 4), longest + 2)
     least, inner = np.clip(4 * noise, LEAST_CORRELATION, 0.5), curve[1:-1]
@@ -39,6 +44,35 @@ def find_periods(data: Dataset, stops: np.ndarray, given: tuple[int, ...] | None
     if len(multiples) and multiples.max() > max(LEAST_CORRELATION / 2, 4 * noise * np.sqrt(short)):
         return short, short * (int(np.argmax(multiples >= 0.8 * multiples.max())) + 2)
     return (short,)
+
+
+def _rota(columns: list[np.ndarray], calendar: tuple[int, ...], longest: int) -> tuple[int, ...]:
+    """The spacing of peaks or dips that most columns have and the calendar lacks, or nothing.
+
+    The pretrained network finds a smooth cycle by itself, but these would be taken for outliers.
+    """
+    spacings = np.array([_spike_spacing(column, calendar[0]) for column in columns], np.int64)
+    period = int(np.bincount(spacings, minlength=1).argmax())
+    is_shared = 2 <= period <= longest and np.mean(spacings == period) >= 0.5
+    if not is_shared or any(each % period == 0 or abs(each - period) < 0.01 * each for each in calendar):
+        return ()
+    return (period,)
+
+
+def _spike_spacing(column: np.ndarray, season: int) -> int:
+    """The steps between large rises over the last `season`, if they keep to one phase; otherwise 0."""
+    changes = column[season:] - column[:-season]
+    if np.isnan(changes).all():
+        return 0
+    changes = changes - np.nanmedian(changes)
+    sizes = np.abs(changes[~np.isnan(changes)])
+    rises = changes > SPIKE_SIZE * np.median(sizes) + 1e-6 * sizes.max()
+    starts = np.flatnonzero(rises[1:] & ~rises[:-1])
+    if len(starts) < LEAST_SPIKES:
+        return 0
+    period = int(np.bincount(np.diff(starts)).argmax())
+    on_time = np.bincount(starts % period).max()
+    return period if on_time >= max(LEAST_SPIKES, REGULAR * max(len(starts), len(sizes) // period)) else 0
 
 
 def _autocorrelation(

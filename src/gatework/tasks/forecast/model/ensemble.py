@@ -3,7 +3,7 @@
 Shapes: B forecasts, H steps ahead.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -39,12 +39,22 @@ class Mix:
     interval_scale: tuple[float, ...]  # a factor on the interval's distances from the median
     mean_scale: tuple[float, ...]  # and one on the mean
     naive: tuple[Naive | None, ...]  # delivered in place of both members
+    # The most `disagreement` for which the weights hold; at twice that, the pretrained network has them all.
+    tolerance: tuple[float, ...] = ()  # empty where they always hold
 
     @classmethod
     def of(cls, weights: list[float]) -> "Mix":
         """With nothing calibrated."""
         ones = (1.0,) * len(weights)
         return cls(tuple(weights), ones, ones, (None,) * len(weights))
+
+    @property
+    def uses_pretrained(self) -> bool:
+        return any(self.pretrained) or bool(self.tolerance)
+
+    def only(self, pretrained: bool) -> "Mix":
+        """With one member in all cases."""
+        return replace(self, pretrained=(float(pretrained),) * len(self.pretrained), tolerance=())
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,8 @@ class Design:
             {len(each) for each in each_target} == {len(schema.targets)},
             all(0 <= weight <= 1 for weight in mix.pretrained),
             all(scale >= 0 for scale in mix.interval_scale + mix.mean_scale),
-            self.architecture == ARCHITECTURE or (self.architecture is None and not any(mix.pretrained)),
+            len(mix.tolerance) in (0, len(schema.targets)) and all(each > 0 for each in mix.tolerance),
+            self.architecture == ARCHITECTURE or (self.architecture is None and not mix.uses_pretrained),
             self.fitted.framing == self.framing if self.fitted else {*mix.pretrained} == {1},
             0 <= self.asinh_scale < np.inf,
             all(2 <= period <= 10**7 for period in self.periods),
@@ -86,7 +97,7 @@ class Design:
 class Members(NamedTuple):
     """Each member's forecast of the base; None for one that is absent or was not needed."""
 
-    pretrained: Tensor | None  # (4, B, H): the median, the interval's lower and upper ends, and the mean
+    pretrained: Tensor | None  # (5, B, H): the median, the interval's ends, the mean, and the width at 80%
     fitted: Tensor | None  # (4, B, H): the median, those ends, and the linear path alone
     naive: dict[Naive, Tensor]  # each (B, H)
 
@@ -142,7 +153,7 @@ class Ensemble(nn.Module):
         lookbacks = [naive.lookback for naive in self.design.mix.naive if naive]
         if self.fitted:
             lookbacks.append(self.fitted.lookback)
-        if any(self.design.mix.pretrained):
+        if self.design.mix.uses_pretrained:
             lookbacks.append(context_length(self.design.periods))
         return max(lookbacks)
 
@@ -153,10 +164,10 @@ class Ensemble(nn.Module):
     def members(self, base: Panel, origins: Origins, share: float, every: bool = True) -> Members:
         """Forecasts with intervals for this `share` of outcomes.
 
-        Unless `every` member is wanted, a pretrained network without weight is skipped.
+        Unless `every` member is wanted, a pretrained network that has no say is skipped.
         """
         mix, pretrained, fitted = self.design.mix, None, None
-        if self.pretrained and (every or any(mix.pretrained)):
+        if self.pretrained and (every or mix.uses_pretrained):
             pretrained = self.pretrained_forecasts(base, origins, share)
         if self.fitted:
             fitted = torch.from_numpy(self.fitted.forecast(base, origins, share))
@@ -189,9 +200,8 @@ class Ensemble(nn.Module):
         made = self.pretrained(self.compressed(history), self.design.periods, horizon)
         if scale := self.design.asinh_scale:
             made = made.transformed(lambda values: scale * values.clamp(-300, 300).sinh())
-        return torch.stack(
-            [made.median, made.quantile(0.5 - share / 2), made.quantile(0.5 + share / 2), made.mean]
-        )
+        ends = made.quantile(0.5 - share / 2), made.quantile(0.5 + share / 2)
+        return torch.stack([made.median, *ends, made.mean, made.quantile(0.9) - made.quantile(0.1)])
 
     def deliver(
         self,
@@ -234,6 +244,15 @@ def naive_forecasts(wanted: set[Naive] | list[Naive], panel: Panel, origins: Ori
     }
 
 
+def disagreement(pretrained: Tensor, fitted: Tensor) -> Tensor:
+    """(B, 1): how far apart the members' medians stay over the first steps, in widths of an 80% interval.
+
+    It is large after a change of level, from which a model fitted to a steady series expects a return.
+    """
+    gap, width = (pretrained[0] - fitted[0])[:, :3].abs(), pretrained[4, :, :3]
+    return torch.where(width > 0, gap / width, 0).amin(1, keepdim=True)
+
+
 def combine(members: Members, mix: Mix, target: Tensor) -> Tensor:
     """(4, B, H): the median, the interval's ends and the mean, for forecasts of these targets (B,).
 
@@ -245,7 +264,11 @@ def combine(members: Members, mix: Mix, target: Tensor) -> Tensor:
 
     pretrained, fitted = members.pretrained, members.fitted
     if pretrained is not None and fitted is not None:
-        quantiles = fitted[:3] + column(mix.pretrained) * (pretrained[:3] - fitted[:3])
+        weight = column(mix.pretrained)
+        if mix.tolerance:
+            excess = (disagreement(pretrained, fitted) / column(mix.tolerance) - 1).clamp(0, 1)
+            weight = weight + (1 - weight) * excess
+        quantiles = fitted[:3] + weight * (pretrained[:3] - fitted[:3])
     else:
         quantiles = next(each for each in (pretrained, fitted) if each is not None)[:3]
     median = quantiles[0]

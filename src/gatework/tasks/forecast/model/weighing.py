@@ -10,13 +10,21 @@ import torch
 
 from gatework.tasks.forecast.adjustments.adjuster import Adjusted
 from gatework.tasks.forecast.data.panel import Origins
-from gatework.tasks.forecast.model.ensemble import Ensemble, Members, Mix, combine, naive_forecasts
+from gatework.tasks.forecast.model.ensemble import (
+    Ensemble,
+    Members,
+    Mix,
+    combine,
+    disagreement,
+    naive_forecasts,
+)
 from gatework.tasks.forecast.model.naive import Naive
 from gatework.tasks.forecast.scoring import chance
 
 WEIGHTS = np.linspace(0, 1, 21)
 PRIOR_DEVIATION = 0.25  # of the pretrained network's weight
-LEAST_WEIGHT = 0.07  # a member with less is not worth running
+LEAST_WEIGHT = 0.07  # a member with less is left out
+LEAST_TOLERANCE, TOLERANCE_MARGIN = 0.5, 1.5  # the second is a factor on the largest held-out disagreement
 INTERVAL_PRIOR, MEAN_PRIOR = 25, 30  # the independent errors, and the sales, that earn half the say
 SPARSE = 0.3  # the share of zeros from which the mean is calibrated
 # A naive forecast takes over if the model has so many times its error: beyond chance, or regardless.
@@ -95,7 +103,7 @@ def weigh(evidence: Evidence, prior: float, share: float) -> Mix:
         return calibrate(evidence, Mix.of([float(members.fitted is None)] * targets), share)
     fitted, pretrained = (evidence.paths(Mix.of([weight] * targets))[0] for weight in (0.0, 1.0))
     losses = np.array([evidence.losses(fitted + weight * (pretrained - fitted)) for weight in WEIGHTS])
-    weights = []
+    weights, tolerance, apart = [], [], disagreement(members.pretrained, members.fitted).numpy()
     for target in range(targets):
         total = losses[:, evidence.origins.target == target].sum(1) + 1e-300
         # The likelihood of Laplace errors of unknown scale, times a normal prior.
@@ -104,7 +112,9 @@ def weigh(evidence: Evidence, prior: float, share: float) -> Mix:
         )
         weight = float(np.average(WEIGHTS, weights=np.exp(density - density.max())))
         weights.append(round(weight, 0 if min(weight, 1 - weight) < LEAST_WEIGHT else 2))
-    return calibrate(evidence, Mix.of(weights), share)
+        largest = float(apart[evidence.origins.target == target].max(initial=0))
+        tolerance.append(max(TOLERANCE_MARGIN * largest, LEAST_TOLERANCE))
+    return calibrate(evidence, replace(Mix.of(weights), tolerance=tuple(tolerance)), share)
 
 
 def with_naive(evidence: Evidence, mix: Mix) -> Mix:

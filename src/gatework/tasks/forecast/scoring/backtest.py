@@ -111,8 +111,8 @@ def _without_each_part(model: Ensemble, evidence: Evidence, point: Point) -> dic
     """By the name of a part, the forecast (origins, horizon) that the others give."""
     mix, fitted, paths = model.design.mix, evidence.members.fitted, {}
     if fitted is not None and evidence.members.pretrained is not None:
-        paths["pretrained"] = evidence.combined(replace(mix, pretrained=(0.0,) * len(mix.pretrained)))
-        paths["fitted"] = evidence.combined(replace(mix, pretrained=(1.0,) * len(mix.pretrained)))
+        paths["pretrained"] = evidence.combined(mix.only(pretrained=False))
+        paths["fitted"] = evidence.combined(mix.only(pretrained=True))
     if fitted is not None:
         linear = evidence.members._replace(fitted=fitted + fitted[3] - fitted[0])
         paths["trained"] = replace(evidence, members=linear).combined(mix)

@@ -163,8 +163,8 @@ class Backtest:
             return f"The model is worse than repeating {rival}, with {versus}.{advice}"
         if versus.gain >= (LEAST_GAIN if versus.steady is None else LARGE_GAIN):
             return f"The model has {versus} than repeating {rival}, on too few rows to rule out chance."
-        if versus.gain < -LARGE_GAIN and versus.steady is None:
-            kept = "the rows are too few to rule out chance, so the model's forecast is delivered"
+        if versus.gain < -LARGE_GAIN:
+            kept = "these rows cannot rule out chance, so the model's forecast is delivered"
             return f"Repeating {rival} did better: against it, the model has {versus}. But {kept}."
         if abs(versus.gain) >= LEAST_GAIN:
             caveat = f"it has {versus}, but that may be chance"
@@ -180,6 +180,8 @@ class Backtest:
         weak = [name for name, scores in self.targets.items() if not scores.against_naive.better]
         if self.against_naive.better and weak:
             lines.append(f"It is not clearly better for {listing(weak)}.")
+            if worse := [name for name in weak if self.targets[name].against_naive.gain <= -LEAST_GAIN]:
+                lines.append(f"For {listing(worse)}, the naive forecast has less error.")
         cell = self.cell.upper()
         if self.out_of_time and not ("trained" in self.parts and self.parts["trained"].better):
             lines.append(f"{OUT_OF_TIME} before the {cell} could learn. Raise --max-time / max_time=.")
