@@ -15,7 +15,7 @@ LEAST_SPIKES, SPIKE_SIZE, REGULAR = 5, 8.0, 0.8  # of a rota: its turns; in medi
 def find_periods(data: Dataset, stops: np.ndarray, given: tuple[int, ...] | None = None) -> tuple[int, ...]:
     """The seasonal periods that come round twice before `stops`, in steps and shortest first.
 
-    They are those that are `given`; or else the calendar's, with a rota's; or else those that the values show.
+    They are those that are `given`, or else the calendar's and a rota's, or else those that the values show.
     """
     usual = np.median(np.repeat(stops, stops)) if stops.any() else 0  # the length of the usual row's series
     longest = min(int(usual) // 2, LONGEST_LOOKBACK)
