@@ -101,6 +101,9 @@ def test_zeros_that_a_covariate_explains_are_not_suspect(read):
     )
     assert not warnings_of(read(frame, future="open"))
     assert "--future open" in warnings_of(read(frame))
+    assert "--future" not in warnings_of(
+        read(frame.assign(open=frame["open"] * np.arange(1, len(frame) + 1)))
+    )
     assert "--missing 0" in warnings_of(read(frame.drop(columns="open")))
     assert not warnings_of(
         read(frame.assign(sales=(sales + 200 * ~is_open) * (np.arange(200) % 7 > 0), open=1))

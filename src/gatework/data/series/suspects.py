@@ -8,6 +8,8 @@ from gatework.data.series.closures import closed_by_calendar, find_closures
 from gatework.data.series.grid import Rows
 from gatework.data.values.missing import suspect_codes
 
+MOST_FLAG_VALUES = 10
+
 
 def suspect_values(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[str]:
     """Warnings on values that may be codes for missing. Zeros on days that are closed are true ones."""
@@ -16,8 +18,10 @@ def suspect_values(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> l
     targets, advice = {}, []
     for name, values in zip(schema.targets, rows.values.T, strict=False):
         closures = find_closures(values, rows.values[:, len(schema.targets) :])
-        for column in (columns[len(schema.targets) + number] for number in closures):
-            if column.role == "past" and np.mean(values == 0) < 0.3:  # dry days are no closures
+        for number in (len(schema.targets) + each for each in closures):
+            # A measurement that falls to 0 with the target, like a share's daily high, is not known ahead.
+            column, is_flag = columns[number], len(np.unique(rows.values[:, number])) <= MOST_FLAG_VALUES
+            if column.role == "past" and is_flag and np.mean(values == 0) < 0.3:  # dry days are no closures
                 advice.append(
                     f"{quote(name)} is 0 on the steps that {quote(column.name)} marks. If that is known "
                     f"ahead, give {option('future', column.name)} to have 0 forecast for such steps."
