@@ -272,8 +272,8 @@ def test_peaks_of_the_calendar_or_of_chance_are_no_rota(kind):
     times = pd.date_range("2021-01-04", periods=290)
     peaks = {
         "month start": times.day == 1,
-        "first Monday": (times.day <= 7) & (times.dayofweek == 0),
-        "Monday": times.dayofweek == 0,
+        "first Monday": (times.day <= 7) & (times.day_of_week == 0),
+        "Monday": times.day_of_week == 0,
         "at random": noise(290, 1) > 1.6,
     }[kind]
     assert fit(table(level(times) + 200 * peaks, start=times[0]), 3).model_.design.periods == (7, 365)
