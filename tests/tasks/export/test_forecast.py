@@ -72,6 +72,16 @@ def test_a_pretrained_forecaster_with_each_series_own_peak_and_an_outlier():
     np.testing.assert_allclose(found["forecast"][:2, 1, 0], [300, 200], rtol=0.05)
 
 
+def test_a_later_change_of_level_is_followed_as_in_predict():
+    values = 100 + 3 * noise(528)
+    file = Exported(fit(values[:500], 3, max_time=0.05))
+    assert file.model.model_.uses_fitted
+    values[500:] *= 2
+    found = file(values=values[None, :, None])["forecast"].ravel()
+    np.testing.assert_allclose(found, file.model.predict(values)["forecast"], rtol=1e-4)
+    np.testing.assert_allclose(found, 200, rtol=0.08)
+
+
 @pytest.mark.parametrize("level", [0, 1e9, 1e-30])
 def test_flat_series_and_small_steps_on_a_large_level_survive(level):
     frame = shop(40)
