@@ -12,5 +12,5 @@ def row(*cells):
 
 
 def duration(seconds):
-    number, unit = (seconds * 1e6, "µs") if seconds < 1e-4 else (seconds * 1e3, "ms")
-    return f"{number:.{3 if number < 1000 else 4}g} {unit}"
+    seconds = float(f"{seconds:.{3 if seconds < 0.9995 else 4}g}")  # first, since rounding may add a digit
+    return f"{seconds * 1e6:g} µs" if seconds < 1e-4 else f"{seconds * 1e3:g} ms"

@@ -64,9 +64,9 @@ def test_both_directions_batch_first(name):
     assert_matches(layer, x, extras, call=lambda layer, x, e: layer(x, lengths=[7, 0, 3, 1, 6], extras=e))
 
 
-@pytest.mark.parametrize("name", ["SLSTM", "two phases"])
-def test_narrow_products_and_float64(name):
-    layer = randomized(LAYERS[name](3, 96))
+@pytest.mark.parametrize(("name", "hidden"), [("SLSTM", 96), ("SLSTM", 57), ("two phases", 38)])
+def test_narrow_products_and_float64(name, hidden):
+    layer = randomized(LAYERS[name](3, hidden))
     x, extras = torch.randn(9, 4, 3), extras_for(layer, 9, 4)
 
     def call(layer, x, extras):
@@ -97,6 +97,17 @@ def test_heads_are_a_block_diagonal_matrix(kind):
     x = torch.randn(6, 2, 3)
     assert_close(ours(x), theirs(x))
     assert_close(ours.double()(x.double()), theirs(x))
+
+
+def test_a_nan_stays_in_its_head():
+    layer, x, h = gatework.GRU(3, 57, heads=3), torch.randn(4, 2, 3), torch.zeros(1, 2, 57)
+    h[0, 1, 20] = torch.nan
+    output, _ = layer(x, h.requires_grad_())
+    (gradient,) = torch.autograd.grad(output.sum(), h)
+    expected = torch.zeros(2, 57, dtype=torch.bool)
+    expected[1, 19:38] = True
+    assert torch.equal(output[-1].isnan(), expected)
+    assert torch.equal(gradient[0].isnan(), expected)
 
 
 def test_min_gru_and_the_first_gru_follow_their_papers():

@@ -71,6 +71,22 @@ def test_every_schedule_with_every_structure(schedule, recompute):
                 assert_matches(layer, x, extras, call=lambda layer, x, extras: layer(x, extras=extras))
 
 
+@pytest.mark.parametrize("schedule", [Schedule(2, 1), Schedule(1, 2), Schedule(1, 5)], ids=str)
+@pytest.mark.parametrize(("heads", "units"), [(2, 83), (7, 10), (10, 16), (6, 3), (37, 2)])
+def test_heads_of_any_width_under_any_team(schedule, heads, units):
+    """Registers, heads and the threads' shares all end in different places."""
+    hidden = heads * units
+    layers = [
+        gatework.LSTM(3, hidden, heads=heads, proj_size=heads * (units - 1)),
+        gatework.GRU(3, hidden, heads=heads, reset_after=False, recompute=True, recurrent_dropout=0.2),
+        gatework.GRU(3, hidden, heads=heads, layer_norm=True),
+    ]
+    with forced(schedule):
+        for layer in map(randomized, layers):
+            for steps, batch in [(1, 2), (1, 40), (5, 2), (45, 7)]:
+                assert_matches(layer, torch.randn(steps, batch, 3), random_state(layer, batch))
+
+
 @pytest.mark.parametrize("groups", [1, 3])
 def test_groups_whose_rows_are_all_empty(groups):
     layer, x = randomized(gatework.LSTM(3, 20)), torch.randn(4, 3, 3)

@@ -69,8 +69,8 @@ def everything(step, h, c):
 def test_a_cell_with_every_feature_on_each_architectures_baseline(tmp_path, run, target):
     if target == X86 and "sse2" not in runnable():
         pytest.skip("needs x86")
-    layer = randomized(gatework.Recurrent(everything, 3, 32, heads=2, layer_norm=True, zoneout=0.1))
-    extras = {"gap": np.abs(noise(110, 2, 1)), "gain": noise(110, 2, 32)}
+    layer = randomized(gatework.Recurrent(everything, 3, 38, heads=2, layer_norm=True, zoneout=0.1))
+    extras = {"gap": np.abs(noise(110, 2, 1)), "gain": noise(110, 2, 38)}
     check(tmp_path, gatework.Stream(layer, 2), run, target, extras=extras, tolerance=3e-6)
 
 

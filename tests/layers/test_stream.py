@@ -151,7 +151,7 @@ def test_a_parametrized_layer_streams_as_in_eval_mode_and_is_left_as_it_was(kind
 @pytest.mark.parametrize("name", LAYERS)
 def test_every_kind_of_cell_with_a_head_masks_and_side_inputs(name, monkeypatch):
     monkeypatch.setattr(streaming, "_PIECE_FLOATS", 500)
-    layer = randomized(LAYERS[name](3, 96 if "heads" in name else 42, 2))
+    layer = randomized(LAYERS[name](3, 114 if "heads" in name else 42, 2))
     head, extras = nn.Linear(layer.proj_size or layer.hidden_size, 7), extras_for(layer, 14, 4)
     mask = torch.rand(14, 4) < 0.6
     mask[1], mask[12:] = False, mask[11]

@@ -24,13 +24,14 @@ class Buffer(NamedTuple):
 class MatrixPlan(NamedTuple):
     """A weight matrix of (gates * heads * units, inputs), and where a thread keeps the panels of its share.
 
-    With several heads it is block-diagonal, and a thread owns whole heads.
+    With several heads it is block-diagonal.
     """
 
     gates: Any
     units: Any
     inputs: Any
     heads: Any
+    staged: Any  # its heads do not start on registers
     phase: Any  # of a further product
     single_use: Any  # it is in just one product, so it is packed a portion at a time
     direct_rows: Any  # up to this many rows, it is not packed at all
@@ -108,6 +109,8 @@ THREAD_BUFFERS = (
     "encoded",  # the left side of a product, in a narrow precision
     "encoded_right",
     "stage",  # a square's worth of rows on their way through a transpose
+    "head_sums",  # (slots, gates of one head in register order), if the heads are staged
+    "head_inputs",  # (rows, one head's width): the gradient of its input
     "spill",  # (unit blocks, values) kept between passes over a row
     "chunk_parameter_gradients",  # summed in two stages, for accuracy
     "parameter_gradients",

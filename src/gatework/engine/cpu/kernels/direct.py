@@ -1,7 +1,7 @@
 """The three products for few rows, straight from torch's layout.
 
-Packing or transposing a weight costs more than multiplying it by a few rows. `first` and `count` are
-registers of units, in the order of `packing`, and `columns` of inputs.
+Packing or transposing a weight costs more than multiplying it by a few rows. The columns of y and dy
+are in the order of `packing`.
 """
 
 from collections.abc import Callable
@@ -59,8 +59,7 @@ def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ah
 @routine
 def apply(
     has_few_rows: bool, /, y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value,
-    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value,
-    accumulate: Value,
+    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, accumulate: Value,
 ) -> None:  # fmt: skip
     """y = x Wᵀ. A few rows of W stay in the cache while all of x passes, in tiles that fill the registers."""
     target, whole = ir.target(), Matrix(start, gates, units, inputs, gate_rows)
@@ -69,7 +68,7 @@ def apply(
     tiles = ir.ceil_div(rows, tallest)
     folded = Rows(ir.stack(_MOST_ROWS * parts * lanes), parts * lanes)
     share = ir.ceil_div(width, tiles)  # of the next rows of W, which each tile prefetches
-    with loop(first, first + count) as register:
+    with loop(0, ir.ceil_div(units, lanes) * gates) as register:
         matrix, present = whole.rows_of(register)
         following = whole.rows_of(register + 1)[0].start
         with loop(0, parts) as part:
@@ -95,10 +94,10 @@ def pull_back(
     dx: Pointer, dy: Pointer, start: Pointer, gates: Value, units: Value, inputs: Value,
     gate_rows: Value, column: Value, columns: Value, accumulate: Value,
 ) -> None:  # fmt: skip
-    """dx = dy W for one row."""
+    """dx = dy W for one row, and `columns` of W from `column`."""
     lanes = ir.target().lanes
     with when(accumulate == 0):
-        clear(dx + column, columns)
+        clear(dx, columns)
     with loop(0, ir.ceil_div(units, lanes) * gates) as register:
         matrix, present = Matrix(start + column, gates, units, inputs, gate_rows).rows_of(register)
         rows = [matrix.row(ir.at_most(present - 1, lane)) for lane in range(lanes)]
@@ -109,7 +108,7 @@ def pull_back(
         def add(at: Value, left: Value | None) -> None:
             terms = [factor * (row + at).load(left) for factor, row in zip(factors, rows, strict=True)]
             halves = [sum(terms[half + 2 :: 2], terms[half]) for half in (0, 1)]  # two shorter chains
-            (dx + (column + at)).store((dx + (column + at)).load() + (halves[0] + halves[1]))
+            (dx + at).store((dx + at).load() + (halves[0] + halves[1]))
 
         with registers(columns & -lanes) as at:
             add(at, None)
@@ -120,12 +119,12 @@ def pull_back(
 @routine
 def write_gradient(
     x: Pointer, x_stride: Value, dy: Pointer, dy_stride: Value, rows: Value, start: Pointer, gates: Value,
-    units: Value, inputs: Value, gate_rows: Value, first: Value, count: Value,
+    units: Value, inputs: Value, gate_rows: Value,
 ) -> None:  # fmt: skip
     """dW = dyᵀ x."""
     lanes = ir.target().lanes
     for number in ir.cases(rows, range(1, _MOST_ROWS_BACKWARDS + 1)):
-        with loop(first, first + count) as register:
+        with loop(0, ir.ceil_div(units, lanes) * gates) as register:
             matrix, present = Matrix(start, gates, units, inputs, gate_rows).rows_of(register)
             with loop(0, present) as lane:
                 factors = [

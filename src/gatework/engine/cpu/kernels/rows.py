@@ -23,7 +23,7 @@ class Rows(NamedTuple):
 
 
 class Span(NamedTuple):
-    """The columns that one thread owns. `first` is a multiple of the register width."""
+    """A run of columns. Those that a thread owns start on a register."""
 
     first: Value
     size: Value

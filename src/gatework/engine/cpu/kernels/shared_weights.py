@@ -2,13 +2,13 @@
 
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import I64, Index, Pointer, Value
+from gatework.engine.cpu.kernels.block_diagonal import BlockDiagonal
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.rows import Rows
-from gatework.engine.cpu.kernels.weights import BlockDiagonal
 
 
 class SharedWeights:
-    """`Weights` by way of a call, which adds a little to each product and saves much compiling."""
+    """`BlockDiagonal` by way of a call, which adds a little to each product and saves much compiling."""
 
     def __init__(self, frame: Frame, index: Index, precision: str, member: Value) -> None:
         self._precision, self._matrix = precision, (*frame.handle, index, member)

@@ -10,10 +10,11 @@ from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, 
 from gatework.engine.cpu.codegen.structs import StructView
 from gatework.engine.cpu.kernels import rows
 from gatework.engine.cpu.kernels.band import Band
+from gatework.engine.cpu.kernels.block_diagonal import BlockDiagonal
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.rows import Rows, Span
 from gatework.engine.cpu.kernels.shared_weights import SharedWeights
-from gatework.engine.cpu.kernels.weights import BlockDiagonal, Weights
+from gatework.engine.cpu.kernels.weights import Weights
 from gatework.engine.cpu.layout import FIRST_PRODUCT, FROM_RESET, HH, HR, IH, SYNC_WORDS, Job, Plan
 from gatework.engine.cpu.threads import Barrier
 
@@ -45,7 +46,7 @@ class Worker:
         self.cell_forward: Pointer | str = self.plan.cell_forward  # exported code calls it by name
         self.team = Barrier(self.job.scratch + (self.group + 1) * SYNC_WORDS, team)
 
-    def matrix(self, index: Index) -> Weights:
+    def matrix(self, index: Index) -> BlockDiagonal:
         return BlockDiagonal(self.frame, index, self.precision, self.member)
 
     def shared(self, index: Index) -> SharedWeights:
@@ -53,8 +54,9 @@ class Worker:
 
     @contextmanager
     def each_matrix(self) -> Iterator[Weights]:
-        with loop(0, self.plan.matrices.length) as index:
-            yield self.matrix(index)
+        """Loop over the thread's part of each head of each matrix."""
+        with loop(0, self.plan.matrices.length) as index, self.matrix(index).parts() as part:
+            yield part
 
     @contextmanager
     def products(self, phase: Value | None = None) -> Iterator[tuple[SharedWeights, Callable[[str], Rows]]]:

@@ -1,6 +1,4 @@
-"""The kernels take heads of whole registers. Smaller or odd heads are merged until they are."""
-
-import math
+"""Narrow heads would leave much of each register empty, so neighbouring ones are merged."""
 
 import torch
 from torch import Tensor
@@ -8,13 +6,21 @@ from torch import Tensor
 from gatework.engine.call import Setup, Tensors
 
 WIDEST_REGISTER = 16  # floats
+_MOST_MERGED = 64  # units; beyond this, the zeros between heads cost more than their empty lanes
+
+
+def fill_registers(setup: Setup) -> bool:
+    """Whether each head starts on a register, in every target."""
+    return not any(size % (setup.heads * WIDEST_REGISTER) for size in (setup.hidden, setup.width))
 
 
 def kernel_heads(setup: Setup) -> int:
-    """The most heads, each a run of the layer's own, that start on a register in every target."""
-    if setup.heads == 1 or setup.hidden % WIDEST_REGISTER or setup.width % WIDEST_REGISTER:
-        return 1
-    return math.gcd(setup.heads, setup.hidden // WIDEST_REGISTER, setup.width // WIDEST_REGISTER)
+    """The most heads, each a run of the layer's own, that take more than half a register."""
+    units = setup.hidden // setup.heads
+    for run in range(1, min(setup.heads, _MOST_MERGED // units) + 1):
+        if setup.heads % run == 0 and (run * units > WIDEST_REGISTER // 2 or run == setup.heads):
+            return setup.heads // run
+    return setup.heads
 
 
 def with_kernel_heads(setup: Setup, tensors: Tensors) -> tuple[Setup, Tensors]:

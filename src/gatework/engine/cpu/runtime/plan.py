@@ -2,6 +2,7 @@
 
 from array import array
 from functools import lru_cache, partial
+from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -52,6 +53,9 @@ class _MatrixShape(NamedTuple):
     heads: int = 1
     phase: int = 0
 
+    def is_staged(self, target: Target) -> bool:
+        return self.heads > 1 and bool(self.units % target.lanes or self.inputs % target.lanes)
+
 
 def _matrix_shapes(program: Program, sizes: Sizes) -> list[_MatrixShape]:
     """For each entry of `Job.matrices`."""
@@ -68,6 +72,14 @@ def _matrix_shapes(program: Program, sizes: Sizes) -> list[_MatrixShape]:
     return [
         _MatrixShape(*shape) if has else _MatrixShape() for shape, has in zip(shapes, present, strict=True)
     ]
+
+
+def _largest_share(target: Target, shape: _MatrixShape, team: int) -> tuple[int, int]:
+    """The most heads in which a team's member has units, and the most units in one of them."""
+    total, lanes = shape.heads * shape.units, target.lanes
+    shares = list(pairwise(min(ceil(total / lanes) * n // team * lanes, total) for n in range(team + 1)))
+    heads = max(ceil(last / shape.units) - first // shape.units for first, last in shares)
+    return heads, min(shape.units, max(last - first for first, last in shares))
 
 
 class Arena:
@@ -165,7 +177,7 @@ def lay_out(
 ) -> Plan:
     """A plan without its code. `steps` is an upper bound, so that calls of similar length share it."""
     groups, team, _ = schedule
-    if sizes.heads > 1 and sizes.heads % team:
+    if not sizes.suits_team(team):
         raise RuntimeError(f"a team of {team} threads cannot share {sizes.heads} heads")
     bands = groups * ceil(sizes.batch / groups / BAND_ROWS)
     rows = ceil(sizes.batch / bands)
@@ -189,12 +201,14 @@ def lay_out(
 
     def panels(arena: Arena, shape: _MatrixShape, precision: str, single_use: bool) -> Buffer:
         """One thread's share of a matrix."""
+        if not shape.units:
+            return Buffer()
         lanes, panel = target.lanes, target.panel * target.lanes
-        own_heads, sharing = (shape.heads // team, 1) if shape.heads > 1 else (1, team)
-        count = own_heads * ceil(ceil(shape.units / lanes / sharing) * shape.gates / target.panel)
+        heads, units = _largest_share(target, shape, team)
+        count = heads * ceil(ceil(units / lanes) * shape.gates / target.panel)
         count = layout.PORTION // panel if single_use else count
         words = ceil(shape.inputs / VALUES_PER_WORD[precision]) + EXTRA_WORDS[precision]
-        return arena.take(count, ceil(words / lanes) * lanes * panel) if shape.units else Buffer()
+        return arena.take(count, ceil(words / lanes) * lanes * panel)
 
     matrices = []
     for index, shape in enumerate(_matrix_shapes(program, sizes)):
@@ -205,6 +219,7 @@ def lay_out(
         matrices.append(
             MatrixPlan(
                 **shape._asdict(),
+                staged=shape.is_staged(target),
                 single_use=single_use,
                 direct_rows=_direct_rows(shape, mode, rows, steps) if single_chunk else 0,
                 errands=input_pieces if index == layout.IH else 0,
@@ -277,6 +292,10 @@ def _buffers(
     if mode.precision != "fp32":
         shapes["encoded"] = (slots + 1, stride(max(deepest, columns // 2 * mode.backward)))
         shapes["encoded_right"] = (ceil(columns / panel) * mode.backward, ceil(slots / 2) * panel)
+    if any(shape.is_staged(target) for shape in _matrix_shapes(program, sizes)):
+        head = blocks(hidden // sizes.heads) * lanes
+        shapes["head_sums"] = (slots if mode.backward else rows, stride(head * gates + lanes))
+        shapes["head_inputs"] = (rows * mode.backward, stride(max(head, width // sizes.heads) + lanes))
     if program.products:
         side_by_side = stride(blocks(hidden) * lanes * len(program.products))
         shapes["operands"] = shapes["products"] = (slots if mode.backward else rows, side_by_side)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gatework.engine.call import Setup
 from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels.precision import VALUES_PER_WORD
-from gatework.engine.cpu.runtime.heads import kernel_heads
+from gatework.engine.cpu.runtime.heads import fill_registers
 from gatework.engine.cpu.threads import can_use_openmp
 
 BAND_ROWS = 64  # at most this many rows go through time together, so that their state stays in cache
@@ -42,15 +42,19 @@ class Sizes(NamedTuple):
     @classmethod
     @lru_cache(maxsize=1024)
     def of(cls, setup: Setup, batch: int) -> "Sizes":
-        if setup.heads != kernel_heads(setup):
-            raise RuntimeError("the kernels take heads of whole registers; see `with_kernel_heads`")
         program = setup.program
         blocked = sum(product.blocked for product in program.products)
         dense = len(program.products) - blocked
         crosses_units = dense or program.mixes_units or setup.variant.projected
-        is_shared = crosses_units or (program.has_weight_hh and setup.heads == 1)
+        is_shared = crosses_units or (
+            program.has_weight_hh and (setup.heads == 1 or not fill_registers(setup))
+        )
         sizes = setup.inputs, setup.hidden, setup.width, len(program.cell.gates), program.recurrent_gates
         return cls(batch, *sizes, setup.heads, blocked, dense, (1 + program.phases) * bool(is_shared))
+
+    def suits_team(self, team: int) -> bool:
+        """Threads that never meet must own whole heads."""
+        return self.heads == 1 or self.meetings > 0 or self.heads % team == 0
 
     @property
     def recurrent_depth(self) -> int:
@@ -129,7 +133,7 @@ class Work(NamedTuple):
         for side_by_side in (False, True)[: min(directions, threads)]:
             available = threads // directions if side_by_side else threads
             for team in range(1, min(available, ceil(self.sizes.hidden / self.target.lanes)) + 1):
-                if self.sizes.heads > 1 and self.sizes.heads % team:  # a thread owns whole heads
+                if not self.sizes.suits_team(team):
                     continue
                 most = min(available // team, self.sizes.batch)
                 counts = {most, *(1 << power for power in range(most.bit_length()))}
