@@ -9,12 +9,13 @@ from collections.abc import Callable
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import Pointer, Value, loop, when
+from gatework.engine.cpu.codegen.target import Target
 from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.rows import Rows, clear, registers
 from gatework.engine.cpu.kernels.tiles import next_height
 
 _MOST_ROWS, _MOST_ROWS_BACKWARDS = 32, 3
-FEW_ROWS = 8  # of x; more do not stay in the first-level cache, so a tile takes more of W for each
+_FEW_ROWS = 8  # of x; more do not stay in the first-level cache, so a tile takes more of W for each
 _NARROW = 4  # rows of W in a tile for few rows of x
 
 
@@ -23,18 +24,35 @@ def most_rows(inputs: int, backward: bool) -> int:
     return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), _MOST_ROWS)
 
 
+def apply_address(target: Target, rows: int, slots: int) -> int:
+    """The routine for y = x Wᵀ in a call with so many `rows`, and so many `slots` in all its steps."""
+    return apply_to_one.address(target) if slots == 1 else apply.address(target, rows <= _FEW_ROWS)
+
+
+def _alternate(a: Value, b: Value) -> tuple[Value, Value]:
+    """The even lanes of both, and the odd ones."""
+    count = 2 * ir.target().lanes
+    return ir.shuffle(a, b, range(0, count, 2)), ir.shuffle(a, b, range(1, count, 2))
+
+
 def _fold(sums: list[Value]) -> Value:
     """One register, whose i-th run of lanes adds up to the total of `sums[i]`."""
-    lanes = ir.target().lanes
     while len(sums) > 1:
-        sums = [
-            ir.shuffle(a, b, range(0, 2 * lanes, 2)) + ir.shuffle(a, b, range(1, 2 * lanes, 2))
-            for a, b in zip(sums[::2], sums[1::2], strict=True)
-        ]
+        sums = [even + odd for even, odd in map(_alternate, sums[::2], sums[1::2])]
     return sums[0]
 
 
-def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ahead: Rows) -> list[Value]:
+def _dealt(values: list[Value]) -> list[Value]:
+    """Of n registers, the i-th gets every n-th of all their lanes, from the i-th on."""
+    for _ in range(len(values).bit_length() - 1):
+        evens, odds = zip(*map(_alternate, values[::2], values[1::2]), strict=True)
+        values = [*evens, *odds]
+    return values
+
+
+def _dot_products(
+    rows: list[Pointer], weights: list[Pointer], inputs: Value, ahead: Rows | None = None
+) -> list[Value]:
     """For each row, its products with `weights`, folded into one register. Each turn prefetches `ahead`."""
     width, whole = len(weights), inputs & -ir.target().lanes
     totals = [ir.Variable(ir.splat(0)) for _ in range(len(rows) * width)]
@@ -47,7 +65,7 @@ def _dot_products(rows: list[Pointer], weights: list[Pointer], inputs: Value, ah
 
     with registers(whole) as at:
         add(lambda row: (row + at).load())
-        if len(rows) > 1:  # one row waits for memory whatever is done
+        if ahead is not None and len(rows) > 1:  # one row waits for memory whatever is done
             for line in range(0, _NARROW * ir.target().lanes, ir.LINE_BYTES // ir.target().itemsize):
                 (ahead.row(at) + line).prefetch(level=1)
     with when(whole < inputs):
@@ -84,9 +102,33 @@ def apply(
                         (folded.row(top.get() + i) + part * lanes).store(sums)
                 top.add(tall)
         with loop(0, rows) as row:
-            place = Rows(y, y_stride).row(row) + register * lanes
             total = _fold([(folded.row(row) + k * lanes).load() for k in range(parts)])
-            place.store(total + ir.select(accumulate != 0, place.load(), 0.0))
+            _store(Rows(y, y_stride).row(row) + register * lanes, total, accumulate)
+
+
+@routine
+def apply_to_one(
+    y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value, start: Pointer, gates: Value,
+    units: Value, inputs: Value, gate_rows: Value, accumulate: Value,
+) -> None:  # fmt: skip
+    """`apply` for one row, with the same bits. Reading W is all that takes time, and that is quickest in a few
+    long streams: so a tile has a row of W from each of several registers, and the next tile the rows after."""
+    lanes, whole = ir.target().lanes, Matrix(start, gates, units, inputs, gate_rows)
+    width, count = min(_NARROW, lanes), ir.ceil_div(units, lanes) * gates
+    parts, folded = lanes // width, Rows(ir.stack(lanes * lanes), lanes)
+    with loop(0, count, width) as first:
+        streams = [whole.rows_of(ir.at_most(first + k, count - 1)) for k in range(width)]
+        with loop(0, lanes) as lane:
+            weights = [matrix.row(ir.at_most(present - 1, lane)) for matrix, present in streams]
+            folded.row(lane).store(*_dot_products([x], weights, inputs))
+        sums = [folded.row(lane).load() for lane in range(lanes)]
+        for k, total in enumerate(_dealt([_fold(sums[at : at + parts]) for at in range(0, lanes, parts)])):
+            with when(first + k < count):
+                _store(y + (first + k) * lanes, total, accumulate)
+
+
+def _store(place: Pointer, total: Value, accumulate: Value) -> None:
+    place.store(total + ir.select(accumulate != 0, place.load(), 0.0))
 
 
 @routine

@@ -148,7 +148,7 @@ def prepare(
     if mode.backward:
         plan = plan._replace(cell_backward=pointwise.step_backward.address(target, program))
     if any(matrix.direct_rows for matrix in plan.matrices):
-        plan = plan._replace(direct_apply=direct.apply.address(target, plan.band_rows <= direct.FEW_ROWS))
+        plan = plan._replace(direct_apply=direct.apply_address(target, plan.band_rows, plan.band_rows * steps))
         if mode.backward:
             plan = plan._replace(
                 direct_pull_back=direct.pull_back.address(target),
