@@ -10,6 +10,7 @@ from unittest import mock
 
 import pytest
 import torch
+from torch.utils._pytree import tree_map_only
 
 import gatework
 from gatework.engine.cpu import threads
@@ -85,6 +86,20 @@ def test_heads_of_any_width_under_any_team(schedule, heads, units):
         for layer in map(randomized, layers):
             for steps, batch in [(1, 2), (1, 40), (5, 2), (45, 7)]:
                 assert_matches(layer, torch.randn(steps, batch, 3), random_state(layer, batch))
+
+
+@pytest.mark.parametrize("schedule", [Schedule(), Schedule(1, 2)], ids=str)
+@pytest.mark.parametrize("kind", [gatework.GRU, gatework.LSTM])
+def test_a_wide_step_has_the_same_bits_in_either_order_and_in_a_batch(kind, schedule):
+    layer, x = randomized(kind(630, 650, init="torch")), torch.randn(1, 1, 630)
+    with forced(schedule):
+        for state in (None, random_state(layer, 1)):
+            assert_matches_torch(layer, x, state)
+            with torch.no_grad():
+                first, second = layer(x, state), layer(x, state)
+                pair = tree_map_only(torch.Tensor, lambda each: each.repeat(1, 2, 1), (x, state))
+                assert_close(second, first, 0)
+                assert_close(layer(*pair)[0][:, :1], first[0], 0)
 
 
 @pytest.mark.parametrize("groups", [1, 3])

@@ -68,6 +68,7 @@ class Plan(NamedTuple):
     chunk_steps: int  # steps whose non-recurrent products are done at once
     single_chunk: int  # all slots are in one chunk, so the weights' gradients need no running totals
     errands: int  # the pieces in which a product prefetches a slot's tape; 0 if the cell's pass does that
+    alternates: int  # a lone step reads its two matrices in the opposite order in every other call
     recompute: int
     tape_stride: int
     team_floats: int  # the sizes of the three kinds of scratch
@@ -182,7 +183,7 @@ class Job(NamedTuple):
     packed: Address = 0
     prepacked: Any = 0  # `packed` is filled already, and `matrices` and `parameters` are not read
     first_thread: int = 0
-    turn: Any = 0  # if it alternates between calls, each starts with the weights that the last left in cache
+    turn: Any = 0  # alternates, so that a call can start with the weights that the last one left in cache
     follows: int = 0  # it starts when all threads have finished the jobs before it
     tape: Address = 0
     # Ragged batches; see `ragged.Ragged`.
@@ -208,6 +209,7 @@ class Header(NamedTuple):
     """A launch's table, which goes on with the jobs."""
 
     kernel: Address
+    turn: int  # 0 and 1 in turn, for the jobs
     threads: int
     granted: int  # set to the number of threads that OpenMP really started
     arrived: int  # the counter of the barrier before a job that `follows`

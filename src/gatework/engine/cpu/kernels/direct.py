@@ -77,7 +77,7 @@ def _dot_products(
 @routine
 def apply(
     has_few_rows: bool, /, y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value,
-    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, accumulate: Value,
+    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, accumulate: Value, backwards: Value,
 ) -> None:  # fmt: skip
     """y = x Wᵀ. A few rows of W stay in the cache while all of x passes, in tiles that fill the registers."""
     target, whole = ir.target(), Matrix(start, gates, units, inputs, gate_rows)
@@ -109,14 +109,18 @@ def apply(
 @routine
 def apply_to_one(
     y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value, start: Pointer, gates: Value,
-    units: Value, inputs: Value, gate_rows: Value, accumulate: Value,
+    units: Value, inputs: Value, gate_rows: Value, accumulate: Value, backwards: Value,
 ) -> None:  # fmt: skip
-    """`apply` for one row, with the same bits. Reading W is all that takes time, and that is quickest in a few
-    long streams: so a tile has a row of W from each of several registers, and the next tile the rows after."""
+    """`apply` for one row, with the same bits. It alone can go through W `backwards`.
+
+    Reading W is all that takes time, and that is quickest in a few long streams. So a tile has a row of W
+    from each of several registers, and the next tile has the rows after those.
+    """
     lanes, whole = ir.target().lanes, Matrix(start, gates, units, inputs, gate_rows)
     width, count = min(_NARROW, lanes), ir.ceil_div(units, lanes) * gates
     parts, folded = lanes // width, Rows(ir.stack(lanes * lanes), lanes)
-    with loop(0, count, width) as first:
+    with loop(0, count, width) as done:
+        first = ir.select(backwards != 0, ((count - 1) & -width) - done, done)
         streams = [whole.rows_of(ir.at_most(first + k, count - 1)) for k in range(width)]
         with loop(0, lanes) as lane:
             weights = [matrix.row(ir.at_most(present - 1, lane)) for matrix, present in streams]

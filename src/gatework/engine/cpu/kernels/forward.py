@@ -47,6 +47,11 @@ def pack(precision: str, /, table: Pointer, thread: Value) -> None:
 
 
 class ForwardWorker(Worker):
+    def __init__(self, precision: str, table: Pointer, thread: Value) -> None:
+        super().__init__(precision, table, thread)
+        # In this call, the recurrent product comes before the input's.
+        self.is_swapped = ((self.plan.alternates & self.job.turn) != 0) & self.job.states[0].initial.given
+
     def hidden_before(self, step: Index) -> Rows:
         # Two buffers in turn, since a team mate may still be reading the older one.
         return self.buffer("hidden").moved(self.plan.band_rows * (step & 1))
@@ -54,7 +59,8 @@ class ForwardWorker(Worker):
     def run_chunk(self, band: Band, begin: Value, end: Value) -> None:
         slots, first_band = band.locate(begin, end), (self.job.prepacked == 0) & (band.index == self.group)
         x = gather_inputs(self.frame, slots)
-        self.ih.apply(self.buffer("input_sums"), x, slots, first_band & (begin == 0), 0, self.job.turn)
+        with when(self.is_swapped == 0):
+            self.ih.apply(self.buffer("input_sums"), x, slots, first_band & (begin == 0), 0, self.job.turn)
         slot = Variable(0)
         with loop(begin, end) as step:
             count = band.running(step)
@@ -81,7 +87,10 @@ class ForwardWorker(Worker):
         with when((step >= first) & (plan.recurrent_gates != 0)):
             fed = self.dropped_out(old, slot, count)
             tape, turn = errands.of_tape(self.frame, slot, count, 0), step + job.turn
-            self.recurrent.apply(sums, fed, count, packs & (step == first), 1 - plan.split, turn, tape)
+            accumulate = select(self.is_swapped, 0, 1 - plan.split)
+            self.recurrent.apply(sums, fed, count, packs & (step == first), accumulate, turn, tape)
+            with when(self.is_swapped):
+                self.ih.apply(self.buffer("input_sums"), self.buffer("x"), count, packs, 1 - plan.split, turn)
         self.run_phases(slot, count, unpacked, sums.start, old.start, new.start, memory.start, job.tape)
         with when(plan.projected != 0):
             self.team.wait()

@@ -45,7 +45,8 @@ class Weights:
         is_direct = self._is_direct(count)
         if self.precision == "fp32":
             with when(is_direct):
-                ir.call(self.frame.plan.direct_apply, ir.VOID, *y, *x, count, *self._matrix(), accumulate)
+                direct, backwards = self.frame.plan.direct_apply, self.frame.plan.alternates & turn
+                ir.call(direct, ir.VOID, *y, *x, count, *self._matrix(), accumulate, backwards)
         x, panels = self._encoded(x, count, self.inputs), self._packed()
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):

@@ -69,6 +69,7 @@ class Launch:
         words = to_words(
             Header(
                 kernel=kernel,
+                turn=0,
                 threads=thread_count,
                 granted=0,
                 arrived=0,
@@ -136,8 +137,12 @@ def _fill_in(table: Pointer, template: Pointer, values: Pointer) -> None:
         patch = patches[index]
         value = values[patch.argument]
         words[patch.word] = select(value == 0, 0, value + patch.offset + patch.factor * values[patch.per])
-    with _each_job(table) as (job, plan), loop(0, plan.groups + 1) as counter:
-        (job.scratch + counter * SYNC_WORDS).to(I64)[0] = 0
+    turn = StructView(Header, table).turn
+    StructView(Header, constants).store(turn=turn ^ 1)  # callers may race, since no result depends on it
+    with _each_job(table) as (job, plan):
+        job.store(turn=turn)
+        with loop(0, plan.groups + 1) as counter:
+            (job.scratch + counter * SYNC_WORDS).to(I64)[0] = 0
 
 
 def _filled_in(template: Pointer, values: Pointer) -> Pointer:

@@ -19,6 +19,7 @@ from gatework.engine.cpu.runtime.schedule import BAND_ROWS, Schedule, Sizes
 
 # In a call of so few steps, packing a matrix of so many weights would take most of the time.
 _FEW_STEPS, _WIDE_WEIGHTS = 8, 1 << 16
+_CACHED_BYTES = 2 << 20  # of fewer, a core's cache keeps as much whatever the order of reading
 
 
 class Pass(NamedTuple):
@@ -122,6 +123,13 @@ def _direct_rows(shape: _MatrixShape, mode: Pass, rows: int, steps: int) -> int:
     return most if is_wide and steps <= _FEW_STEPS and rows * steps <= most and not mode.backward else 0
 
 
+def _is_worth_alternating(target: Target, matrices: list[MatrixPlan], team: int) -> bool:
+    """Only direct products give the same bits in either order."""
+    both = matrices[layout.IH], matrices[layout.HH]
+    sizes = [each.gates * each.heads * each.units * each.inputs for each in both if each.direct_rows]
+    return len(sizes) == 2 and all(sizes) and sum(sizes) * target.itemsize > team * _CACHED_BYTES
+
+
 def _pieces(target: Target, floats: int) -> int:
     """For `kernels.errands`. A tile has time to fetch about a dozen rows of a panel from memory."""
     return ceil(floats / (12 * target.panel * target.lanes))
@@ -148,7 +156,9 @@ def prepare(
     if mode.backward:
         plan = plan._replace(cell_backward=pointwise.step_backward.address(target, program))
     if any(matrix.direct_rows for matrix in plan.matrices):
-        plan = plan._replace(direct_apply=direct.apply_address(target, plan.band_rows, plan.band_rows * steps))
+        plan = plan._replace(
+            direct_apply=direct.apply_address(target, plan.band_rows, plan.band_rows * steps)
+        )
         if mode.backward:
             plan = plan._replace(
                 direct_pull_back=direct.pull_back.address(target),
@@ -244,6 +254,7 @@ def lay_out(
         chunk_steps=chunk_steps,
         single_chunk=single_chunk,
         errands=tape_pieces,
+        alternates=rows * steps == 1 and _is_worth_alternating(target, matrices, team),
         recompute=mode.recompute,
         tape_stride=tape_stride,
         team_floats=shared.floats,

@@ -3,7 +3,6 @@
 import threading
 from collections import abc
 from functools import partial
-from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -63,10 +62,10 @@ class Runner:
         values = partial(launch.pack, 1, self.x.ctypes.data, self.y.ctypes.data, *extras)
         # From `self.x` and `self.extras` to `self.y`, if possible with no Python frame on the way.
         step = launch.alone if launch.threads == 1 else partial(run_whole, launch)
-        self.step = partial(next, map(step, cycle(values(*_NO_TABLES, turn) for turn in (0, 1))))
+        self.step = partial(step, values(*_NO_TABLES))
         # The tables of one step are refilled in place, since making them would take longer than most steps.
         self._ranks, self._offsets = np.zeros((batch, 3), np.int64), np.zeros(2, np.int64)
-        self._masked_step = partial(step, values(self._ranks.ctypes.data, self._offsets.ctypes.data, 0, 0))
+        self._masked_step = partial(step, values(self._ranks.ctypes.data, self._offsets.ctypes.data, 0))
 
     def step_rows(self, mask: NDArray[np.bool_]) -> None:
         """`step` for the rows in `mask`, (B,). The others' outputs are 0."""
@@ -100,7 +99,7 @@ class Runner:
             tables = (
                 ragged.DENSE if mask is None else ragged.from_flags(count, None, mask[start:][:count], None)
             )
-            run_whole(launch, launch.pack(*values, tables.ranks, tables.offsets, tables.times, 0))
+            run_whole(launch, launch.pack(*values, tables.ranks, tables.offsets, tables.times))
 
     def schedules(self, steps: int) -> tuple[tuple[Schedule, ...], bool]:
         """Each layer's schedule, and whether the layers run as a wavefront."""
@@ -112,12 +111,12 @@ class Runner:
         return choose_for_stack(tuple(layers), threads.available())
 
     def _build(self, bound: int) -> Launch:
-        """What runs up to `bound` steps. It takes their number, x, y, side inputs, tables and a turn."""
+        """What runs up to `bound` steps. It takes their number, x, y, side inputs and tables."""
         stack, available, (schedules, wavefront) = self.stack, threads.available(), self.schedules(bound)
         names = ["steps", "x", "y"]
         names += [f"extras[{n}].{word}" for n in range(len(self.extras)) for word in range(4)]
-        arguments: list[Any] = [RuntimeArgument(name) for name in (*names, *_TABLES, "turn")]
-        steps, x, y, *words, ranks, offsets, times, turn = arguments
+        arguments: list[Any] = [RuntimeArgument(name) for name in (*names, *_TABLES)]
+        steps, x, y, *words, ranks, offsets, times = arguments
         extras = [SideInput(Sequence(*words[n : n + 3]), words[n + 3]) for n in range(0, len(words), 4)]
         count = min(len(schedules), available) if wavefront else max(each.threads for each in schedules)
         jobs, below, mode = [], 0, plan.Pass(stack.precision, streaming=True)
@@ -138,7 +137,6 @@ class Runner:
                 ranks=ranks,
                 offsets=offsets,
                 times=times,
-                turn=turn,
             )
             jobs.append(job)
             x, below = between.address, scratch.address
