@@ -6,6 +6,7 @@ and moved from there, or the other way. So no zeros are multiplied, and a NaN st
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from gatework.engine.cpu.codegen import ir
@@ -53,8 +54,9 @@ class BlockDiagonal:
     """The products of `Weights`, over whole rows of x and y. The thread owns some columns of each."""
 
     def __init__(self, frame: Frame, index: Index, precision: str, member: Value) -> None:
-        self.frame, self.index, self.precision = frame, index, precision
+        self.frame, self.index = frame, index
         self.plan: MatrixPlan = frame.plan.matrices[index]
+        self._part = partial(Weights, frame, index, self.plan, precision)
         self._units = _Share.of(frame, member, self.plan.heads, self.plan.units, self.plan.gates)
         self._inputs = _Share.of(frame, member, self.plan.heads, self.plan.inputs, 1)
 
@@ -73,7 +75,7 @@ class BlockDiagonal:
     ) -> None:  # fmt: skip
         with self._inputs.parts() as (head, inputs, panel):
             units = Span(ir.constant(0), self.plan.units)
-            part = Weights(self.frame, self.index, self.precision, head, units, panel)
+            part = self._part(head, units, panel)
             of_head = self._reading(dy, self._of_y(part), count)
             columns = Span(head * self.plan.inputs + inputs.first, inputs.size)
             with self._writing(dx, "head_inputs", columns, 1, count, accumulate) as (own, adds):
@@ -88,7 +90,7 @@ class BlockDiagonal:
     def parts(self) -> Iterator[Weights]:
         """Loop over the thread's units, a head at a time."""
         with self._units.parts() as (head, units, panel):
-            yield Weights(self.frame, self.index, self.precision, head, units, panel)
+            yield self._part(head, units, panel)
 
     def _of_x(self, part: Weights, x: Rows) -> Rows:
         return x.moved(columns=part.head * self.plan.inputs)

@@ -77,7 +77,8 @@ def _dot_products(
 @routine
 def apply(
     has_few_rows: bool, /, y: Pointer, y_stride: Value, x: Pointer, x_stride: Value, rows: Value,
-    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, accumulate: Value, backwards: Value,
+    start: Pointer, gates: Value, units: Value, inputs: Value, gate_rows: Value, accumulate: Value,
+    backwards: Value,
 ) -> None:  # fmt: skip
     """y = x Wᵀ. A few rows of W stay in the cache while all of x passes, in tiles that fill the registers."""
     target, whole = ir.target(), Matrix(start, gates, units, inputs, gate_rows)

@@ -29,11 +29,11 @@ class Weights:
     """
 
     def __init__(
-        self, frame: Frame, index: Index, precision: str, head: Value, units: Span, panel: Value
-    ) -> None:
-        self.frame, self.index, self.precision, self.lanes = frame, index, precision, ir.target().lanes
-        self.plan: MatrixPlan = frame.plan.matrices[index]
-        self.head, self.units, self.panel = head, units, panel
+        self, frame: Frame, index: Index, plan: MatrixPlan, precision: str, head: Value, units: Span,
+        panel: Value,
+    ) -> None:  # fmt: skip
+        self.frame, self.index, self.plan, self.precision = frame, index, plan, precision
+        self.head, self.units, self.panel, self.lanes = head, units, panel, ir.target().lanes
         self.gates, self.inputs = self.plan.gates, self.plan.inputs
         self.registers = ir.ceil_div(units.size, self.lanes) * self.gates  # of y
 

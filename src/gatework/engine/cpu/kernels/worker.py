@@ -74,9 +74,10 @@ class Worker:
         """A step forwards, after its recurrent product: the cell's code and further products in turn."""
         with loop(0, self.plan.phases + 1) as phase:
             self.run_cell(self.cell_forward, phase, slot, count, *operands)
-            self.meet_within_step(phase < self.plan.phases)
-            with self.products(phase) as (weights, part):
-                weights.apply(part("products"), part("operands"), count, unpacked)
+            with when(phase < self.plan.phases):
+                self.meet_within_step()
+                with self.products(phase) as (weights, part):
+                    weights.apply(part("products"), part("operands"), count, unpacked)
 
     @contextmanager
     def bands(self) -> Iterator[Band]:
