@@ -39,11 +39,13 @@ class _Place(NamedTuple):
     start: Pointer
     ways: Index = 1  # 0 for one register that stands for all
     exact: bool = False  # a user's tensor, which has no padding
-    upcoming: Value | None = None  # the offset to the next step's place, if that is far from the cache
+    upcoming: Value | None = (
+        None  # the offset to the place that is needed next, if that is far from the cache
+    )
 
     def _prefetch(self, block: Block) -> None:
         if self.upcoming is not None:
-            (self.start + block.unit * self.ways + self.upcoming).prefetch()
+            (self.start + block.unit * self.ways + self.upcoming).prefetch(level=1)
 
     def read(self, block: Block) -> Value:
         self._prefetch(block)
@@ -97,7 +99,7 @@ class _Step:
         self.records = [frame.job.records[index] for index in range(len(program.records))]
         self.extras = [frame.job.extras[index] for index in range(len(program.extras))]
         self.tape_stride = frame.plan.tape_stride
-        self._next_tape = select(frame.plan.errands == 0, self.tape_stride * onward, 0)
+        self._has_errands, self._onward = frame.plan.errands != 0, onward
         self._next_time = (1 - 2 * frame.job.reverse) * onward
 
     def input_gates(self, index: Value) -> list[_Place]:
@@ -136,8 +138,11 @@ class _Step:
     def recorded(self, slot: StructView) -> list[_Place]:
         return [self.within(record, slot) for record in self.records]
 
-    def saved(self, tape: Pointer) -> list[_Place]:
-        return _interleaved(tape, len(self.program.saved), self._next_tape)
+    def saved(self, tape: Pointer, index: Value) -> list[_Place]:
+        """For the slot `index`. Errands bring a step's tape only part of the way, so each row fetches the next."""
+        to_next_row = self.frame.slot(index + 1).tape - self.frame.slot(index).tape
+        upcoming = select(self._has_errands, to_next_row, self._onward) * self.tape_stride
+        return _interleaved(tape, len(self.program.saved), upcoming)
 
     def statistics(self, tape: Pointer) -> Pointer:
         lanes = ir.target().lanes
@@ -180,17 +185,16 @@ class _Step:
         evaluate_row(readers, known, writers, self.units, self.frame.buffer("spill"))
 
 
-def _input_prefetcher(frame: Frame) -> Callable[[StructView], None]:
-    """Asks for a row's input one chunk later, so that the cell's arithmetic hides the wait for memory."""
-    job, chunk = frame.job, frame.plan.chunk_steps
-    x, later = job.x, (1 - 2 * job.reverse) * chunk
-    # One row's inputs lie in order, which the processor foresees. Packed rows move from step to step.
-    is_useful = (job.steps > chunk) & (frame.plan.batch > 1) & (job.packed_input == 0)
-    floats = select(is_useful, frame.plan.inputs, 0)
+def _prefetcher(frame: Frame, sequence: Sequence, width: Value, steps: Value) -> Callable[[StructView], None]:
+    """Asks for a row as it is some `steps` on, so that the cell's arithmetic hides the wait for memory."""
+    job, later = frame.job, (1 - 2 * frame.job.reverse) * steps
+    # One row's steps lie in order, which the processor foresees. Packed rows move from step to step.
+    is_useful = (job.steps > frame.plan.chunk_steps) & (frame.plan.batch > 1) & (job.packed_input == 0)
+    floats = select(is_useful, width, 0)
 
     def prefetch(slot: StructView) -> None:
         with loop(0, floats, ir.LINE_BYTES // ir.target().itemsize) as at:
-            (x.at(slot.time + later, slot.row) + at).prefetch()
+            (sequence.at(slot.time + later, slot.row) + at).prefetch(level=1)
 
     return prefetch
 
@@ -209,7 +213,7 @@ def step(
     shared = _Step(program, frame, (first_unit, last_unit), 1)
     output, unprojected = frame.job.output, frame.buffer("unprojected")
     operands, products = shared.by_product("operands"), shared.by_product("products")
-    prefetch_input = _input_prefetcher(frame)
+    prefetch_input = _prefetcher(frame, frame.job.x, frame.plan.inputs, frame.plan.chunk_steps)
 
     def run(option: int, number: Value) -> None:
         index = first_slot + number
@@ -234,7 +238,7 @@ def step(
             writers += _writing(program.records, shared.recorded(slot))
         if keeps_tape:
             kept = tape + (index if replaying else slot.tape) * shared.tape_stride
-            writers += _writing(program.saved, shared.saved(kept))
+            writers += _writing(program.saved, shared.saved(kept, index))
             writers += [(symbol, lambda block, value: None) for symbol in program.saved_per_row]
         shared.evaluate(slot, readers, known, writers)
         for place, symbol in enumerate(program.saved_per_row * keeps_tape):
@@ -258,6 +262,13 @@ def step_backward(
     recomputed = frame.plan.recompute != 0
     tape = select(recomputed, frame.buffer("chunk_tape").start, frame.job.tape)
     operands, products, pulled = map(shared.by_product, ("operands", "products", "operand_gradients"))
+    # What the next chunk gathers: its inputs, and the thread's part of the hidden states before them.
+    plan, output = frame.plan, frame.job.output
+    prefetch_input = _prefetcher(frame, frame.job.x, plan.inputs, 0 - plan.chunk_steps)
+    own = output._replace(start=output.start + first_unit)
+    prefetch_hidden = _prefetcher(
+        frame, own, ir.at_most(last_unit, plan.width) - first_unit, -1 - plan.chunk_steps
+    )
 
     def run(option: int, number: Value) -> None:
         index = first_slot + number
@@ -274,12 +285,14 @@ def step_backward(
         readers |= _reading("operand_gradient", pulled(number)) | _reading(
             "state", [_Place(previous.row(index))]
         )
-        readers |= {s: place.read for s, place in zip(program.saved, shared.saved(kept), strict=True)}
+        readers |= {s: place.read for s, place in zip(program.saved, shared.saved(kept, index), strict=True)}
         known = {s: shared.statistics(kept)[at].broadcast() for at, s in enumerate(program.saved_per_row)}
         if option >= 0:
             writers = shared.of_phase(option, gradients["product"], products(index))
             writers += shared.of_phase(option, (each.operand for each in program.products), operands(index))
             return shared.evaluate(slot, readers, known, writers)
+        prefetch_input(slot)
+        prefetch_hidden(slot)
         writers = _writing(gradients["input_sum"], shared.input_gates(index))
         writers += _writing(gradients["hidden_sum"], shared.hidden_gates(shared.hidden_sums.row(index)))
         writers += _writing(gradients["state"][1:], others)
