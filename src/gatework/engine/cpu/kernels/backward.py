@@ -9,7 +9,7 @@ from gatework.engine.cpu.codegen.ir import Pointer, Value, Variable, loop, selec
 from gatework.engine.cpu.kernels import errands, rows
 from gatework.engine.cpu.kernels.band import Band, gather_inputs
 from gatework.engine.cpu.kernels.frame import Frame, load_parameters
-from gatework.engine.cpu.kernels.rows import Rows
+from gatework.engine.cpu.kernels.rows import Rows, Span
 from gatework.engine.cpu.kernels.worker import Worker
 from gatework.engine.cpu.layout import CHECKPOINT_STEPS, FROM_INITIAL
 from gatework.engine.cpu.threads import Barrier
@@ -20,7 +20,7 @@ def backward(precision: str, /, table: Pointer, thread: Value) -> None:
     worker = _Backward(precision, table, thread)
     job, plan = worker.job, worker.plan
     hidden, everyone = worker.buffer("hidden"), Barrier(job.scratch, plan.groups * plan.team)
-    load_parameters(*worker.frame.handle)
+    load_parameters(*worker.frame.handle, worker.member)
     rows.clear(worker.buffer("parameter_gradients").start, worker.parameter_floats)
     with worker.bands() as band:
         worker.load_states(band, "final", hidden)
@@ -171,5 +171,6 @@ class _Backward(Worker):
         with loop(1, self.plan.groups * team) as thread:
             theirs = Frame.of_thread(self.frame.handle[0], thread // team, thread % team)
             rows.add(total, theirs.buffer("parameter_gradients").start, self.parameter_floats)
-        with self.frame.parameter_registers("gradient", "parameter_gradients") as (tensor, place, left):
+        every = Span(ir.constant(0), self.plan.hidden)
+        with self.frame.parameter_registers("gradient", "parameter_gradients", every) as (tensor, place, left):
             tensor.store(place.load(), left)

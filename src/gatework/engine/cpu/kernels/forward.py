@@ -20,7 +20,7 @@ def forward(precision: str, /, table: Pointer, thread: Value) -> None:
 def run_forward(worker: "ForwardWorker") -> None:
     job, plan = worker.job, worker.plan
     with when(job.prepacked == 0):
-        load_parameters(*worker.frame.handle)
+        load_parameters(*worker.frame.handle, worker.member)
     with worker.bands() as band:
         worker.load_states(band, "initial", worker.hidden_before(0))
         with loop(0, band.steps, plan.chunk_steps) as begin:
@@ -41,7 +41,7 @@ def run_forward(worker: "ForwardWorker") -> None:
 def pack(precision: str, /, table: Pointer, thread: Value) -> None:
     """Only fills the job's `packed`, for later jobs that are `prepacked`. Its plan must be for streaming."""
     worker = Worker(precision, table, thread)
-    load_parameters(*worker.frame.handle)
+    load_parameters(*worker.frame.handle, worker.member)
     with worker.each_matrix() as weights:
         weights.pack()
 

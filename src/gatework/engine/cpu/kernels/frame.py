@@ -7,7 +7,7 @@ from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.compiler import routine
 from gatework.engine.cpu.codegen.ir import I64, Index, Pointer, Value, Variable, loop
 from gatework.engine.cpu.codegen.structs import StructView
-from gatework.engine.cpu.kernels.rows import Rows, Span, registers
+from gatework.engine.cpu.kernels.rows import Rows, Span
 from gatework.engine.cpu.layout import (
     BUFFERS,
     SYNC_WORDS,
@@ -61,20 +61,24 @@ class Frame:
         return Span(first, ir.at_least(ir.at_most(last, count) - first, 0))
 
     @contextmanager
-    def parameter_registers(self, field: str, buffer: str) -> Iterator[tuple[Pointer, Pointer, Value]]:
-        """Loop over the per-unit parameters: (place in their `field`, place in `buffer`, floats left)."""
+    def parameter_registers(
+        self, field: str, buffer: str, units: Span
+    ) -> Iterator[tuple[Pointer, Pointer, Value]]:
+        """Loop over the parameters of `units`: (place in their `field`, place in `buffer`, floats left)."""
         plan, scratch, column = self.plan, self.buffer(buffer), Variable(0)
         with loop(0, plan.parameters.length) as index:
             tensor = getattr(self.job.parameters[index], field)
             with loop(0, plan.parameters[index].blocks) as block:
-                with ir.when(tensor.given), registers(plan.hidden) as at:
+                with ir.when(tensor.given), loop(units.first, units.first + units.size, ir.target().lanes) as at:
                     place = scratch.row(at // ir.target().lanes) + column.get()
                     yield tensor + (block * plan.hidden + at), place, plan.hidden - at
                 column.add(ir.target().lanes)
 
 
 @routine
-def load_parameters(job: Pointer, team: Pointer, own: Pointer, packed: Pointer) -> None:
+def load_parameters(job: Pointer, team: Pointer, own: Pointer, packed: Pointer, member: Value) -> None:
     frame = Frame(job, team, own, packed)
-    with frame.parameter_registers("value", "parameters") as (tensor, place, left):
+    (first, size), needs_all = frame.share(frame.plan.hidden, member), frame.plan.mixes_units != 0
+    units = Span(ir.select(needs_all, 0, first), ir.select(needs_all, frame.plan.hidden, size))
+    with frame.parameter_registers("value", "parameters", units) as (tensor, place, left):
         place.store(tensor.load(left))

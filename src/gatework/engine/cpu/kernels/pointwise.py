@@ -139,7 +139,7 @@ class _Step:
         return [self.within(record, slot) for record in self.records]
 
     def saved(self, tape: Pointer, index: Value) -> list[_Place]:
-        """For the slot `index`. Errands bring a step's tape only part of the way, so each row fetches the next."""
+        """For the slot `index`. Errands leave the tape short of the core, so a row prefetches the next."""
         to_next_row = self.frame.slot(index + 1).tape - self.frame.slot(index).tape
         upcoming = select(self._has_errands, to_next_row, self._onward) * self.tape_stride
         return _interleaved(tape, len(self.program.saved), upcoming)
