@@ -31,6 +31,8 @@ if [ $# -eq 0 ]; then
         tests/engine/test_narrow_layers.py tests/layers/test_parity.py::test_awkward_sizes_on_every_instruction_set \
         tests/layers/test_transforms.py::test_per_sample_gradients_of_uneven_sizes_from_a_zero_state \
         tests/engine/test_schedules.py::test_without_openmp_kernels_run_on_python_threads \
+        tests/cells/test_structure.py::test_a_nan_stays_in_its_head \
+        "tests/engine/test_schedules.py::test_heads_of_any_width_under_any_team[7-10-Schedule(groups=1, team=2, side_by_side=False)]" \
         "tests/engine/test_schedules.py::test_every_schedule_with_every_feature[Schedule(groups=1, team=2, side_by_side=False)]"
 fi
 # `max` has the bfloat16 and int8 instructions. QEMU_CPU=cortex-a76 has only int8's.

@@ -172,5 +172,9 @@ class _Backward(Worker):
             theirs = Frame.of_thread(self.frame.handle[0], thread // team, thread % team)
             rows.add(total, theirs.buffer("parameter_gradients").start, self.parameter_floats)
         every = Span(ir.constant(0), self.plan.hidden)
-        with self.frame.parameter_registers("gradient", "parameter_gradients", every) as (tensor, place, left):
+        with self.frame.parameter_registers("gradient", "parameter_gradients", every) as (
+            tensor,
+            place,
+            left,
+        ):
             tensor.store(place.load(), left)

@@ -69,7 +69,10 @@ class Frame:
         with loop(0, plan.parameters.length) as index:
             tensor = getattr(self.job.parameters[index], field)
             with loop(0, plan.parameters[index].blocks) as block:
-                with ir.when(tensor.given), loop(units.first, units.first + units.size, ir.target().lanes) as at:
+                with (
+                    ir.when(tensor.given),
+                    loop(units.first, units.first + units.size, ir.target().lanes) as at,
+                ):
                     place = scratch.row(at // ir.target().lanes) + column.get()
                     yield tensor + (block * plan.hidden + at), place, plan.hidden - at
                 column.add(ir.target().lanes)
