@@ -32,6 +32,7 @@ if [ $# -eq 0 ]; then
         tests/layers/test_transforms.py::test_per_sample_gradients_of_uneven_sizes_from_a_zero_state \
         tests/engine/test_schedules.py::test_without_openmp_kernels_run_on_python_threads \
         tests/cells/test_structure.py::test_a_nan_stays_in_its_head \
+        tests/engine/test_schedules.py::test_few_units_over_a_wide_input \
         "tests/engine/test_schedules.py::test_heads_of_any_width_under_any_team[7-10-Schedule(groups=1, team=2, side_by_side=False)]" \
         "tests/engine/test_schedules.py::test_every_schedule_with_every_feature[Schedule(groups=1, team=2, side_by_side=False)]"
 fi

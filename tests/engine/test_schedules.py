@@ -102,6 +102,17 @@ def test_a_wide_step_has_the_same_bits_in_either_order_and_in_a_batch(kind, sche
                 assert_close(layer(*pair)[0][:, :1], first[0], 0)
 
 
+@pytest.mark.parametrize("schedule", [Schedule(), Schedule(2, 1), Schedule(1, 2)], ids=str)
+@pytest.mark.parametrize(("kind", "hidden"), [(gatework.RNN, 1), (gatework.GRU, 2), (gatework.LSTM, 7)])
+def test_few_units_over_a_wide_input(kind, hidden, schedule):
+    with forced(schedule):
+        for recompute in (False, True):
+            layer = kind(203, hidden, init="torch", recompute=recompute)
+            layer.weight_ih_l0.data.mul_(0.1)
+            for steps, batch in [(1, 2), (2, 33), (9, 150)]:
+                assert_matches_torch(layer, torch.randn(steps, batch, 203), random_state(layer, batch))
+
+
 @pytest.mark.parametrize("groups", [1, 3])
 def test_groups_whose_rows_are_all_empty(groups):
     layer, x = randomized(gatework.LSTM(3, 20)), torch.randn(4, 3, 3)

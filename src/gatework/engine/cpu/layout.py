@@ -35,6 +35,7 @@ class MatrixPlan(NamedTuple):
     phase: Any  # of a further product
     single_use: Any  # it is in just one product, so it is packed a portion at a time
     direct_rows: Any  # up to this many rows, it is not packed at all
+    thin: Any  # its units leave a register half empty, so products run along its long rows instead
     errands: Any  # the pieces in which a register of the next portion is prefetched, or 0
     packed: Buffer  # for x Wᵀ, among the packed weights
     backward: Buffer  # for dy W, in the thread's scratch

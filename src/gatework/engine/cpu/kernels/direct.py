@@ -14,19 +14,19 @@ from gatework.engine.cpu.kernels.packing import Matrix
 from gatework.engine.cpu.kernels.rows import Rows, clear, registers
 from gatework.engine.cpu.kernels.tiles import next_height
 
-_MOST_ROWS, _MOST_ROWS_BACKWARDS = 32, 3
+MOST_ROWS, _MOST_ROWS_BACKWARDS = 32, 3
 _FEW_ROWS = 8  # of x; more do not stay in the first-level cache, so a tile takes more of W for each
 _NARROW = 4  # rows of W in a tile for few rows of x
 
 
 def most_rows(inputs: int, backward: bool) -> int:
     """Beyond this, packing is quicker. Forwards, a long sum repays the adding up of each row's lanes."""
-    return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), _MOST_ROWS)
+    return _MOST_ROWS_BACKWARDS if backward else min(max(inputs // 8, 3), MOST_ROWS)
 
 
-def apply_address(target: Target, rows: int, slots: int) -> int:
+def apply_address(target: Target, rows: int, slots: int, is_thin: bool) -> int:
     """The routine for y = x Wᵀ in a call with so many `rows`, and so many `slots` in all its steps."""
-    return apply_to_one.address(target) if slots == 1 else apply.address(target, rows <= _FEW_ROWS)
+    return apply_to_one.address(target) if slots == 1 else apply.address(target, rows <= _FEW_ROWS or is_thin)
 
 
 def _alternate(a: Value, b: Value) -> tuple[Value, Value]:
@@ -85,12 +85,12 @@ def apply(
     lanes, width = target.lanes, min(_NARROW if has_few_rows else 2 * target.panel, target.lanes)
     parts, tallest = lanes // width, 6 * target.panel // max(width, _NARROW)
     tiles = ir.ceil_div(rows, tallest)
-    folded = Rows(ir.stack(_MOST_ROWS * parts * lanes), parts * lanes)
+    folded = Rows(ir.stack(MOST_ROWS * parts * lanes), parts * lanes)
     share = ir.ceil_div(width, tiles)  # of the next rows of W, which each tile prefetches
     with loop(0, ir.ceil_div(units, lanes) * gates) as register:
         matrix, present = whole.rows_of(register)
         following = whole.rows_of(register + 1)[0].start
-        with loop(0, parts) as part:
+        with loop(0, ir.ceil_div(present, width)) as part:  # the other lanes are padding
             weights = [matrix.row(ir.at_most(present - 1, part * width + k)) for k in range(width)]
             upcoming = ir.select(part + 1 < parts, matrix.row((part + 1) * width), following)
             top = ir.Variable(0)

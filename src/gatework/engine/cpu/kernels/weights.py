@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from gatework.engine.cpu.codegen import ir
 from gatework.engine.cpu.codegen.ir import Index, Pointer, Value, loop, select, when
 from gatework.engine.cpu.kernels import packing, rows
+from gatework.engine.cpu.kernels.direct import MOST_ROWS
 from gatework.engine.cpu.kernels.errands import listed
 from gatework.engine.cpu.kernels.frame import Frame
 from gatework.engine.cpu.kernels.packing import Matrix
@@ -42,11 +43,12 @@ class Weights:
         errands: Pointer | None = None,
     ) -> None:  # fmt: skip
         """y = x Wᵀ."""
-        is_direct = self._is_direct(count)
+        is_direct = self._is_direct(count) | (self.plan.thin != 0)
         if self.precision == "fp32":
-            with when(is_direct):
-                direct, backwards = self.frame.plan.direct_apply, self.frame.plan.alternates & turn
-                ir.call(direct, ir.VOID, *y, *x, count, *self._matrix(), accumulate, backwards)
+            with when(is_direct), loop(0, count, MOST_ROWS) as top:
+                operands = *y.moved(top), *x.moved(top), ir.at_most(count - top, MOST_ROWS), *self._matrix()
+                backwards = self.frame.plan.alternates & turn
+                ir.call(self.frame.plan.direct_apply, ir.VOID, *operands, accumulate, backwards)
         x, panels = self._encoded(x, count, self.inputs), self._packed()
         with self._portions(select(is_direct, 0, self.registers)) as (first, width):
             with when(unpacked):
@@ -82,7 +84,7 @@ class Weights:
             multiply(self.precision, own, dy, panels, extent, accumulate, order=order, errands=errands)
 
     def add_gradient(self, x: Rows, dy: Rows, count: Value, accumulate: Value) -> None:
-        """Add xᵀ dy to the thread's total, which is laid out like the packed W."""
+        """Add xᵀ dy to the thread's total, which is laid out like the packed W unless that is thin."""
         total, at_once = self._totals(self.frame), self.frame.plan.single_chunk != 0
         with when(self._is_direct(count)):
             ir.call(self.frame.plan.direct_write_gradient, ir.VOID, *x, *dy, count, *self._matrix("gradient"))
@@ -90,9 +92,14 @@ class Weights:
             x, right = self._paired(x, dy, count)
             with self._each_panel() as (panel, first, width):
                 part = Rows(total.start + select(at_once, 0, panel) * total.stride, total.step)
-                extent = Extent(self.inputs, width, words(self.precision, count))
                 columns = right._replace(start=right.start + panel * right.stride)
-                multiply(self.precision, part, Rows(x.start, 1), columns, extent, accumulate, a_step=x.stride)
+                with when(self.plan.thin == 0):
+                    extent = Extent(self.inputs, width, words(self.precision, count))
+                    multiply(self.precision, part, Rows(x.start, 1), columns, extent, accumulate, x.stride)
+                with self._thin_registers(part.start, width) as (number, own):
+                    left = Rows(columns.start + number * self.lanes, 1)
+                    extent = Extent(self.units.size, ir.ceil_div(self.inputs, self.lanes), count)
+                    multiply(self.precision, own, left, packing.packed_like(x), extent, accumulate, dy.stride)
                 with when(at_once):
                     self._unpack(part.start, first, width)
 
@@ -104,7 +111,7 @@ class Weights:
             offset = panel * total.stride
             with loop(0, plan.groups) as other, when(other != group):
                 theirs = self._totals(Frame.of_thread(self.frame.handle[0], other, member)).start
-                rows.add(total.start + offset, theirs + offset, self.inputs * total.step)
+                rows.add(total.start + offset, theirs + offset, total.stride)
             self._unpack(total.start + offset, first, width)
 
     def clear_gradient(self) -> None:
@@ -180,5 +187,16 @@ class Weights:
             packing.pack(self.precision, *panels, *Matrix(source.start, 1, count, source.stride, 0), 0, size)
         return left, right
 
+    @contextmanager
+    def _thin_registers(self, panel: Pointer, width: Value) -> Iterator[tuple[Value, Rows]]:
+        """If W is thin, loop over a panel of its gradient: (a register, the rows of that gate's units)."""
+        stride = ir.ceil_div(self.inputs, self.lanes) * self.lanes
+        with loop(0, select(self.plan.thin != 0, width, 0)) as number:
+            yield number, Rows(panel, stride).moved(number * self.lanes)
+
     def _unpack(self, panel: Pointer, first: Value, width: Value) -> None:
-        packing.unpack_transposed(panel, 0, *self._matrix("gradient"), first, width, self._stage)
+        gradient = self._matrix("gradient")
+        with when(self.plan.thin == 0):
+            packing.unpack_transposed(panel, 0, *gradient, first, width, self._stage)
+        with self._thin_registers(panel, width) as (number, own), loop(0, self.units.size) as unit:
+            rows.put(gradient.rows_of(first + number)[0].row(unit), own.row(unit), self.inputs)

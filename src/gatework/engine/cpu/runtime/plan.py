@@ -19,6 +19,7 @@ from gatework.engine.cpu.runtime.schedule import BAND_ROWS, Schedule, Sizes
 
 # In a call of so few steps, packing a matrix of so many weights would take most of the time.
 _FEW_STEPS, _WIDE_WEIGHTS = 8, 1 << 16
+_THIN_INPUTS = 64  # fewer do not repay the adding up of each sum's lanes
 _CACHED_BYTES = 2 << 20  # of fewer, a core's cache keeps as much whatever the order of reading
 
 
@@ -123,6 +124,12 @@ def _direct_rows(shape: _MatrixShape, mode: Pass, rows: int, steps: int) -> int:
     return most if is_wide and steps <= _FEW_STEPS and rows * steps <= most and not mode.backward else 0
 
 
+def _is_thin(target: Target, shape: _MatrixShape, mode: Pass) -> bool:
+    """The same for any steps and rows, so that those do not change a result's bits."""
+    is_readable = mode.precision == "fp32" and not mode.streaming
+    return is_readable and 2 * shape.units <= target.lanes and shape.inputs >= _THIN_INPUTS
+
+
 def _is_worth_alternating(target: Target, matrices: list[MatrixPlan], team: int) -> bool:
     """Only direct products give the same bits in either order."""
     both = matrices[layout.IH], matrices[layout.HH]
@@ -155,15 +162,16 @@ def prepare(
         plan = plan._replace(cell_forward=pointwise.step.address(target, program, keeps_tape, mode.backward))
     if mode.backward:
         plan = plan._replace(cell_backward=pointwise.step_backward.address(target, program))
-    if any(matrix.direct_rows for matrix in plan.matrices):
+    is_direct, is_thin = any(matrix.direct_rows for matrix in plan.matrices), plan.matrices[layout.IH].thin
+    if is_direct or (is_thin and (not mode.backward or mode.recompute)):
         plan = plan._replace(
-            direct_apply=direct.apply_address(target, plan.band_rows, plan.band_rows * steps)
+            direct_apply=direct.apply_address(target, plan.band_rows, plan.band_rows * steps, is_thin)
         )
-        if mode.backward:
-            plan = plan._replace(
-                direct_pull_back=direct.pull_back.address(target),
-                direct_write_gradient=direct.write_gradient.address(target),
-            )
+    if is_direct and mode.backward:
+        plan = plan._replace(
+            direct_pull_back=direct.pull_back.address(target),
+            direct_write_gradient=direct.write_gradient.address(target),
+        )
     table = array("q", to_words(plan))
     return CompiledPlan(
         plan=plan,
@@ -232,6 +240,7 @@ def lay_out(
                 staged=shape.is_staged(target),
                 single_use=single_use,
                 direct_rows=_direct_rows(shape, mode, rows, steps) if single_chunk else 0,
+                thin=index == layout.IH and _is_thin(target, shape, mode),
                 errands=input_pieces if index == layout.IH else 0,
                 packed=panels(packed, shape, mode.precision, single_use) if steps_forward else Buffer(),
                 backward=panels(own, transposed, mode.precision, single_use) if mode.backward else Buffer(),
