@@ -18,6 +18,8 @@ _START_OPENMP, _START_POOL = 45_000, 200_000  # the pool's threads sleep between
 _MEET = 2200  # one barrier between two threads
 _PASS_LINE = 70  # a cache line written by another core
 _CELL = 12  # the pointwise code, for a register of one gate
+_ROW = 30  # the bookkeeping for each row of a step
+_COPIED = 16  # bytes a cycle, of a row's input and output
 _STEP = 200  # the latency of a step, however small
 _CHUNK_SLOTS = 24  # how far a layer runs before the one above can start
 _PACK = 4  # for a register of weights
@@ -109,7 +111,8 @@ class Work(NamedTuple):
             reading = ceil(rows / BAND_ROWS) * size * target.lanes * target.itemsize / bandwidth
             return max(rows * size / 2, reading) + reading / 2 * (bandwidth == _CACHES[-1][1])
 
-        step = product(recurrent, rows) + rows * registers * _CELL + _STEP
+        copying = (sizes.inputs + sizes.width) * target.itemsize / _COPIED / schedule.team
+        step = product(recurrent, rows) + rows * (registers * _CELL + _ROW + copying) + _STEP
         if schedule.team > 1:
             passed = rows * sizes.width * target.itemsize / 64 * (1 + backward)
             step += sizes.meetings * _MEET * log2(schedule.team)
