@@ -10,6 +10,7 @@ from sklearn.base import clone
 
 from gatework import Forecaster
 from gatework.data.series import SeriesOptions, read_series
+from gatework.tasks.forecast.data.level_shifts import LEAST_LIMIT, find_shifts, without_shifts
 from gatework.tasks.forecast.data.panel import Framing, Panel
 from gatework.tasks.forecast.data.seasons import find_periods
 from gatework.tasks.forecast.data.windows import View, Windows
@@ -51,6 +52,27 @@ def test_a_window_reads_nothing_from_its_origin_on(origin, lookback, knee):
         outcomes = batch.scaling.restored(torch.tensor([[-1.0, 0.0, 0.5, 2.0]]))
         assert np.isfinite(outcomes).all()
     torch.testing.assert_close(*seen, atol=0, rtol=0)
+
+
+@settings(max_examples=30)
+@given(size=st.integers(24, 70), period=st.sampled_from([1, 4, 7]), seed=st.integers(0, 99))
+def test_level_shifts_are_the_least_squares_fit_at_their_places(size, period, seed):
+    time = np.arange(size)
+    values = noise(size, seed) + 9 * (time % period == 0) + 20 * (time >= 8) - 12 * (time >= size - 6)
+    found = find_shifts(torch.from_numpy(values)[None], period)[0][0].sum(0).numpy()
+    steps = time[:, None] <= np.flatnonzero(np.abs(np.diff(found)) > 1e-9)
+    phases = time[:, None] % period == np.arange(period)
+    heights = np.linalg.lstsq(np.c_[steps, phases].astype(float), values)[0][:2]
+    assert steps.shape[1] == 2
+    np.testing.assert_allclose(found, steps @ heights, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    "values", [noise(56), noise(56) + 90 * (np.arange(56) == 54), np.full(56, 1e9), [1.0, 5.0]]
+)
+def test_noise_a_spike_a_constant_and_a_tiny_window_have_no_level_shift(values):
+    history = torch.tensor(np.array([values]))
+    assert without_shifts(history, 1, torch.tensor([[LEAST_LIMIT]])).equal(history)
 
 
 STEPS = np.arange(1500)

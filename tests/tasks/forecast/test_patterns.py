@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gatework
+from tests.support.tasks import Recorder
 from tests.tasks.forecast.samples import fit, noise, table
 
 BAND = ["forecast", "lower", "upper"]
@@ -264,6 +265,7 @@ def test_a_rota_is_a_season_and_not_a_row_of_outliers(frequency, steps, spacing,
     frame = pd.DataFrame({"date": times, "y": values})[:-3]
     model = fit(frame, 3, **QUICK)
     assert spacing in model.model_.design.periods
+    assert "--missing" not in " ".join(model.progress.warnings)
     assert_allclose(model.predict(frame)["forecast"], [100, value, 100], atol=15)
 
 
@@ -279,12 +281,29 @@ def test_peaks_of_the_calendar_or_of_chance_are_no_rota(kind):
     assert fit(table(level(times) + 200 * peaks, start=times[0]), 3).model_.design.periods == (7, 365)
 
 
-@pytest.mark.parametrize(("factor", "since"), [(2, 8), (2, 28), (0.4, 14)])
-def test_a_fitted_model_follows_a_later_change_of_level(factor, since):
-    values = level(range(500 + since))
-    model = fit(table(values[:500]), 3, **QUICK)
+@pytest.mark.parametrize(
+    ("rows", "value"), [(slice(5, None, 10), 999), (slice(40, 60), 0), (noise(200, 1) > 1.6, 300)]
+)
+def test_a_usual_code_an_outage_and_values_at_random_may_mean_missing(rows, value):
+    values = level(range(200))
+    values[rows] = value
+    assert f"--missing {value}" in " ".join(fit(table(values), 3).progress.warnings)
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_a_fitted_model_follows_later_changes_of_level(pretrained, tmp_path):
+    pattern = np.where(np.arange(563) % 7 > 4, 130, 100)
+    steady = pattern + 3 * noise(563)
+    fit(table(steady[:500]), 3, pretrained=pretrained, **QUICK).save(tmp_path / "model.gw")
+    model = gatework.load(tmp_path / "model.gw")
+    model.progress = Recorder()
     assert model.model_.uses_fitted
-    values[500:] *= factor
-    forecasts = [model.predict(table(values), level=each)["forecast"] for each in (50, 95)]
-    assert_allclose(forecasts[0], 100 * factor, rtol=0.08)
-    assert forecasts[0].equals(forecasts[1])
+    slack = 0.2 if pretrained else 0.07  # the pretrained network allows for a change that does not last
+    for change, since, until in [(100, 8, 0), (100, 28, 0), (-60, 14, 0), (20, 14, 0), (100, 30, 10)]:
+        values = steady[:560].copy()
+        values[560 - since : 560 - until] += change
+        narrow, wide = (model.predict(table(values), level=each) for each in (50, 95))
+        assert_allclose(
+            narrow["forecast"], pattern[560:] + change * (not until), atol=2.5 + slack * abs(change)
+        )
+        assert narrow["forecast"].equals(wide["forecast"])

@@ -6,9 +6,10 @@ from gatework.base.wording import option, quote
 from gatework.data.schema import Column, Schema
 from gatework.data.series.closures import closed_by_calendar, find_closures
 from gatework.data.series.grid import Rows
-from gatework.data.values.missing import suspect_codes
+from gatework.data.values.missing import NINES, suspect_codes
 
 MOST_FLAG_VALUES = 10
+LEAST_TURNS, REGULAR = 5, 0.8  # of a rota; and the share of them that keep to its spacing
 
 
 def suspect_values(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> list[str]:
@@ -29,5 +30,20 @@ def suspect_values(rows: Rows, columns: tuple[Column, ...], schema: Schema) -> l
         explained = closures or (
             rows.stamps.dated and closed_by_calendar(values, rows.stamps.wall, schema.holidays)
         )
-        targets[name] = np.where(values == 0, np.nan, values) if explained else values
+        targets[name] = _without_rota(np.where(values == 0, np.nan, values) if explained else values, rows)
     return advice[:1] + suspect_codes(targets)
+
+
+def _without_rota(values: np.ndarray, rows: Rows) -> np.ndarray:
+    """NaN for a zero or a peak that comes at a fixed spacing, which a missing value does not."""
+    for extreme in {0.0, np.nanmax(values, initial=0)} - set(NINES):
+        turns = np.flatnonzero(values == extreme)
+        turns = turns[rows.series[turns].argsort(kind="stable")]
+        times = rows.stamps.wall[turns] if rows.stamps.dated else turns
+        if len(turns) >= LEAST_TURNS and np.mean(np.diff(turns) == 1) < 0.5:  # a stretch of them is an outage
+            spacings = np.abs(np.diff(times))
+            if (
+                np.isclose(spacings, np.median(spacings), rtol=0.04).mean() >= REGULAR
+            ):  # months differ so much
+                values = np.where(values == extreme, np.nan, values)
+    return values

@@ -12,6 +12,7 @@ BLANKS = frozenset(
     | {"?", "-", "--", "---", "–", "—", ".", "..", "...", "inf", "+inf", "-inf", "infinity", "-infinity"}
     | {"#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
+NINES = (99, 999, 9999, 99999, 999999)  # the usual codes, with either sign
 
 
 def codes_by_column(codes: Sequence[str], columns: Iterable[str]) -> dict[str, list[str]]:
@@ -49,7 +50,7 @@ def suspect_codes(numbers: dict[str, np.ndarray]) -> list[str]:
             continue
         for ordered, times in ((distinct, counts[0]), (distinct[::-1], counts[-1])):
             extreme, near, further = ordered[[0, 1, min(20, 1 + len(distinct) // 4)]]
-            nines = abs(extreme) in (99, 999, 9999, 99999, 999999)
+            nines = abs(extreme) in NINES
             if extreme % 1 == 0 and (times > 1 or nines) and abs(near - extreme) > 3 * abs(further - near):
                 suspects.setdefault(int(extreme), {})[name] = times
     lone = [note for name, values in numbers.items() if (note := _lone_outlier(name, values, suspects))]

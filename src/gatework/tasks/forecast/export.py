@@ -205,9 +205,9 @@ class ForecastGraph(Graph):
             angles = self._end_to_end(2 * math.pi * (turns - turns.floor()).float())
             calendar = torch.cat([angles.sin(), angles.cos()], 1)
         past = None if past is None else self._end_to_end(carried(finite(past)), horizon)
-        columns = Columns(
-            self.view, self._end_to_end(filled, horizon).T, *map(checked, (past, future, calendar))
-        )
+        past, future, calendar = map(checked, (past, future, calendar))
+        values = self._end_to_end(filled, horizon).T
+        columns = Columns(self.view, values, past, future, calendar, model.blueprint.shift_limits)
         padding = 0 if times is None else times.isnan().sum(1, keepdim=True)
         ahead = offsets + steps + torch.arange(horizon)
         places = Places(

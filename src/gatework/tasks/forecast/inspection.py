@@ -11,7 +11,6 @@ from gatework.base.errors import InputError
 from gatework.layers.anatomy import InspectedSequence, only_row, watching
 from gatework.tasks.forecast.data import sources
 from gatework.tasks.forecast.data.panel import Origins, Panel
-from gatework.tasks.forecast.data.windows import Windows
 from gatework.tasks.forecast.forecaster import Forecaster
 from gatework.tasks.forecast.model.ensemble import Ensemble
 from gatework.tasks.forecast.model.fitted import FittedModel
@@ -66,7 +65,7 @@ def _windows(panel: Panel, last: Origins, lookback: int, most: int) -> Iterator[
 
 def _trained(model: FittedModel, panel: Panel, origin: Origins, title: str, part: str) -> InspectedSequence:
     """The influence is that on the fitted model's forecast, through the linear path and the network."""
-    network, batch = model.network, Windows(panel, model.blueprint.recipe.view).gather(origin)
+    network, batch = model.network, model.windows(panel).gather(origin)
     with watching(network) as calls:
         history = batch.history.requires_grad_()
         batch.mean_change = batch.mean_change.detach()  # a unit here, and not a way for an input to act

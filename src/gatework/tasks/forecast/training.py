@@ -10,8 +10,10 @@ import torch
 from gatework.base.progress import Progress
 from gatework.layers import explain
 from gatework.tasks.cells import Cell
+from gatework.tasks.forecast.data.level_shifts import find_shifts, limit_above
 from gatework.tasks.forecast.data.panel import Origins, Panel
-from gatework.tasks.forecast.data.splits import Splits
+from gatework.tasks.forecast.data.splits import Splits, learning_origins
+from gatework.tasks.forecast.data.windows import Windows
 from gatework.tasks.forecast.model import intervals
 from gatework.tasks.forecast.model.fitted import Blueprint, FittedModel
 from gatework.tasks.forecast.model.learning import BATCH, Learner, plan
@@ -19,6 +21,8 @@ from gatework.tasks.forecast.model.linear import Recipe, Trial
 from gatework.tasks.forecast.model.search import STAGE, Search, solve
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import Run, seeded
+
+SHIFT_VALUES = 2_000_000  # in the windows that show how large level shifts get
 
 
 class Training:
@@ -58,6 +62,7 @@ class Training:
                 Blueprint(panel.framing, self.trial.recipe, shape, _floored(known))
             )
         self.model = model
+        model.blueprint = replace(model.blueprint, shift_limits=_shift_limits(model, panel, splits.training))
         model.network.to(device)
         model.linear = solve(panel, self.trial, splits.training, self.hurried)
         run.progress.note(f"The {cell.upper()} runs on {_path(model)}.")
@@ -113,6 +118,19 @@ def _choose(search: Search, run: Run) -> Trial:
 def _floored(values: np.ndarray) -> tuple[bool, ...]:
     """For (targets, rows): which never go below zero, though they reach it more than once."""
     return tuple((((values == 0).sum(1) > 1) & ~(values < 0).any(1)).tolist())
+
+
+def _shift_limits(model: FittedModel, panel: Panel, stops: np.ndarray) -> tuple[float, ...]:
+    """Above the shifts in the rows before `stops`, and in any rows that the model has learned from before."""
+    windows = Windows(panel, model.blueprint.recipe.view)
+    origins = learning_origins(panel, model.lookback, stops, 1).sample(SHIFT_VALUES // model.lookback)
+    found = [
+        find_shifts(windows.gather(part).history.double(), windows.view.change_lag)[1]
+        for part in origins.batches(windows.batch_size)
+    ]
+    statistics, target = torch.cat(found), torch.from_numpy(origins.target)
+    earlier = model.blueprint.shift_limits or (0.0,) * panel.targets
+    return tuple(max(limit_above(statistics[target == i]), limit) for i, limit in enumerate(earlier))
 
 
 def _path(model: FittedModel) -> str:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gatework.tasks.forecast.data.level_shifts import without_shifts
 from gatework.tasks.forecast.data.panel import Origins, Panel
 
 BATCH_VALUES = 2**20  # about how many values one batch gathers, outside training
@@ -90,9 +91,18 @@ class Places(NamedTuple):
 
 
 class Columns:
-    """A panel's arrays as tensors, seen through a view."""
+    """A panel's arrays as tensors, seen through a view. `shift_limits` are a `Blueprint`'s."""
 
-    def __init__(self, view: View, filled: Tensor, past: Tensor, future: Tensor, calendar: Tensor) -> None:
+    def __init__(
+        self,
+        view: View,
+        filled: Tensor,
+        past: Tensor,
+        future: Tensor,
+        calendar: Tensor,
+        shift_limits: tuple[float, ...],
+    ) -> None:
+        self.shift_limits = torch.tensor(shift_limits, dtype=torch.float64)[:, None] if shift_limits else None
         self.view, self.filled, self.past, self.future, self.calendar = view, filled, past, future, calendar
         self.asinh_scales = torch.tensor(view.asinh_scales, dtype=torch.float64)[:, None]
         self.values = compress(filled, self.asinh_scales)  # (targets, rows)
@@ -114,9 +124,12 @@ class Columns:
 class Windows(Columns):
     """A panel seen through a view. Windows are gathered for each batch and never all copied."""
 
-    def __init__(self, panel: Panel, view: View, horizon: int | None = None) -> None:
+    def __init__(
+        self, panel: Panel, view: View, horizon: int | None = None, shift_limits: tuple[float, ...] = ()
+    ) -> None:
         arrays = panel.filled, panel.past, panel.future, panel.calendar
-        super().__init__(view, *map(torch.from_numpy, arrays))
+        filled, past, future, calendar = map(torch.from_numpy, arrays)
+        super().__init__(view, filled, past, future, calendar, shift_limits)
         self.panel, self.horizon = panel, horizon or panel.horizon
 
     @property
@@ -143,6 +156,8 @@ class Batch:
         self._back = self._origin + _steps_back(view, self._length)  # (B, L)
         offset = self._offset = self.target[:, None] * windows.values.shape[1]
         history = windows.values.take(self._back + offset)
+        if windows.shift_limits is not None:
+            history = without_shifts(history, view.change_lag, windows.shift_limits[self.target])
         centre = history.mean(1, keepdim=True)
         history -= centre
         # A flat window has no scale of its own. The floor keeps its forecast flat and finite.

@@ -27,6 +27,8 @@ class Blueprint:
     recipe: Recipe
     shape: Shape
     floored: tuple[bool, ...]  # for each target, whether it stops at zero, as rain and sales do
+    # For each target, the F statistic above which a level shift is taken out of a window; empty for never.
+    shift_limits: tuple[float, ...] = ()
 
     def __post_init__(self) -> None:
         """A model file is not trusted. Sizes that its tensors do not pin down are checked here."""
@@ -42,6 +44,7 @@ class Blueprint:
             all(2 <= season <= view.lookback for season in view.seasons),
             all(scale > 0 for scale in view.past_scales + view.future_scales),
             len(self.floored) == len(view.asinh_scales),
+            len(self.shift_limits) in (0, len(self.floored)) and all(each > 0 for each in self.shift_limits),
             np.shape(view.effects) in ((0,), (len(view.asinh_scales), len(view.future_scales))),
         ]
         if not all(sound):
@@ -75,6 +78,11 @@ class FittedModel(nn.Module):
     def lookback(self) -> int:
         return self.blueprint.recipe.view.lookback
 
+    def windows(self, panel: Panel) -> Windows:
+        """The panel as a forecast sees it."""
+        blueprint = self.blueprint
+        return Windows(panel, blueprint.recipe.view, blueprint.framing.horizon, blueprint.shift_limits)
+
     def forward(self, batch: Batch, linear: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The median and the expected absolute error, (B, H) in the windows' units; and the floor, (B, 1)."""
         floored = torch.tensor(self.blueprint.floored)[batch.target, None] & (batch.lowest >= 0)
@@ -103,7 +111,7 @@ class FittedModel(nn.Module):
         blocks: list[np.ndarray] = []
         last_scales: list[Tensor] = []  # for each batch, the expected error at the horizon's end
         for begin in range(0, panel.horizon, horizon):
-            windows, parts = Windows(panel, self.blueprint.recipe.view, horizon), []
+            windows, parts = self.windows(panel), []
             moved = replace(origins, row=origins.row + begin)
             for number, chosen in enumerate(moved.batches(windows.batch_size)):
                 batch = windows.gather(chosen)
@@ -127,7 +135,7 @@ class FittedModel(nn.Module):
     @torch.no_grad()
     def scaled_errors(self, panel: Panel, origins: Origins, stops: np.ndarray) -> np.ndarray:
         """(B, H): each error over its expected size. NaN where unknown, and from `stops` on."""
-        windows, parts = Windows(panel, self.blueprint.recipe.view), []
+        windows, parts = self.windows(panel), []
         for chosen in origins.batches(windows.batch_size):
             batch = windows.gather(chosen)
             median, scale, _ = self(batch, self.linear(batch))

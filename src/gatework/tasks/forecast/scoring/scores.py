@@ -38,8 +38,10 @@ class Comparison:
     def __str__(self) -> str:
         if abs(self.gain) < 0.0005:
             return "the same error"
+        if self.gain < -99:  # the baseline is as good as exact, so the ratio only measures rounding
+            return "over 100 times the error"
         if self.gain < -1:
-            return f"{1 - self.gain:,.1f} times the error"
+            return f"{1 - self.gain:.1f} times the error"
         return f"{abs(self.gain):.1%} {'less' if self.gain > 0 else 'more'} error"
 
 
