@@ -94,7 +94,7 @@ def test_a_shop_that_closes_at_weekends_has_finished_its_week_on_friday(read):
 
 
 def test_zeros_that_a_covariate_explains_are_not_suspect(read):
-    is_open = np.arange(200) % 13 > 0
+    is_open = ~np.isin(np.arange(200), np.arange(4, 20).cumsum())  # at no fixed spacing
     sales = (200 + np.random.default_rng(0).integers(0, 30, 200)) * is_open
     frame = pd.DataFrame(
         {"date": pd.date_range("2023-01-01", periods=200), "sales": sales, "open": is_open * 1}

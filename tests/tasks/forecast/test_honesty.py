@@ -122,6 +122,7 @@ def test_training_rows_are_recognised_by_series_and_time():
         (-1.2, None, "the last value did better.* 2.2 times the error. But these rows cannot rule out"),
         (0.002, True, "no better"),
         (-2.0, True, "worse .* 3.0 times the error. Do not rely"),
+        (-4e7, True, "worse .* over 100 times the error. Do not rely"),
     ],
 )
 def test_verdicts(gain, steady, words):

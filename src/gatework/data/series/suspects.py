@@ -42,8 +42,7 @@ def _without_rota(values: np.ndarray, rows: Rows) -> np.ndarray:
         times = rows.stamps.wall[turns] if rows.stamps.dated else turns
         if len(turns) >= LEAST_TURNS and np.mean(np.diff(turns) == 1) < 0.5:  # a stretch of them is an outage
             spacings = np.abs(np.diff(times))
-            if (
-                np.isclose(spacings, np.median(spacings), rtol=0.04).mean() >= REGULAR
-            ):  # months differ so much
+            usual = np.isclose(spacings, np.median(spacings), rtol=0.04)  # months differ so much
+            if usual.mean() >= REGULAR:
                 values = np.where(values == extreme, np.nan, values)
     return values

@@ -32,7 +32,7 @@ def sequences(forecaster: Forecaster, data: sources.Data, **reading: Any) -> lis
     panel = Panel.of(sources.on_clock(dataset, framing.local_time), framing)
     last = sources.final_origins(dataset, panel, model.fitted_lookback, forecaster.progress)
     base, found = model.adjust(panel).base, []
-    both = model.fitted is not None and any(model.design.mix.pretrained)
+    both = model.fitted is not None and model.design.mix.uses_pretrained
     idle = both and model.fitted is not None and not model.fitted.shrinkage and forecaster.cell == "lstm"
     for origin, back in _windows(
         base, last, model.fitted.lookback if model.fitted else 16, MOST_EXAMPLES // (1 + both)
@@ -46,7 +46,7 @@ def sequences(forecaster: Forecaster, data: sources.Data, **reading: Any) -> lis
                     model.fitted, base, origin, title, f"Trained {forecaster.cell.upper()}" if both else ""
                 )
             )
-        if any(model.design.mix.pretrained):
+        if model.design.mix.uses_pretrained:
             views.append(_pretrained(model, base, origin, title))
         found += views[::-1] if idle else views
     return found
