@@ -24,7 +24,7 @@ LEAST_VALUES = 20_000  # in the training rows; fewer teach the network their noi
 LONG_ROWS, LONG_YEARS = 1800, 4  # one such series is enough too, as it shows each time of year often
 LEAST_SECONDS = 5.0  # of a time limit
 VALUES_A_STEP, LEAST_STEPS, MOST_STEPS = 250, 40, 1000
-LEARNING_RATE = 2e-3
+LEAST_RATE, LEARNING_RATE = 3e-4, 2e-3  # the second at the most steps; fewer get less in proportion
 KEPT = 0.7  # of each weight's change; the point between the two networks forecasts better than either
 CATCH_UP = 0.3  # the steps on all rows, as a share of those on the training rows
 TOKENS, STEPS_AHEAD = 2048, 3  # the LSTM's steps in a batch, and the forecasts from each
@@ -39,7 +39,8 @@ def plan(panel: Panel, splits: Splits) -> Stage | None:
     if values < LEAST_VALUES and not ((splits.training >= LONG_ROWS) & (spans >= LONG_YEARS * YEAR)).any():
         return None
     steps = min(max(values // VALUES_A_STEP, LEAST_STEPS), MOST_STEPS)
-    return Stage("Fine-tuning", steps, LEARNING_RATE, clip=0.3, check_every=steps)
+    rate = max(LEARNING_RATE * steps / MOST_STEPS, LEAST_RATE)
+    return Stage("Fine-tuning", steps, rate, clip=0.3, check_every=steps)
 
 
 def fine_tune(
