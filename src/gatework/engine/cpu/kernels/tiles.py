@@ -149,6 +149,12 @@ def _lines_at_once(precision: str) -> int:
     return 1 if precision == "int8" else min(2, _panel_lines())
 
 
+def _has_load_to_spare(precision: str, height: int, width: int) -> bool:
+    """Whether a tile gains by prefetching. In int8, any but the tallest is slowed by more than that."""
+    target = ir.target()
+    return width >= target.panel and height >= (target.tile_rows if precision == "int8" else 3)
+
+
 def _to_prefetch(precision: str, ahead: Pointer, part: _Operands, tile: Value, rows: Value) -> Rows:
     """Between them, a strip's tiles prefetch the next block of B. Memory is quickest when read in order."""
     is_packed, most, height = (
@@ -201,7 +207,7 @@ def _tile(precision: str, operands: _Operands, height: int, width: int, ahead: R
     sums = [ir.splat(0)] * (height * width)
     with ir.carrying(sums, depth, a_step, b.step, ahead.stride if ahead else 0) as (in_a, in_b, in_ahead):
         weights = [(column + in_b).load() for column in columns]
-        if ahead is not None and height > 2 and width >= target.panel:  # a smaller tile has no load to spare
+        if ahead is not None and _has_load_to_spare(precision, height, width):
             for line in range(_lines_at_once(precision)):
                 (ahead.start + in_ahead + line * ir.LINE_BYTES // target.itemsize).prefetch()
         for i, row in enumerate(rows):
