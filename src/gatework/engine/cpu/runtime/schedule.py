@@ -14,6 +14,8 @@ BAND_ROWS = 64  # at most this many rows go through time together, so that their
 
 # Orders of magnitude on recent server cores. Only the ranking of schedules depends on them.
 _CACHES = ((40 << 10, 128), (900 << 10, 52), (1 << 62, 34))  # (bytes that fit, bytes read per cycle)
+# A tight loop starts OpenMP's threads in a third of this, but between the frames of live audio they spin and
+# then sleep, which wastes most of a core and doubles a small call's time.
 _START_OPENMP, _START_POOL = 45_000, 200_000  # the pool's threads sleep between calls, and need the GIL
 _MEET = 2200  # one barrier between two threads
 _PASS_LINE = 70  # a cache line written by another core
