@@ -7,10 +7,11 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def option(name: str, value: str = "") -> str:
+def option(name: str, value: str | int = "") -> str:
     """An option as both kinds of user write it: `--time none / time="none"`."""
     flag = "--" + name.replace("_", "-")
-    return f'{flag} {value} / {name}="{value}"' if value else f"{flag} / {name}="
+    in_python = f'"{value}"' if isinstance(value, str) else value
+    return f"{flag} / {name}=" if value == "" else f"{flag} {value} / {name}={in_python}"
 
 
 def quote(value: object) -> str:

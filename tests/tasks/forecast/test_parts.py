@@ -55,14 +55,22 @@ def test_a_window_reads_nothing_from_its_origin_on(origin, lookback, knee):
 
 
 @settings(max_examples=30)
-@given(size=st.integers(24, 70), period=st.sampled_from([1, 4, 7]), seed=st.integers(0, 99))
-def test_level_shifts_are_the_least_squares_fit_at_their_places(size, period, seed):
+@given(
+    size=st.integers(24, 70),
+    period=st.sampled_from([1, 4, 7]),
+    seed=st.integers(0, 99),
+    gaps=st.sampled_from([0, 0.15]),
+)
+def test_level_shifts_are_the_least_squares_fit_at_their_places(size, period, seed, gaps):
     time = np.arange(size)
     values = noise(size, seed) + 9 * (time % period == 0) + 20 * (time >= 8) - 12 * (time >= size - 6)
-    found = find_shifts(torch.from_numpy(values)[None], period)[0][0].sum(0).numpy()
+    known = np.random.default_rng(seed).random(size) >= gaps
+    found = (
+        find_shifts(torch.from_numpy(np.where(known, values, np.nan))[None], period).parts[0].sum(0).numpy()
+    )
     steps = time[:, None] <= np.flatnonzero(np.abs(np.diff(found)) > 1e-9)
     phases = time[:, None] % period == np.arange(period)
-    heights = np.linalg.lstsq(np.c_[steps, phases].astype(float), values)[0][:2]
+    heights = np.linalg.lstsq(np.c_[steps, phases][known].astype(float), values[known])[0][:2]
     assert steps.shape[1] == 2
     np.testing.assert_allclose(found, steps @ heights, atol=1e-9)
 

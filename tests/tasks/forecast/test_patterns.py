@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gatework
+from gatework.tasks.forecast.adjustments.event_search import find_stretches
 from tests.support.tasks import Recorder
-from tests.tasks.forecast.samples import fit, noise, table
+from tests.tasks.forecast.samples import fit, noise, table, weekly_model
 
 BAND = ["forecast", "lower", "upper"]
 QUICK = {"max_time": 0.05}  # what is tested here owes nothing to the trained network
@@ -56,6 +57,66 @@ def test_days_that_recur(name):
     error, model = forecast_error(DAYS, values, 14)
     assert error < 0.15
     assert name in " ".join(model.notes_)
+
+
+@pytest.mark.parametrize("frequency", ["D", "W-MON"])
+@pytest.mark.parametrize("end", ["2022-12-31", "2023-11-19"])
+def test_a_busy_month_in_noisy_counts(frequency, end):
+    days = pd.date_range("2021-01-04", "2024-01-07")
+    rate = pd.Series(np.where(days.month == 12, 15.0, 6.0), days)
+    counts = rate.transform(np.random.default_rng(0).poisson)
+    rate, counts = (each.resample(frequency, label="left", closed="left").sum() for each in (rate, counts))
+    history = pd.DataFrame({"date": counts[:end].index, "y": counts[:end].to_numpy()})
+    model = fit(history, 7, point="mean", **QUICK)
+    forecast = model.predict(history, horizon=len(counts) - len(history)).set_index("time")["forecast"]
+    for month in "2023-11", "2023-12":
+        assert_allclose(forecast.loc[month].sum(), rate[forecast.loc[month].index].sum(), rtol=0.2)
+    assert [event.rule for event in model.model_.events] == ["dates"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_short_stretch_counts_once_beside_a_greater_day(seed):
+    days = pd.date_range("2021-01-01", "2023-08-31")
+    factor = np.select(
+        [(days.month == 8) & (days.day <= 12), (days.month == 11) & (days.day == 11)], [1.6, 9], 1
+    )
+    frame = table(factor * (100 + 12 * noise(len(days), seed)), start=days[0])[:-35]
+    assert_allclose(fit(frame, 35, **QUICK).predict(frame)["forecast"], 100 * factor[-35:], rtol=0.2)
+
+
+def test_a_closed_day_within_a_busy_stretch_that_spans_the_new_year(tmp_path):
+    days = pd.date_range("2020-06-01", "2023-01-15")
+    busy = ((days.month == 12) & (days.day >= 10)) | ((days.month == 1) & (days.day <= 8))
+    values = level(days) * np.where(busy, 2, 1) * ~((days.month == 12) & (days.day == 25))
+    history = pd.DataFrame({"date": days, "y": values})[:-45]
+    fit(history, 45, **QUICK).save(tmp_path / "model.gw")
+    model = gatework.load(tmp_path / "model.gw")
+    assert_allclose(model.predict(history)["forecast"], values[-45:], rtol=0.12)
+    assert {*map(str, model.model_.events)} == {"25 December", "10 December to 8 January"}
+
+
+@pytest.mark.parametrize("kind", ["smooth season", "random walk", "growth", "spikes", "one busy month"])
+def test_what_is_no_stretch_of_dates(kind):
+    steps = np.arange(1500)
+    factor = {
+        "smooth season": 1 + 0.5 * np.sin(steps / 58.1),
+        "random walk": np.exp(0.02 * noise(1500, 1).cumsum()),
+        "growth": np.exp(steps / 500),
+        "spikes": 1 + 15 * (noise(1500, 1) > 2),
+        "one busy month": 1 + 2 * (steps // 30 == 20),
+    }[kind]
+    series = [(18_000 + steps, level(steps) * factor)]
+    assert not find_stretches(series, weekly_model().schema_.frequency, relative=True)
+
+
+def test_a_peak_survives_its_own_unfinished_month():
+    times = pd.date_range("2021-01-01", periods=36, freq="MS")
+    values = level(times) * np.where(times.month == 12, 3, 1)
+    values[-1] = 110
+    frame = pd.DataFrame({"date": times, "y": values})
+    model = fit(frame, 12)
+    assert_allclose(model.predict(frame)["forecast"], [100] * 11 + [300], rtol=0.1)
+    assert "2023-12-01, may be unfinished" in model.progress.warnings[-1]
 
 
 def test_each_series_has_its_own_peak_and_a_saved_model_keeps_them(tmp_path):
@@ -298,8 +359,15 @@ def test_a_fitted_model_follows_later_changes_of_level(pretrained, tmp_path):
     model = gatework.load(tmp_path / "model.gw")
     model.progress = Recorder()
     assert model.model_.uses_fitted
-    slack = 0.2 if pretrained else 0.07  # the pretrained network allows for a change that does not last
-    for change, since, until in [(100, 8, 0), (100, 28, 0), (-60, 14, 0), (20, 14, 0), (100, 30, 10)]:
+    for change, since, until in [
+        (100, 3, 0),
+        (100, 8, 0),
+        (100, 28, 0),
+        (-60, 14, 0),
+        (20, 14, 0),
+        (100, 30, 10),
+    ]:
+        slack = 0.2 if since < 7 else 0.07  # part of a week leaves open whether the season grew too
         values = steady[:560].copy()
         values[560 - since : 560 - until] += change
         narrow, wide = (model.predict(table(values), level=each) for each in (50, 95))
@@ -307,3 +375,51 @@ def test_a_fitted_model_follows_later_changes_of_level(pretrained, tmp_path):
             narrow["forecast"], pattern[560:] + change * (not until), atol=2.5 + slack * abs(change)
         )
         assert narrow["forecast"].equals(wide["forecast"])
+
+
+@pytest.mark.parametrize(
+    ("factor", "since"), [(10, 3), (10, 8), (10, 9), (2, 10), (2, 5), (0.3, 4), (0.3, 20)]
+)
+@pytest.mark.parametrize("sunday", [0, 0.7])
+def test_a_short_series_follows_a_jump_and_names_it(factor, since, sunday):
+    pattern = np.where(np.arange(147) % 7 == 0, sunday, 1) * np.where(np.arange(147) < 140 - since, 1, factor)
+    frame = table(level(pattern) * pattern, start="2023-01-01")[:140]
+    model = fit(frame, 7)
+    assert_allclose(model.predict(frame)["forecast"], 100 * pattern[140:], atol=8 * factor)
+    assert f"jumped in 'y' at {frame['date'][140 - since]:%Y-%m-%d}" in model.progress.notes[-1]
+
+
+@pytest.mark.parametrize("months", [24, 30, 60])
+def test_a_steady_trend_has_no_jump(months):
+    frame = table(100 + 5 * np.arange(months + 6) + 0.3 * noise(months + 6), "MS")
+    model = fit(frame[:months], 6)
+    assert_allclose(model.predict(frame[:months])["forecast"], frame["y"][months:], rtol=0.02)
+    assert "jumped" not in " ".join(model.progress.notes)
+
+
+def test_a_closure_on_a_rota_is_forecast_as_zero():
+    steps = np.arange(280)
+    values = level(steps) * np.where(steps % 7 == 3, 0.8, 1) * (steps % 11 != 4)
+    model = fit(table(values[:250]), 30)
+    assert_allclose(model.predict(table(values[:250]))["forecast"], values[250:], rtol=0.12)
+    assert "one day in 11 (-100%)" in " ".join(model.notes_)
+
+
+@pytest.mark.parametrize(("rows", "adds_up"), [(noise(280, 1) > 1.6, True), ([50, 220], False)])
+def test_the_mean_holds_bulk_orders_but_not_a_slip_or_two(rows, adds_up):
+    values = level(range(280))
+    values[rows] += 1000
+    model = fit(table(values), 28)
+    mean, median = (
+        model.predict(table(values), point=each)["forecast"].mean() for each in ("mean", "median")
+    )
+    assert_allclose([mean, median], [values.mean() if adds_up else 100, 100], rtol=0.07)
+
+
+def test_a_steady_move_within_one_season_is_called_ambiguous():
+    frame = table([500, 440, 390, 330, 280], "MS")
+    model, told = fit(frame, 3), fit(frame, 3, period=1)
+    model.predict(frame)
+    assert "If it is a trend, give --period 1 / period=1." in model.progress.warnings[-1]
+    assert told.predict(frame)["forecast"].is_monotonic_decreasing
+    assert "trend" not in " ".join(told.progress.warnings)

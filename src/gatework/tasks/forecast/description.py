@@ -59,14 +59,15 @@ def _adjustments(adjuster: Adjuster, schema: Schema) -> list[str]:
     if settings.events:
         # Each event's greatest effect on a usual series: (targets, events).
         effects = np.median(adjuster.event_effects.numpy()[bool(settings.series) :], 0)
-        named = []
+        step = schema.frequency.step if schema.frequency.unit == "day" else 1
+        effects, named = effects * step ** np.array(adjuster.layers), []  # a stretch fills its steps
         for number in np.argsort(-np.abs(effects).max(0), kind="stable")[:MOST_EVENTS]:
             target = int(np.abs(effects[:, number]).argmax())
             effect, event = effects[target, number], settings.events[number]
             size = f"{effect:+.0%}" if settings.relative[target] else f"{effect:+.3g}"
             each = " a day" if event.rule == "holiday" and schema.frequency.unit == "month" else ""
             where = f" in {quote(schema.targets[target])}" if len(schema.targets) > 1 else ""
-            week = "the step with " if schema.frequency.unit == "day" and schema.frequency.step > 1 else ""
+            week = "the step with " if step > 1 and event.rule != "dates" else ""
             named.append(f"{week}{event} ({size}{each}{where})")
         more = (
             f"; and {len(settings.events) - MOST_EVENTS} more" if len(settings.events) > MOST_EVENTS else ""

@@ -120,7 +120,8 @@ class ForecastGraph(Graph):
             is_last = positions(base) == base.shape[1] - 1
             recent = ~base.isnan() & (positions(base) >= base.shape[1] - context_length(design.periods))
             history = torch.where(is_last & ~recent.any(1, keepdim=True), filled, base)
-            pretrained = model.ask_pretrained(_by_target(history), horizon, self.share)
+            levelled = model.levelled(_by_target(history), target)
+            pretrained = model.ask_pretrained(levelled, horizon, self.share)
         if model.fitted:
             fitted = self._fitted(model.fitted, filled, first, target, times, past, future)
         naive = {each: each(_last(filled, each.lookback), horizon) for each in design.mix.naive if each}
@@ -154,14 +155,16 @@ class ForecastGraph(Graph):
         series: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         """The factor and the shift, each (B, T + H, C)."""
-        events = torch.zeros_like(self._end_to_end(values, self.framing.horizon)).T
+        zeros = torch.zeros_like(self._end_to_end(values, self.framing.horizon))
+        events = torch.stack([zeros.T, zeros.T])
         if times is not None and self.model.events:
             days = ((times.nan_to_num() / (DAY / SECOND)).floor().long() - _FIRST_DAY).clamp(0, _DAYS - 1)
             own = adjuster.event_effects[:1]
             if series is not None:
                 own = adjuster.event_effects[(series + 1) * (series >= 0) * (series < len(self.series))]
-            events = (self.exposures[self.kind_of_day[days].long()] @ own.transpose(1, 2)).flatten(0, 1).T
-        factor, shift = adjuster.effects(events.T if future is None else future, events)
+            counts, layers = self.exposures[self.kind_of_day[days].long()], torch.tensor(adjuster.layers)
+            events = torch.stack([(counts @ (own * (layers == n)).mT).flatten(0, 1).T for n in (0, 1)])
+        factor, shift = adjuster.effects(zeros if future is None else future, events)
         return self._by_series(factor, values), self._by_series(shift, values)
 
     def _refilled(self, base: Tensor, before: Tensor) -> Tensor:

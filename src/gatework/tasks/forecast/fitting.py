@@ -10,9 +10,11 @@ from gatework.base.errors import InputError
 from gatework.data.series.clock import follows_local_time
 from gatework.data.series.reading import Dataset
 from gatework.tasks.cells import Cell
-from gatework.tasks.forecast.adjustments.adjuster import Adjusted, fit_adjuster
+from gatework.tasks.forecast.adjustments.adjuster import Adjusted
 from gatework.tasks.forecast.adjustments.bounds import find_bounds
+from gatework.tasks.forecast.adjustments.learning import fit_adjuster
 from gatework.tasks.forecast.data import sources, tables
+from gatework.tasks.forecast.data.level_shifts import LEAST_JUMP
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.data.seasons import find_periods
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
@@ -119,6 +121,7 @@ class _Fitting:
         testing = held_out_origins(panel, splits.validation, splits.backtest, most)
         model = self._model(panel, splits.validation)
         adjusted = model.adjust(panel)
+        model.learn_jumps(adjusted.base, splits.training)
         lookback = self.earlier_fitted.lookback if self.earlier_fitted else self.request.lookback
         return model, adjusted, splits, checking, testing, Search(adjusted.base, splits, lookback)
 
@@ -162,6 +165,7 @@ class _Fitting:
             fitted=final.fitted.blueprint,
             fine_tuned=model.design.fine_tuned,
             asinh_scale=model.design.asinh_scale,
+            jump_limits=model.design.jump_limits,
         )
         if tuning:
             fine_tuning.catch_up(final, whole, tuning, side_run(run, 0.9))
@@ -183,6 +187,8 @@ class _Fitting:
             )
         model = self._model(panel, begins)
         adjusted = model.adjust(panel)
+        model.learn_jumps(adjusted.base, begins)
+        final.design = replace(final.design, jump_limits=model.design.jump_limits)
         tested = Evidence.of(model, adjusted, testing, lengths, request.share)
         scorer = Scorer(model, tested, schema, request.share, request.point, request.cell)
         is_tile = (testing.row - begins[testing.series]) % request.horizon == 0
@@ -246,5 +252,6 @@ class _Fitting:
             _told_periods(schema.frequency.periods, panel.framing.periods) if periods is None else periods,
             fine_tuned=bool(earlier and earlier.design.fine_tuned),
             asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
+            jump_limits=(earlier and earlier.design.jump_limits) or (LEAST_JUMP,) * panel.targets,
         )
         return Ensemble(design, adjuster, fitted, self.pretrained)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import torch
 
 from gatework.base.progress import Progress
 from gatework.base.wording import count, moment, option, quote
@@ -11,11 +12,13 @@ from gatework.data.series.reading import Dataset
 from gatework.data.time.frequency import DAY, YEAR
 from gatework.tasks.forecast.adjustments.adjuster import Adjusted
 from gatework.tasks.forecast.data import sources, tables
-from gatework.tasks.forecast.data.panel import Panel
+from gatework.tasks.forecast.data.level_shifts import find_jumps, jump_window
+from gatework.tasks.forecast.data.panel import Origins, Panel
 from gatework.tasks.forecast.model.ensemble import Ensemble, Point
 
 MOST_NAMED = 3
 RECENT_ROWS = 60  # an outlier within so many last rows, or two seasons, gets a warning
+TREND_ROWS = 8  # from which the pretrained network takes a steady move for a trend
 
 
 def predict(
@@ -40,6 +43,8 @@ def predict(
     origins = sources.final_origins(data, panel, model.fitted_lookback, progress)
     adjusted = model.adjust(panel, hindsight=True)
     _name_outliers(adjusted, schema, progress)
+    _name_jumps(model, adjusted.base, origins, schema, progress)
+    _warn_of_ambiguous_trends(model, adjusted.base, origins, schema, progress)
     if model.adjuster:
         _name_strange_covariates(panel, schema, model.adjuster.settings.limits, progress)
     made = model(adjusted, origins, share, point)
@@ -49,6 +54,10 @@ def predict(
     return tables.forecast_table(panel, schema, origins, times[rows.ravel()], made)
 
 
+def _where(panel: Panel, schema: Schema, series: int, target: int) -> str:
+    return quote(" ".join(filter(None, [panel.names[series], schema.targets[target]])))
+
+
 def _name_outliers(adjusted: Adjusted, schema: Schema, progress: Progress) -> None:
     if adjusted.outliers is None:
         return
@@ -56,11 +65,12 @@ def _name_outliers(adjusted: Adjusted, schema: Schema, progress: Progress) -> No
     targets, rows = np.nonzero(adjusted.outliers)
     age = (panel.starts + panel.lengths - 1)[panel.owner[rows]] - rows
     newest, named = np.argsort(age, kind="stable")[:MOST_NAMED], []
-    for target, row in zip(targets[newest], rows[newest], strict=True):
-        expected = adjusted.base.filled[target, row]
-        if adjusted.effects:
-            expected = expected * adjusted.effects[0][target, row] + adjusted.effects[1][target, row]
-        where = quote(" ".join(filter(None, [panel.names[panel.owner[row]], schema.targets[target]])))
+    at = targets[newest], rows[newest]
+    usual = adjusted.base.filled[at]
+    if adjusted.effects:
+        usual = usual * adjusted.effects[0][at] + adjusted.effects[1][at]
+    for target, row, expected in zip(*at, usual, strict=True):
+        where = _where(panel, schema, panel.owner[row], target)
         value = f"{panel.actual[target, row]:.12g}"
         named.append(
             f"{value} in {where} at {moment(panel.times[row])}, where about {expected:,.4g} was expected"
@@ -69,7 +79,7 @@ def _name_outliers(adjusted: Adjusted, schema: Schema, progress: Progress) -> No
     text = f"Set aside {count(len(rows), 'outlier')}: {'; '.join(named)}{more}."
     if age.min() == 0:
         target, row = targets[newest[0]], rows[newest[0]]
-        if panel.actual[target, row] < adjusted.base.actual[target, row]:
+        if panel.actual[target, row] < usual[0]:
             text += f" The last step, {moment(panel.times[row])}, may be unfinished."
         text += " If the level has really changed, the forecast will follow once later rows show it."
     year = YEAR / schema.frequency.length
@@ -78,6 +88,39 @@ def _name_outliers(adjusted: Adjusted, schema: Schema, progress: Progress) -> No
         text += " A peak that returns each year is forecast only once it has been seen twice."
     recent = age.min() < max(RECENT_ROWS, 2 * min(panel.framing.periods, default=0))
     (progress.warn if recent else progress.note)(text)
+
+
+def _name_jumps(model: Ensemble, base: Panel, origins: Origins, schema: Schema, progress: Progress) -> None:
+    if not (limits := model.design.jump_limits):
+        return
+    season = model.design.season
+    shifts, _ = find_jumps(torch.from_numpy(base.windows(base.actual, origins, jump_window(season))), season)
+    counts = shifts.jumps.numpy() > np.array(limits)[origins.target, None]
+    runs = np.where(counts, shifts.runs.numpy(), np.iinfo(int).max).min(1)
+    jumped, rows = np.flatnonzero(counts.any(1)), base.starts[origins.series] + origins.row - runs
+    named = [
+        f"{_where(base, schema, origins.series[n], origins.target[n])} at {moment(base.times[rows[n]])}"
+        for n in jumped[:MOST_NAMED]
+    ]
+    if named:
+        more = f"; and in {len(jumped) - MOST_NAMED:,} more" if len(jumped) > MOST_NAMED else ""
+        progress.note(f"The level jumped in {'; '.join(named)}{more}. The forecast takes that to last.")
+
+
+def _warn_of_ambiguous_trends(
+    model: Ensemble, base: Panel, origins: Origins, schema: Schema, progress: Progress
+) -> None:
+    """On real series, a steady move over part of a season is more often that season than a trend."""
+    season = model.design.season
+    short = origins[(origins.row > 3) & (origins.row < min(season, TREND_ROWS))]
+    changes = np.diff(base.windows(base.filled, short, TREND_ROWS))
+    steady = short[np.flatnonzero(~(changes <= 0).any(1) | ~(changes >= 0).any(1))]
+    if len(steady):
+        progress.warn(
+            f"{_where(base, schema, steady.series[0], steady.target[0])} moves one way in all its "
+            f"{steady.row[0]} rows, which are too few to tell a trend from a season of {season} steps. "
+            f"The forecast allows for a season. If it is a trend, give {option('period', 1)}."
+        )
 
 
 def _name_strange_covariates(panel: Panel, schema: Schema, limits: np.ndarray, progress: Progress) -> None:

@@ -10,7 +10,7 @@ import torch
 from gatework.base.progress import Progress
 from gatework.layers import explain
 from gatework.tasks.cells import Cell
-from gatework.tasks.forecast.data.level_shifts import find_shifts, limit_above
+from gatework.tasks.forecast.data.level_shifts import LEAST_LIMIT, find_shifts, limit_above
 from gatework.tasks.forecast.data.panel import Origins, Panel
 from gatework.tasks.forecast.data.splits import Splits, learning_origins
 from gatework.tasks.forecast.data.windows import Windows
@@ -125,12 +125,12 @@ def _shift_limits(model: FittedModel, panel: Panel, stops: np.ndarray) -> tuple[
     windows = Windows(panel, model.blueprint.recipe.view)
     origins = learning_origins(panel, model.lookback, stops, 1).sample(SHIFT_VALUES // model.lookback)
     found = [
-        find_shifts(windows.gather(part).history.double(), windows.view.change_lag)[1]
+        find_shifts(windows.gather(part).history.double(), windows.view.change_lag).statistics
         for part in origins.batches(windows.batch_size)
     ]
     statistics, target = torch.cat(found), torch.from_numpy(origins.target)
-    earlier = model.blueprint.shift_limits or (0.0,) * panel.targets
-    return tuple(max(limit_above(statistics[target == i]), limit) for i, limit in enumerate(earlier))
+    earlier = model.blueprint.shift_limits or (LEAST_LIMIT,) * panel.targets
+    return tuple(limit_above(statistics[target == i], limit) for i, limit in enumerate(earlier))
 
 
 def _path(model: FittedModel) -> str:

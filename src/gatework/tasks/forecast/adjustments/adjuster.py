@@ -5,32 +5,23 @@ F known-future covariates, E events.
 """
 
 from dataclasses import dataclass, replace
-from math import floor, log10
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gatework.data.schema import Schema
-from gatework.data.series.closures import find_closures
-from gatework.data.time.frequency import DAY, WEEKDAYS, Frequency
-from gatework.data.values.names import words
-from gatework.tasks.forecast.adjustments.covariates import find_effects
-from gatework.tasks.forecast.adjustments.event_search import find_events, has_events
+from gatework.data.time.frequency import DAY, Frequency
 from gatework.tasks.forecast.adjustments.events import Event, exposure
 from gatework.tasks.forecast.adjustments.outliers import (
     OutlierRule,
     Residuals,
     find_closed,
     find_outliers,
-    find_rule,
 )
 from gatework.tasks.forecast.data.panel import Origins, Panel
 
 CLOSED = 0.05  # a smaller factor is 0, and its row says nothing about the base
 EXTRAPOLATION = 0.5  # of a covariate's range in training; its effect grows no further beyond that range
-MOST_SERIES = 1000  # that get their own effects of events; others take the common ones
-_PRICE_WORDS = {"price", "close", "open", "bid", "ask", "nav"}
 
 
 @dataclass(frozen=True)
@@ -45,11 +36,13 @@ class Adjustments:
     series: tuple[str, ...] = ()  # that have their own effects of events
     outliers: OutlierRule | None = None
     span: int = 0  # the rows of the longest series that they were learned from
+    uplifts: tuple[float, ...] = ()  # for each target, the share of the median that spikes add to the mean
 
     def __post_init__(self) -> None:
         targets, rule = len(self.relative), self.outliers
         sound = [
             len(self.logarithmic) == targets,
+            len(self.uplifts) in (0, targets) and all(0 <= each < np.inf for each in self.uplifts),
             all(
                 0 <= target < targets and 0 <= column < len(self.ranges)
                 for target, column, _ in self.closures
@@ -105,9 +98,14 @@ class Adjuster(nn.Module):
     def has_effects(self) -> bool:
         return bool(self.settings.events or self.settings.ranges)
 
+    @property
+    def layers(self) -> list[int]:
+        """For each event: 1 for a stretch of dates, which multiplies the single days within it; or 0."""
+        return [int(event.rule == "dates") for event in self.settings.events]
+
     def effects(self, future: Tensor, events: Tensor) -> tuple[Tensor, Tensor]:
-        """The factor and the shift, each (C, N), from covariates (N, F) and the events' effects (C, N)."""
-        settings, moved = self.settings, torch.zeros_like(events)
+        """The factor and the shift, each (C, N), from covariates (N, F) and the `layers`' sums (2, C, N)."""
+        settings, moved = self.settings, torch.zeros_like(events[0])
         logarithmic, relative = (
             torch.tensor(each)[:, None] for each in (settings.logarithmic, settings.relative)
         )
@@ -116,13 +114,14 @@ class Adjuster(nn.Module):
             moved = (
                 self.covariate_effects @ (future.maximum(low).minimum(high) - (low + high) / 2).nan_to_num().T
             )
-        share = 1 + events * relative
-        share = share * (share >= CLOSED)
+        shares = 1 + events * relative
+        shares = shares * (shares >= CLOSED)
+        share = shares[0] * shares[1]
         for target, column, value in settings.closures:
             is_target = torch.arange(len(settings.relative))[:, None] == target
             share = share * ~(is_target & (future[:, column] == torch.tensor(value, dtype=torch.float64)))
         factor = (moved * logarithmic).clamp(-30, 30).exp()
-        return factor * share, (moved * ~logarithmic + events * ~relative) * share
+        return factor * share, (moved * ~logarithmic + events.sum(0) * ~relative) * share
 
     def forward(self, panel: Panel, hindsight: bool = False) -> Adjusted:
         """With `hindsight`, later rows help to find outliers, so forecasts must start at the series' ends."""
@@ -135,7 +134,7 @@ class Adjuster(nn.Module):
         if any(rule.closes):
             found = find_closed(torch.from_numpy(base.actual), _first_rows(base), rule, last).numpy()
             base = base.with_targets(np.where(found, np.nan, base.actual)) if found.any() else base
-        residuals = _residuals(base, rule.periods)
+        residuals = residuals_of(base, rule.periods)
         far = find_outliers(
             residuals, rule, None if last is None else last == torch.arange(len(last))
         ).numpy()
@@ -159,14 +158,16 @@ class Adjuster(nn.Module):
         return np.array([rows.get(name, 0) for name in names])
 
     def _event_sums(self, panel: Panel) -> np.ndarray:
-        sums = np.zeros(panel.actual.shape)
+        sums = np.zeros((2, *panel.actual.shape))
         if self.settings.events:
             days, day_of_row = np.unique(panel.ticks // DAY, return_inverse=True)
             counts = exposure(self.settings.events, days.astype(np.int64), self.frequency)
             own = self.series_rows(panel.names)[panel.owner]
-            for effects, count in zip(self.event_effects.numpy().T, counts.T, strict=True):
+            for layer, effects, count in zip(
+                self.layers, self.event_effects.numpy().T, counts.T, strict=True
+            ):
                 rows = np.flatnonzero(count[day_of_row])
-                sums[:, rows] += effects[:, own[rows]] * count[day_of_row[rows]]
+                sums[layer][:, rows] += effects[:, own[rows]] * count[day_of_row[rows]]
         return sums
 
 
@@ -175,75 +176,7 @@ def take_out(values: Tensor, factor: Tensor, shift: Tensor) -> Tensor:
     return torch.where(factor > 0, (values - shift) / factor, torch.nan)
 
 
-def fit_adjuster(
-    panel: Panel, stops: np.ndarray, schema: Schema, totals: list[bool], covariates: bool = True
-) -> Adjuster:
-    """Learn the adjustments from the rows before `stops`, each from what the ones before it leave.
-
-    Args:
-        panel: The data.
-        stops: (series,), the row of each series from which nothing is read.
-        schema: For the frequency and the holidays.
-        totals: For each target, whether it is a running total, which has neither events nor outliers.
-        covariates: Whether to take out the covariates' effects, as well as their closures.
-    """
-    frequency = schema.frequency
-    panel = panel.with_targets(np.where(panel.before(stops), panel.actual, np.nan))
-    adjuster = _with_covariates(panel, stops, frequency, covariates)
-    base = adjuster.without_effects(panel).base
-    if has_events(frequency):
-        adjuster = _with_events(adjuster, base, schema.holidays, totals)
-        if adjuster.settings.events:
-            base = adjuster.without_effects(panel).base
-    coarse = frequency.unit == "step" or frequency.length >= 7 * DAY
-    traded = [
-        not schema.future and (frequency.days == WEEKDAYS or bool(_PRICE_WORDS & {*words(name)}))
-        for name in schema.targets
-    ]
-    rule = find_rule(_residuals(base, panel.framing.periods), coarse, totals, traded)
-    adjuster.settings = replace(adjuster.settings, outliers=rule, span=int(stops.max()))
-    return adjuster
-
-
-def _with_covariates(panel: Panel, stops: np.ndarray, frequency: Frequency, wanted: bool) -> Adjuster:
-    targets, closures, found = panel.targets, [], []
-    for target, values in enumerate(panel.actual if panel.future.size else ()):
-        for column, value in find_closures(values, panel.future).items():
-            closures.append((target, column, value))
-            values = np.where(panel.future[:, column] == value, np.nan, values)
-        if wanted:
-            found.append(find_effects(values, panel.future, panel.owner, (1, *panel.framing.periods[:1])))
-    ranges = tuple(_rounded_range(column) for column in panel.future[panel.before(stops)].T)
-    logarithmic = tuple(each[1] for each in found) or (False,) * targets
-    adjuster = Adjuster(Adjustments(logarithmic, (False,) * targets, ranges, tuple(closures)), frequency)
-    if found:
-        adjuster.covariate_effects.copy_(torch.from_numpy(np.array([each[0] for each in found])))
-    return adjuster
-
-
-def _with_events(adjuster: Adjuster, base: Panel, holidays: str | None, totals: list[bool]) -> Adjuster:
-    chosen = np.sort(np.argsort(-base.lengths, kind="stable")[:MOST_SERIES])
-    spans = [slice(base.starts[i], base.starts[i] + base.lengths[i]) for i in chosen]
-    days, relative = (base.ticks // DAY).astype(np.int64), tuple(not (row < 0).any() for row in base.actual)
-    effects: dict[Event, np.ndarray] = {}
-    for target, values in enumerate(base.actual):
-        if totals[target]:
-            continue
-        known = ~np.isnan(values)
-        series = [(days[span][known[span]], values[span][known[span]]) for span in spans]
-        for event, own in find_events(series, adjuster.frequency, relative[target], holidays):
-            effects.setdefault(event, np.zeros((len(own), base.targets)))[:, target] += own
-    if not effects:
-        return adjuster
-    names = tuple(base.names[i] for i in chosen) if len(chosen) > 1 else ()
-    settings = replace(adjuster.settings, relative=relative, events=tuple(effects), series=names)
-    result = Adjuster(settings, adjuster.frequency)
-    result.covariate_effects.copy_(adjuster.covariate_effects)
-    result.event_effects.copy_(torch.from_numpy(np.stack(list(effects.values()), 2)[: 1 + len(names)]))
-    return result
-
-
-def _residuals(panel: Panel, periods: tuple[int, ...]) -> Residuals:
+def residuals_of(panel: Panel, periods: tuple[int, ...]) -> Residuals:
     return Residuals(
         torch.from_numpy(panel.actual), torch.from_numpy(panel.filled), _first_rows(panel), periods
     )
@@ -254,15 +187,4 @@ def _first_rows(panel: Panel) -> Tensor:
     first = panel.first_values[:, panel.owner]
     return torch.from_numpy(
         np.where(first < (panel.starts + panel.lengths)[panel.owner], first, len(panel.owner))
-    )
-
-
-def _rounded_range(values: np.ndarray) -> tuple[float, float]:
-    known = values[~np.isnan(values)]
-    low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-    if low == high:
-        return low, high
-    digits = 1 - floor(log10(high - low))
-    return round(floor(low * 10**digits) / 10**digits, digits), round(
-        -floor(-high * 10**digits) / 10**digits, digits
     )

@@ -5,20 +5,34 @@ residuals, so that heavy tails pass nothing by themselves, with the false discov
 Shapes: S series; D steps, which are days where the data is finer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 
 from gatework.data.time.frequency import DAY, Frequency
 from gatework.data.time.holidays import named_holidays, years_of
-from gatework.tasks.forecast.adjustments.events import KEYS, Event, Rule, days_of_steps, exposure, weekday
+from gatework.tasks.forecast.adjustments import stretches
+from gatework.tasks.forecast.adjustments.events import (
+    KEYS,
+    Event,
+    Rule,
+    days_of_steps,
+    exposure,
+    rota_keys,
+)
+from gatework.tasks.forecast.adjustments.levels import (
+    YEARS,
+    Series,
+    daily_residuals,
+    from_near_level,
+    from_slow_level,
+)
 
-YEARS = 5  # of history that count
-MOST_EVENTS = 100
+MOST_EVENTS, MOST_STRETCHES = 100, 4
 MOST_SEARCHED_ALONE = 12  # series that are also searched one by one, besides their mean
 # Each round looks at so many last days, with this false discovery rate. The last finds a newly begun event.
 ROUNDS = ((YEARS * 366, 0.1), (YEARS * 366, 0.05), (2 * 366, 0.02))
@@ -49,12 +63,12 @@ class _Family:
     keys: np.ndarray
     steps: np.ndarray
     rule: Rule
-    holidays: list[Event]  # which the keys number, under the rule "holiday"
+    listed: list[Event]  # which the keys number, if there are any
     least_count: int = 2
     least_size: float = LEAST_SIZE
 
     def event(self, key: int) -> Event:
-        return self.holidays[key] if self.rule == "holiday" else Event(self.rule, key)
+        return self.listed[key] if self.listed else Event(self.rule, key)
 
 
 def has_events(frequency: Frequency) -> bool:
@@ -63,29 +77,47 @@ def has_events(frequency: Frequency) -> bool:
 
 
 def find_events(
-    series: list[tuple[np.ndarray, np.ndarray]], frequency: Frequency, relative: bool, holidays: str | None
+    series: Series, frequency: Frequency, relative: bool, holidays: str | None, rotas: Sequence[int] = ()
 ) -> list[Found]:
-    """The events of one target.
+    """The events of one target, other than stretches of dates.
 
     Args:
         series: For each series, the day of each known value and those values, each (rows,).
         frequency: Their grid.
         relative: Whether an effect is a share of the usual level, and not an amount.
         holidays: The code of a calendar whose days are candidates too.
+        rotas: The seasonal periods that are not the calendar's, in steps.
     """
-    days, residuals = _residuals(series, frequency, relative)
+    window = 7 if frequency.unit == "month" else 35 if frequency.length < 2 * DAY else 11
+    days, residuals = daily_residuals(series, partial(from_near_level, window=window, relative=relative))
     if np.isnan(residuals).all():
         return []
     search = _Search(days, residuals, frequency, relative)
     named = _holidays(holidays, days) if holidays else []
     if frequency.unit == "month":
         search.take_moving_feasts(named)
-    families = list(_families(days, frequency, named))
-    alone = range(len(series)) if 1 < len(series) <= MOST_SEARCHED_ALONE else ()
+    families = list(_families(days, frequency, named, rotas))
     for span, rate in ROUNDS:
         search.take_best(families, slice(None), span, rate)
-    for number in alone:
-        search.take_best(families, slice(number, number + 1), YEARS * 366, 0.02)
+    if relative and frequency.length >= 7 * DAY:
+        search.take_best(families, slice(None), *ROUNDS[0], unfinished=True)
+    for own in search.alone:
+        search.take_best(families, own, YEARS * 366, 0.02)
+    return search.found
+
+
+def find_stretches(series: Series, frequency: Frequency, relative: bool) -> list[Found]:
+    """The stretches of dates of one target. The arguments are as for `find_events`."""
+    spans = [np.ptp(days) for days, _ in series if len(days)]
+    if frequency.length > 14 * DAY or max(spans, default=0) < stretches.LEAST_DAYS:
+        return []
+    days, residuals = daily_residuals(series, partial(from_slow_level, relative=relative))
+    if np.isnan(residuals).all():
+        return []
+    search = _Search(days, residuals, frequency, relative)
+    for own in slice(None), *search.alone:
+        while len(search.found) < MOST_STRETCHES and search.take_stretch(own):
+            pass
     return search.found
 
 
@@ -94,10 +126,19 @@ class _Search:
         self.days, self.residuals, self.frequency, self.relative = days, residuals, frequency, relative
         self.noise = np.array([_deviation(row) for row in residuals])[:, None]  # (S, 1)
         self.found: list[Found] = []
+        count = len(residuals) if 1 < len(residuals) <= MOST_SEARCHED_ALONE else 0
+        self.alone = [slice(number, number + 1) for number in range(count)]
 
-    def take_best(self, families: list[_Family], series: slice, span: int, rate: float) -> None:
-        """Take the candidates that pass, best first, but no two that share a step."""
+    def take_best(
+        self, families: list[_Family], series: slice, span: int, rate: float, unfinished: bool = False
+    ) -> None:
+        """Take the candidates that pass, best first, but no two that share a step.
+
+        If the last step may be `unfinished`, the candidates are the peaks that it would have shown.
+        """
         scores = self._pooled(series)
+        if unfinished:
+            scores[-1] = np.nan
         scores[self.days <= self.days[-1] - span] = np.nan
         if np.isnan(scores).all():
             return
@@ -107,6 +148,8 @@ class _Search:
         passed = [each for family in families for each in _test(family, scores, ranks, rate)]
         claimed = np.zeros(len(self.days), bool)
         for _, event, steps in sorted(passed, key=lambda each: -each[0]):
+            if unfinished and not (scores[steps].sum() > 0 and self._falls_in_last_step(event)):
+                continue
             if not claimed[steps].any():
                 claimed[steps] = True
                 block = self.residuals[:, steps]
@@ -114,6 +157,22 @@ class _Search:
                     [np.median(row[~np.isnan(row)]) if (row == row).any() else np.nan for row in block]
                 )
                 self._take(event, own, 1.5 * self.noise[:, 0] ** 2 / np.maximum((~np.isnan(block)).sum(1), 1))
+
+    def take_stretch(self, series: slice) -> bool:
+        """Take the clearest stretch of dates, if there is one."""
+        step = days_of_steps(self.days[:1], self.frequency)[0].size
+        if not (found := stretches.find_stretch(self.days, self._pooled(series), step)):
+            return False
+        event, beside = found
+        counts = exposure([event], self.days, self.frequency)[:, 0]
+        own, variance = np.full((2, len(self.residuals)), np.nan)
+        for number, row in enumerate(self.residuals):
+            inside, outside = (counts > 0) & ~np.isnan(row), row[beside & ~np.isnan(row)]
+            if inside.any() and len(outside):
+                x, y = counts[inside], _winsorised(row[inside]) - _winsorised(outside).mean()
+                own[number], variance[number] = x @ y / (x @ x), self.noise[number, 0] ** 2 / (x @ x)
+        self._take(event, own, variance)
+        return not np.isnan(own).all()
 
     def take_moving_feasts(self, holidays: list[Event]) -> None:
         """In monthly data a feast shows only where it changes months, so each month's mean is taken out."""
@@ -145,6 +204,9 @@ class _Search:
             pairs = [(centred(counts[best], row == row), centred(row, row == row)) for row in self.residuals]
             own = np.array([x @ y / (x @ x) if x.any() else np.nan for x, y in pairs])
             self._take(events[best], own, self.noise[:, 0] ** 2 / (xs[best] @ xs[best]))
+
+    def _falls_in_last_step(self, event: Event) -> bool:
+        return bool(exposure([event], self.days[-1:], self.frequency).any())
 
     def _pooled(self, series: slice) -> np.ndarray:
         """(D,): the series' mean residual, in its own standard deviations."""
@@ -191,7 +253,9 @@ def _test(
         yield strength[index], family.event(int(tested[index])), np.frombuffer(own_bytes, steps.dtype)
 
 
-def _families(days: np.ndarray, frequency: Frequency, holidays: list[Event]) -> Iterator[_Family]:
+def _families(
+    days: np.ndarray, frequency: Frequency, holidays: list[Event], rotas: Sequence[int]
+) -> Iterator[_Family]:
     spans, inside = days_of_steps(days, frequency)
     steps, flat = np.nonzero(inside)[0], spans[inside]
     daily = spans.shape[1] == 1
@@ -207,6 +271,9 @@ def _families(days: np.ndarray, frequency: Frequency, holidays: list[Event]) -> 
             yield of_holidays([every], 2, LEAST_HOLIDAY_SIZE)
             yield of_holidays(firsts, 1, LEAST_HOLIDAY_SIZE + 1)
         yield of_holidays([replace(each, key=n) for each in firsts for n in NEAR_HOLIDAYS], 2, LEAST_SIZE)
+    for spacing in rotas if daily and frequency.length >= DAY else ():
+        keys, index = np.unique(rota_keys(flat, spacing), return_inverse=True)
+        yield _Family(index, steps, "rota", [Event("rota", int(key)) for key in keys], 5)
     rules: list[Rule] = ["month"] if frequency.unit == "month" else ["date", "day of month"]
     if daily:
         rules += ["next working day", "previous working day", "weekday of month", "weekday after date"]
@@ -236,45 +303,8 @@ def _holidays(code: str, days: np.ndarray) -> list[Event]:
     return events if len(events) > 1 else []
 
 
-def _residuals(
-    series: list[tuple[np.ndarray, np.ndarray]], frequency: Frequency, relative: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The days (D,), and each series' distance from its usual level on them: (S, D), NaN where unknown."""
-    begin = max((own.max(initial=-(10**9)) for own, _ in series)) - YEARS * 366
-    window = 7 if frequency.unit == "month" else 35 if frequency.length < 2 * DAY else 11
-    parts = []
-    for own, values in series:
-        own, index, counts = np.unique(own, return_inverse=True, return_counts=True)
-        means = np.bincount(index, values) / np.maximum(counts, 1)
-        whole = (own > begin) & (counts >= 0.8 * counts.max(initial=0))
-        parts.append(_from_level(own[whole], means[whole], window, relative))
-    days = np.unique(np.concatenate([own for own, _ in parts]))
-    residuals = np.full((len(parts), len(days)), np.nan)
-    for row, (own, values) in zip(residuals, parts, strict=True):
-        row[np.searchsorted(days, own)] = values
-    return days, residuals
-
-
-def _from_level(
-    days: np.ndarray, values: np.ndarray, window: int, relative: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The days that can be judged, and their residuals. Each weekday has its own level."""
-    if len(days) >= 2 * window and np.median(np.diff(days)) < 7:
-        level, which = _running_median(values, window), weekday(days)
-        offsets = values / np.where(level > 0, level, np.inf) if relative else values - level
-        usual = np.array([np.median(offsets[which == n]) if (which == n).any() else 0 for n in range(7)])[
-            which
-        ]
-        is_open = usual > 0.05 if relative else np.ones(len(days), bool)
-        days, values = days[is_open], values[is_open] / usual[is_open] if relative else values - usual
-    if len(days) < 2 * window or (relative and np.mean(values == 0) > 0.25):  # sparse, so it has no level
-        return days[:0], values[:0]
-    level = _running_median(values, window)
-    return days, values / np.where(level > 0, level, np.nan) - 1 if relative else values - level
-
-
-def _running_median(values: np.ndarray, window: int) -> np.ndarray:
-    return np.median(sliding_window_view(np.pad(values, window // 2, "reflect"), window), 1)
+def _winsorised(values: np.ndarray) -> np.ndarray:
+    return values.clip(*np.quantile(values, (0.05, 0.95), method="nearest"))
 
 
 def _deviation(values: np.ndarray) -> float:

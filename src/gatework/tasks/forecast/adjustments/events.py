@@ -13,8 +13,9 @@ import pandas as pd
 from gatework.data.time.frequency import Frequency
 
 Rule = Literal["day of month", "next working day", "previous working day", "weekday of month", "date",
-               "weekday after date", "month", "holiday"]  # fmt: skip
+               "weekday after date", "month", "holiday", "dates", "rota"]  # fmt: skip
 _LAST_DAY = 32  # the key of a month's last day; 33 is the day before it
+_PAIR = 2**20  # a key that holds two numbers is the first times this, plus the second
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
@@ -27,7 +28,25 @@ class Event:
     name: str = ""
     days: tuple[int, ...] = ()
 
+    @classmethod
+    def of_dates(cls, first: int, last: int) -> "Event":
+        """The days from one date to another in each year. Both are keys of the rule "date"."""
+        return cls("dates", first * _PAIR + last)
+
+    @property
+    def keeps_to_dates(self) -> bool:
+        """Whether it comes once a year, in the same week."""
+        return (
+            np.ptp(_date(np.array(self.days))) < 7
+            if self.days
+            else self.rule in ("date", "weekday after date")
+        )
+
     def __str__(self) -> str:
+        if self.rule == "dates":
+            return " to ".join(map(_date_name, divmod(self.key, _PAIR)))
+        if self.rule == "rota":
+            return f"one day in {self.key // _PAIR}"
         if self.rule == "holiday":
             side = "after" if self.key > 0 else "before"
             return f"day {abs(self.key)} {side} {self.name}" if self.key else self.name
@@ -49,7 +68,17 @@ class Event:
         """A bool for each day."""
         if self.rule == "holiday":
             return np.isin(days - self.key, self.days)
+        if self.rule == "dates":
+            first, last = divmod(self.key, _PAIR)
+            return (_date(days) - first) % _PAIR <= (last - first) % _PAIR
+        if self.rule == "rota":
+            return rota_keys(days, max(self.key // _PAIR, 1)) == self.key
         return (KEYS[self.rule](days) == self.key).any(-1)
+
+
+def rota_keys(days: np.ndarray, spacing: int) -> np.ndarray:
+    """Each day's key under the rule "rota", for an event that comes every `spacing` days."""
+    return spacing * _PAIR + days % spacing
 
 
 def exposure(events: Sequence[Event], days: np.ndarray, frequency: Frequency) -> np.ndarray:

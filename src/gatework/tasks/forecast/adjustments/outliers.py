@@ -33,6 +33,7 @@ class OutlierRule:
     patience: int  # an ongoing run that is longer than this is followed
     closes: tuple[bool, ...] = ()  # for each target, whether a zero is so unusual that it means closed
     prices: tuple[bool, ...] = ()  # for each target, whether it is a price, whose jumps last
+    bridges: bool = False  # whether a run goes on across a closed day or two
 
 
 class Residuals:
@@ -121,7 +122,9 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool], traded: li
         thresholds.append((ended, ongoing, (ended if coarse else ongoing) / 2))
     ended_, ongoing_, unfinished = zip(*thresholds, strict=True)
     patience = 1 if coarse else 2
-    return OutlierRule(residuals.periods, ended_, ongoing_, unfinished, patience, (*closes,), (*prices,))
+    return OutlierRule(
+        residuals.periods, ended_, ongoing_, unfinished, patience, (*closes,), (*prices,), True
+    )
 
 
 def follow_jumps(rule: OutlierRule | None, target: Tensor, history: Tensor, paths: Tensor) -> Tensor:
@@ -179,6 +182,9 @@ def find_outliers(residuals: Residuals, rule: OutlierRule, is_last: Tensor | Non
             first `patience` rows.
     """
     values, sizes, actual = residuals.values, residuals.sizes, residuals.actual
+    bridged = None
+    if rule.bridges and is_last is not None:
+        bridged, values = _across_closed_days(residuals)
     ended, ongoing, unfinished = (
         torch.tensor(each, dtype=torch.float64)[:, None]
         for each in (rule.ended, rule.ongoing, rule.unfinished)
@@ -213,4 +219,24 @@ def find_outliers(residuals: Residuals, rule: OutlierRule, is_last: Tensor | Non
         too_long = runs[LONGEST_RUN] | (goes_on & runs[rule.patience])
         short = (actual >= 0) & (actual < UNFINISHED * residuals.expected) & is_last & (sizes > unfinished)
         taken = [run & ((passes & ~too_long) | short) for run in runs[:LONGEST_RUN]]
-    return reduce(torch.logical_or, [residuals.before(run.double(), n) > 0 for n, run in enumerate(taken)])
+    far = reduce(torch.logical_or, [residuals.before(run.double(), n) > 0 for n, run in enumerate(taken)])
+    return far if bridged is None else far & ~bridged
+
+
+def _across_closed_days(residuals: Residuals) -> tuple[Tensor, Tensor]:
+    """The closed or missing steps between like residuals, and the residuals with those filled in.
+
+    Otherwise a weekend would cut the start of a change of level into runs that pass for outliers.
+    """
+    values, is_closed = residuals.values, residuals.actual.isnan()
+    for period in residuals.periods[:1]:
+        is_closed = is_closed | (
+            (residuals.actual == 0) & (residuals.before(residuals.actual, period, 1) == 0)
+        )
+    open_values = torch.where(is_closed, torch.nan, values)
+    earlier, later = (
+        torch.where((near := look(open_values, 1)).isnan(), look(open_values, 2), near)
+        for look in (residuals.before, residuals.after)
+    )
+    bridged = is_closed & (later * earlier.sign() > SIMILAR * earlier.abs())
+    return bridged, torch.where(bridged, earlier, values)

@@ -32,7 +32,7 @@ class Splits:
         lengths = np.array([len(series.values) for series in data.series])
         if lengths.max() < (needed := 2 * horizon + 10):
             most = (lengths.max() - 10) // 2
-            remedy = f"Use {option('horizon', str(most))} or less, or give" if most > 0 else "Give"
+            remedy = f"Use {option('horizon', int(most))} or less, or give" if most > 0 else "Give"
             where = " in the longest series" * (len(lengths) > 1)
             raise InputError(
                 f"Found {count(int(lengths.max()), 'row')}{where}, and "

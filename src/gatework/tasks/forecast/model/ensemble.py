@@ -16,7 +16,15 @@ from gatework.tasks.forecast.adjustments.adjuster import Adjusted, Adjuster, Adj
 from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, Bounds, apply_bounds
 from gatework.tasks.forecast.adjustments.events import Event
 from gatework.tasks.forecast.adjustments.outliers import follow_jumps
+from gatework.tasks.forecast.adjustments.spikes import lifted
+from gatework.tasks.forecast.data.level_shifts import (
+    find_jumps,
+    jump_window,
+    limit_above,
+    without_jumps,
+)
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
+from gatework.tasks.forecast.data.splits import learning_origins
 from gatework.tasks.forecast.model.fitted import Blueprint, FittedModel
 from gatework.tasks.forecast.model.naive import Naive
 from gatework.tasks.forecast.pretrained import (
@@ -25,10 +33,12 @@ from gatework.tasks.forecast.pretrained import (
     context_length,
     load_pretrained,
 )
+from gatework.tasks.forecast.pretrained.features import usable_periods
 from gatework.tasks.forecast.pretrained.filters import WINDOW
 
 Point = Literal["median", "mean"]
 PRETRAINED_VALUES = 2**17  # in one call of that network; a step of its window or horizon counts as four
+JUMP_VALUES = 2_000_000  # in the windows that show how large jumps get
 
 
 @dataclass(frozen=True)
@@ -70,6 +80,13 @@ class Design:
     periods: tuple[int, ...] = ()  # that the pretrained network is told of
     fine_tuned: bool = False  # whether that network has also learned from the user's rows
     asinh_scale: float = 0.0  # as in `View`, for that network and all targets
+    # For each target, the jump above which a change of level is taken out of its history; empty for never.
+    jump_limits: tuple[float, ...] = ()
+
+    @property
+    def season(self) -> int:
+        """The shortest of `periods` that the network uses, or 1."""
+        return min(usable_periods(self.periods), default=1)
 
     def check_against(self, schema: Schema) -> None:
         """A model file is not trusted."""
@@ -83,6 +100,7 @@ class Design:
             self.architecture == ARCHITECTURE or (self.architecture is None and not mix.uses_pretrained),
             self.fitted.framing == self.framing if self.fitted else {*mix.pretrained} == {1},
             0 <= self.asinh_scale < np.inf,
+            len(self.jump_limits) in (0, len(schema.targets)) and all(each > 0 for each in self.jump_limits),
             all(2 <= period <= 10**7 for period in self.periods),
             adjustments is None
             or (len(adjustments.relative), len(adjustments.ranges))
@@ -192,7 +210,22 @@ class Ensemble(nn.Module):
         history = base.windows(base.actual, origins, self._context(origins))
         empty = np.isnan(history).all(1)
         history[empty, -1:] = base.windows(base.filled, origins[empty], 1)
-        return torch.from_numpy(history)
+        return self.levelled(torch.from_numpy(history), torch.from_numpy(origins.target))
+
+    def levelled(self, history: Tensor, target: Tensor) -> Tensor:
+        """(B, steps) of these targets (B,). The pretrained network expects a return from any recent jump."""
+        if not (limits := self.design.jump_limits):
+            return history
+        return without_jumps(history, self.design.season, torch.tensor(limits).double()[target, None])
+
+    def learn_jumps(self, base: Panel, stops: np.ndarray) -> None:
+        """Raise the limits above the jumps in the rows before `stops`."""
+        season, limits = self.design.season, self.design.jump_limits
+        origins = learning_origins(base, 1, stops, 0).sample(JUMP_VALUES // jump_window(season))
+        history = torch.from_numpy(base.windows(base.actual, origins, jump_window(season)))
+        jumps, target = find_jumps(history, season)[0].jumps, torch.from_numpy(origins.target)
+        limits = tuple(limit_above(jumps[target == i], limit) for i, limit in enumerate(limits))
+        self.design = replace(self.design, jump_limits=limits)
 
     def ask_pretrained(self, history: Tensor, horizon: int, share: float) -> Tensor:
         """As `Members.pretrained`, from (B, steps)."""
@@ -218,15 +251,19 @@ class Ensemble(nn.Module):
         return Forecasts._make(path.numpy() for path in choose_point(paths, point))
 
     def constrain(self, target: Tensor, history: Tensor, paths: Tensor) -> Tensor:
-        """Follow the jumps of prices, and keep to the bounds. The arguments are those of `apply_bounds`."""
-        rule = self.adjuster.settings.outliers if self.adjuster else None
-        return apply_bounds(self.design.bounds, target, history, follow_jumps(rule, target, history, paths))
+        """Allow for spikes and the jumps of prices, and keep to the bounds, as in `apply_bounds`."""
+        if self.adjuster:
+            settings = self.adjuster.settings
+            paths = follow_jumps(settings.outliers, target, history, lifted(settings.uplifts, target, paths))
+        return apply_bounds(self.design.bounds, target, history, paths)
 
-    def linear_alone(self, adjusted: Adjusted, origins: Origins, members: Members) -> np.ndarray | None:
+    def linear_alone(
+        self, adjusted: Adjusted, origins: Origins, members: Members, point: Point = "median"
+    ) -> np.ndarray | None:
         """(B, H): the forecast without any recurrent network; None where no model was fitted."""
         if members.fitted is None:
             return None
-        return self.deliver(adjusted, origins, members.fitted[3].expand(4, -1, -1)).forecast
+        return self.deliver(adjusted, origins, members.fitted[3].expand(4, -1, -1), point).forecast
 
     def forward(self, adjusted: Adjusted, origins: Origins, share: float, point: Point) -> Forecasts:
         members = self.members(adjusted.base, origins, share, every=point == "mean")

@@ -30,7 +30,7 @@ class Scorer:
             evidence.adjusted, origins, evidence.combined(model.design.mix), point
         )
         self.methods = {"model": made.forecast}
-        if (linear := model.linear_alone(evidence.adjusted, origins, evidence.members)) is not None:
+        if (linear := model.linear_alone(evidence.adjusted, origins, evidence.members, point)) is not None:
             self.methods["linear"] = linear
         repeated = naive_forecasts([Naive(period) for period in (1, *panel.framing.periods)], panel, origins)
         baselines = {"last_value": repeated.pop(Naive()).numpy()}
