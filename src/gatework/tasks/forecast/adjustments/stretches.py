@@ -44,7 +44,7 @@ def _likeliest(
     daily, known = np.full(len(calendar), np.nan), ~np.isnan(scores)
     daily[spans] = scores[:, None]
     shortest = max(SHORTEST, LEAST_STEPS * step)
-    if not (edges := _clearest(calendar, daily, np.arange(shortest, LONGEST + 1))):
+    if not (edges := _clearest(calendar, daily, np.arange(shortest, LONGEST + 1, max(step, 2)))):
         return None
 
     def counts(first: int, last: int) -> np.ndarray:
