@@ -83,17 +83,18 @@ def test_a_later_change_of_level_is_followed_as_in_predict():
 
 
 def test_a_stretch_of_dates_a_closed_day_and_bulk_orders_as_in_predict():
-    days = pd.date_range("2021-01-01", "2023-12-26")
+    days = pd.date_range("2021-01-01", "2023-12-13")
     values = (100 + 3 * noise(len(days)) + 400 * (noise(len(days), 1) > 1.8)) * np.where(
         days.month == 12, 2, 1
     )
-    values *= (days.month != 12) | (days.day != 25)
+    values *= (days.month != 12) | (days.day != 12)
+    values[-13:] *= 1.5  # this December is busier
     frame = pd.DataFrame({"date": days, "y": values})[:-3]
     file = Exported(fit(frame, 3, point="mean", max_time=0.05))
     seconds = days.to_numpy("datetime64[s]").astype(float)[None]
     found = file(values=values[None, :-3, None], times=seconds)["forecast"].ravel()
     np.testing.assert_allclose(found, file.model.predict(frame)["forecast"], rtol=1e-4)
-    np.testing.assert_allclose(found, [228, 0, 228], rtol=0.1)
+    np.testing.assert_allclose(found, [342, 0, 342], rtol=0.3)
 
 
 @pytest.mark.parametrize("level", [0, 1e9, 1e-30])

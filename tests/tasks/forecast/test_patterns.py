@@ -95,11 +95,45 @@ def test_a_closed_day_within_a_busy_stretch_that_spans_the_new_year(tmp_path):
     assert {*map(str, model.model_.events)} == {"25 December", "10 December to 8 January"}
 
 
-@pytest.mark.parametrize("kind", ["smooth season", "random walk", "growth", "spikes", "one busy month"])
+@pytest.mark.parametrize(("usual", "now"), [(0, 1), (0.1, 1), (1.5, 2.5), (1.5, 1)])
+def test_a_stretch_that_goes_otherwise_this_year_leaves_the_level_alone(usual, now):
+    days = pd.date_range("2021-01-01", "2024-09-04")
+    factor = np.where((days.month == 8) & (days.day <= 21), np.where(days.year < 2024, usual, now), 1)
+    history = table(level(days) * factor, start=days[0])[:-21]  # up to 14 August
+    forecast = fit(history, 21, **QUICK).predict(history)["forecast"]
+    assert_allclose(forecast[:7], 100 * now, rtol=0.22)
+    assert_allclose(forecast[7:], 100, rtol=0.06)
+
+
+@pytest.mark.parametrize(
+    ("months", "quiet", "end", "frequency"),
+    [
+        ([5, 6, 7, 8, 9], 0, "2024-04-14", "D"),
+        ([12], 0, "2023-11-12", "D"),
+        ([5, 6, 7, 8, 9], 0.1, "2024-04-14", "W"),
+    ],
+)
+def test_a_seasonal_business_reopens(months, quiet, end, frequency):
+    days = pd.date_range("2021-01-04", pd.Timestamp(end) + pd.Timedelta(days=42))
+    rate = pd.Series(np.where(days.month.isin(months), 100, 100 * quiet), days)
+    sales = rate.transform(np.random.default_rng(0).poisson)
+    rate, sales = (
+        each.resample(frequency, label="left", closed="left").sum()[1:-1] for each in (rate, sales)
+    )
+    history = pd.DataFrame({"date": sales[:end].index, "y": sales[:end].to_numpy()})
+    forecast = fit(history, len(rate) - len(history), **QUICK).predict(history)["forecast"]
+    assert_allclose(forecast, rate[len(history) :], rtol=0.3)
+    assert_allclose(forecast.sum(), rate[len(history) :].sum(), rtol=0.12)
+
+
+@pytest.mark.parametrize(
+    "kind", ["smooth season", "dry summers", "random walk", "growth", "spikes", "one busy month"]
+)
 def test_what_is_no_stretch_of_dates(kind):
     steps = np.arange(1500)
     factor = {
         "smooth season": 1 + 0.5 * np.sin(steps / 58.1),
+        "dry summers": (noise(1500, 1) > 0.8 - np.sin(steps / 58.1)) * np.exp(noise(1500, 2)),
         "random walk": np.exp(0.02 * noise(1500, 1).cumsum()),
         "growth": np.exp(steps / 500),
         "spikes": 1 + 15 * (noise(1500, 1) > 2),
@@ -409,11 +443,18 @@ def test_a_closure_on_a_rota_is_forecast_as_zero():
 def test_the_mean_holds_bulk_orders_but_not_a_slip_or_two(rows, adds_up):
     values = level(range(280))
     values[rows] += 1000
+    values[100] = -20  # a day of returns
     model = fit(table(values), 28)
     mean, median = (
         model.predict(table(values), point=each)["forecast"].mean() for each in ("mean", "median")
     )
     assert_allclose([mean, median], [values.mean() if adds_up else 100, 100], rtol=0.07)
+
+
+def test_a_backtest_of_zeros_does_not_choose_the_last_value_over_the_last_year():
+    times = pd.date_range("2015-01-01", periods=60, freq="MS")
+    frame = table(np.where(times.month == 1, 500.0, 0.0), "MS", start=times[0])
+    assert fit(frame, 1).predict(frame)["forecast"][0] > 400
 
 
 def test_a_steady_move_within_one_season_is_called_ambiguous():

@@ -16,7 +16,7 @@ from gatework.data.series.reading import Dataset, Series
 from gatework.data.time.frequency import DAY, SECOND
 from gatework.tasks.export.graph import Graph, Port, Run, largest_gap, stacked
 from gatework.tasks.export.steps import at, carried, finite, nearest_known, positions
-from gatework.tasks.forecast.adjustments.adjuster import Adjuster, take_out
+from gatework.tasks.forecast.adjustments.adjuster import Adjuster
 from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK
 from gatework.tasks.forecast.adjustments.events import exposure
 from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers
@@ -108,8 +108,7 @@ class ForecastGraph(Graph):
             1
         )  # (B, C): the rows of the first values
         if model.adjuster and model.adjuster.has_effects:
-            effects = self._effects(model.adjuster, values, times, future, series)
-            base = take_out(values, *(each[:, :-horizon] for each in effects))
+            base, effects = self._without_effects(model.adjuster, values, first, times, future, series)
             filled = self._refilled(base, filled)
         if model.adjuster and (rule := model.adjuster.settings.outliers):
             base = self._without_outliers(rule, base, filled, first)
@@ -146,16 +145,22 @@ class ForecastGraph(Graph):
         """(B, T + H, C) from (C, rows). It fails if an input had the wrong length."""
         return x.T.reshape(like.shape[0], like.shape[1] + self.framing.horizon, like.shape[2])
 
-    def _effects(
+    def _first_rows(self, first: Tensor, like: Tensor) -> Tensor:
+        """(C, rows) from (B, C)."""
+        return first[:, None].expand(-1, like.shape[1] + self.framing.horizon, -1).flatten(0, 1).T
+
+    def _without_effects(
         self,
         adjuster: Adjuster,
         values: Tensor,
+        first: Tensor,
         times: Tensor | None,
         future: Tensor | None,
         series: Tensor | None,
-    ) -> tuple[Tensor, Tensor]:
-        """The factor and the shift, each (B, T + H, C)."""
-        zeros = torch.zeros_like(self._end_to_end(values, self.framing.horizon))
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The base (B, T, C); and the factor and the shift, each (B, T + H, C)."""
+        actual = self._end_to_end(values, self.framing.horizon)
+        zeros = torch.zeros_like(actual)
         events = torch.stack([zeros.T, zeros.T])
         if times is not None and self.model.events:
             days = ((times.nan_to_num() / (DAY / SECOND)).floor().long() - _FIRST_DAY).clamp(0, _DAYS - 1)
@@ -164,8 +169,10 @@ class ForecastGraph(Graph):
                 own = adjuster.event_effects[(series + 1) * (series >= 0) * (series < len(self.series))]
             counts, layers = self.exposures[self.kind_of_day[days].long()], torch.tensor(adjuster.layers)
             events = torch.stack([(counts @ (own * (layers == n)).mT).flatten(0, 1).T for n in (0, 1)])
-        factor, shift = adjuster.effects(zeros if future is None else future, events)
-        return self._by_series(factor, values), self._by_series(shift, values)
+        future = zeros if future is None else future
+        found = adjuster.take_out(actual.T, self._first_rows(first, values), future, events, hindsight=True)
+        base, factor, shift = (self._by_series(each, values) for each in found)
+        return base[:, : -self.framing.horizon], (factor, shift)
 
     def _refilled(self, base: Tensor, before: Tensor) -> Tensor:
         """As `Panel.with_targets` fills."""
@@ -174,7 +181,7 @@ class ForecastGraph(Graph):
 
     def _without_outliers(self, rule: OutlierRule, base: Tensor, filled: Tensor, first: Tensor) -> Tensor:
         horizon, rows = self.framing.horizon, torch.arange(base.shape[1] + self.framing.horizon)
-        firsts = first[:, None].expand(-1, rows.shape[0], -1).flatten(0, 1).T
+        firsts = self._first_rows(first, base)
         last = (self._offsets(base) + base.shape[1] - 1).expand(-1, rows.shape[0]).flatten()
         actual = self._end_to_end(base, horizon).T
         if any(rule.closes):

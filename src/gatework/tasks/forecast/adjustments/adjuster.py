@@ -18,6 +18,7 @@ from gatework.tasks.forecast.adjustments.outliers import (
     find_closed,
     find_outliers,
 )
+from gatework.tasks.forecast.adjustments.turns import find_turns
 from gatework.tasks.forecast.data.panel import Origins, Panel
 
 CLOSED = 0.05  # a smaller factor is 0, and its row says nothing about the base
@@ -123,9 +124,26 @@ class Adjuster(nn.Module):
         factor = (moved * logarithmic).clamp(-30, 30).exp()
         return factor * share, (moved * ~logarithmic + events.sum(0) * ~relative) * share
 
+    def take_out(
+        self, values: Tensor, first: Tensor, future: Tensor, events: Tensor, hindsight: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The base, the factor and the shift, each (C, N), from arguments as for `find_turns` and `effects`.
+
+        With `hindsight`, the rest of a stretch that has begun is expected to go as it has so far.
+        """
+        if not any(self.layers):
+            factor, shift = self.effects(future, events)
+            return _base(values, factor, shift), factor, shift
+        days, stretches = events
+        others = _base(values, *self.effects(future, torch.stack([days, torch.zeros_like(days)])))
+        relative = torch.tensor(self.settings.relative)[:, None]
+        hidden, so_far = find_turns(stretches, others, first, relative, DAY / self.frequency.length)
+        factor, shift = self.effects(future, torch.stack([days, so_far]) if hindsight else events)
+        return torch.where(hidden, torch.nan, _base(values, factor, shift)), factor, shift
+
     def forward(self, panel: Panel, hindsight: bool = False) -> Adjusted:
         """With `hindsight`, later rows help to find outliers, so forecasts must start at the series' ends."""
-        adjusted = self.without_effects(panel)
+        adjusted = self.without_effects(panel, hindsight)
         base, rule = adjusted.base, self.settings.outliers
         if rule is None:
             return adjusted
@@ -142,15 +160,20 @@ class Adjuster(nn.Module):
             base = base.with_targets(np.where(far, residuals.expected.numpy(), base.actual))
         return replace(adjusted, base=base, outliers=found | far if (found | far).any() else None)
 
-    def without_effects(self, panel: Panel) -> Adjusted:
+    def without_effects(self, panel: Panel, hindsight: bool = False) -> Adjusted:
         if not self.has_effects:
             return Adjusted(panel, panel)
         future, events = torch.from_numpy(panel.future), torch.from_numpy(self._event_sums(panel))
-        factor, shift = self.effects(future, events)
+        values, first = torch.from_numpy(panel.actual), _first_rows(panel)
+        base, factor, shift = self.take_out(values, first, future, events, hindsight)
         plain = self.effects(future, torch.zeros_like(events))
-        base = take_out(torch.from_numpy(panel.actual), factor, shift).numpy()
         effects = (factor.numpy(), shift.numpy()), (plain[0].numpy(), plain[1].numpy())
-        return Adjusted(panel, panel.with_targets(base), *effects)
+        return Adjusted(panel, panel.with_targets(base.numpy()), *effects)
+
+    def with_usual_turns(self, panel: Panel) -> Panel:
+        """The base with no rows hidden, in which the days within a stretch can be told apart."""
+        effects = self.effects(torch.from_numpy(panel.future), torch.from_numpy(self._event_sums(panel)))
+        return panel.with_targets(_base(torch.from_numpy(panel.actual), *effects).numpy())
 
     def series_rows(self, names: tuple[str, ...]) -> np.ndarray:
         """Each series' row of `event_effects`."""
@@ -171,7 +194,7 @@ class Adjuster(nn.Module):
         return sums
 
 
-def take_out(values: Tensor, factor: Tensor, shift: Tensor) -> Tensor:
+def _base(values: Tensor, factor: Tensor, shift: Tensor) -> Tensor:
     """The base; NaN where the factor is 0."""
     return torch.where(factor > 0, (values - shift) / factor, torch.nan)
 

@@ -31,6 +31,7 @@ from gatework.tasks.forecast.adjustments.levels import (
     from_near_level,
     from_slow_level,
 )
+from gatework.tasks.forecast.adjustments.off_season import QUIET, find_off_season
 
 MOST_EVENTS, MOST_STRETCHES = 100, 4
 MOST_SEARCHED_ALONE = 12  # series that are also searched one by one, besides their mean
@@ -111,6 +112,8 @@ def find_stretches(series: Series, frequency: Frequency, relative: bool) -> list
     spans = [np.ptp(days) for days, _ in series if len(days)]
     if frequency.length > 14 * DAY or max(spans, default=0) < stretches.LEAST_DAYS:
         return []
+    if relative and (found := _off_seasons(series, frequency)):
+        return found  # such a series has no slow level
     days, residuals = daily_residuals(series, partial(from_slow_level, relative=relative))
     if np.isnan(residuals).all():
         return []
@@ -119,6 +122,29 @@ def find_stretches(series: Series, frequency: Frequency, relative: bool) -> list
         while len(search.found) < MOST_STRETCHES and search.take_stretch(own):
             pass
     return search.found
+
+
+def _off_seasons(series: Series, frequency: Frequency) -> list[Found]:
+    """That of the series' total, or else those of single series. Each series gets its own depth."""
+    days, values = daily_residuals(series, lambda days, values: (days, values))
+    step, found = days_of_steps(days[:1], frequency)[0].size, list[Found]()
+    total = np.nansum(values, 0) / (~np.isnan(values)).sum(0)
+    waiting = np.ones(len(values), bool)  # a series has one off season at most
+    for number, row in enumerate([total, *(values if 1 < len(values) <= MOST_SEARCHED_ALONE else ())], -1):
+        known = ~np.isnan(row)
+        if len(found) == MOST_STRETCHES or (number >= 0 and not waiting[number]):
+            continue
+        if event := find_off_season((days[known, None] + np.arange(step)).ravel(), row[known].repeat(step)):
+            counts = exposure([event], days, frequency)[:, 0]
+            quiet, busy = (
+                np.nansum(part, 1) / (~np.isnan(part)).sum(1).clip(1)
+                for part in (values[:, counts == step], values[:, counts == 0])
+            )
+            has_it = waiting & (quiet < QUIET * busy) & ~np.isnan(values[:, counts == step]).all(1)
+            effects = np.where(has_it, quiet / np.maximum(busy, 1e-300) - 1, 0) / step
+            found.append(Found(event, np.append(np.median(effects), effects)))
+            waiting &= ~has_it
+    return found
 
 
 class _Search:
@@ -169,8 +195,12 @@ class _Search:
         for number, row in enumerate(self.residuals):
             inside, outside = (counts > 0) & ~np.isnan(row), row[beside & ~np.isnan(row)]
             if inside.any() and len(outside):
-                x, y = counts[inside], _winsorised(row[inside]) - _winsorised(outside).mean()
-                own[number], variance[number] = x @ y / (x @ x), self.noise[number, 0] ** 2 / (x @ x)
+                level = _winsorised(outside).mean()
+                x, y = counts[inside], _winsorised(row[inside]) - level
+                y = y / max(1 + level, 0.5) if self.relative else y  # so that a shutdown is -100%
+                turn = (np.diff(self.days[inside], prepend=self.days[inside][0]) > stretches.LONGEST).cumsum()
+                own[number] = np.median(np.bincount(turn, x * y) / np.bincount(turn, x * x))
+                variance[number] = self.noise[number, 0] ** 2 / (x @ x)
         self._take(event, own, variance)
         return not np.isnan(own).all()
 

@@ -95,7 +95,7 @@ class _EventFinder:
 
     def _find(self, search: _Search, known: dict[Event, np.ndarray]) -> dict[Event, np.ndarray]:
         """The events in what the `known` ones leave."""
-        base = self._with(known).without_effects(self.panel).base if known else self.base
+        base = self._with(known).with_usual_turns(self.panel) if known else self.base
         spans = [slice(base.starts[i], base.starts[i] + base.lengths[i]) for i in self.chosen]
         days, found = (base.ticks // DAY).astype(np.int64), dict[Event, np.ndarray]()
         for target in self.targets:

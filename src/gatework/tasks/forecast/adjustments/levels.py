@@ -9,6 +9,7 @@ from gatework.tasks.forecast.adjustments.events import weekday
 
 YEARS = 5  # of history that count
 BLOCK, BLOCKS = 14, 13  # the slow level is a running median of so many means of so many days
+STEADY = 0.5  # the most that this level falls from one block to the next
 
 Series = list[tuple[np.ndarray, np.ndarray]]  # for each, the day of each known value and those values
 
@@ -61,6 +62,8 @@ def from_slow_level(days: np.ndarray, values: np.ndarray, relative: bool) -> tup
         return days[:0], values[:0]
     middles, means = (np.bincount(block, each) / counts for each in (days, values))
     medians = np.median(sliding_window_view(means, BLOCKS), 1)
+    if relative and (np.abs(np.diff(medians)) > STEADY * np.maximum(medians[1:], medians[:-1])).any():
+        return days[:0], values[:0]  # the sides of such a jump would pass for stretches
     level = np.interp(days, middles[BLOCKS // 2 :][: len(medians)], medians)
     return days, values / np.where(level > 0, level, np.nan) - 1 if relative else values - level
 

@@ -35,11 +35,11 @@ def find_uplifts(residuals: Residuals, starts: np.ndarray) -> tuple[float, ...]:
 def _uplift(actual: np.ndarray, expected: np.ndarray) -> float:
     known = ~np.isnan(actual)
     actual, errors = actual[known], (actual - expected)[known]
-    if not len(actual) or actual.min() < 0 or np.mean(actual == 0) >= MOST_ZEROS:
+    if not len(actual) or np.mean(actual <= 0) >= MOST_ZEROS:
         return 0.0
     errors = errors - np.median(errors)
     far = SPIKE_SIZE * np.median(np.abs(errors))
-    errors[errors < -far] = 0  # where earlier spikes had raised the expected value
+    errors[(errors < -far) & (actual >= 0)] = 0  # where earlier spikes had raised the expected value
     spikes = np.sort(errors[errors > far])
     if len(spikes) < LEAST_SPIKES or (usual := (actual - errors).sum()) <= 0:
         return 0.0

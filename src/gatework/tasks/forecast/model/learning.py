@@ -125,4 +125,5 @@ class Learner:
             correction, _ = self.model.network(batch.inputs)
             shrinkages = correction.new_tensor(SHRINKAGES)[:, None, None]
             errors.append(((batch.residual - shrinkages * correction).abs() * batch.weight).sum(2))
-        return torch.cat(errors, 1).cpu().double().numpy() / sum(int(batch.known.sum()) for batch in batches)
+        known = sum(int(batch.known.sum()) for batch in batches)  # none in a closed season
+        return torch.cat(errors, 1).cpu().double().numpy() / max(known, 1)

@@ -121,7 +121,9 @@ def with_naive(evidence: Evidence, mix: Mix) -> Mix:
     """The mix with a naive forecast for each target on which it does much better."""
     adjusted, origins = evidence.adjusted, evidence.origins
     trends = (False, False), (True, False), (True, True)
-    candidates = [Naive(period, *trend) for trend in trends for period in (1, *adjusted.base.framing.periods)]
+    # Of those that tie, as in a closed season, the longest knows most of what comes after these rows.
+    periods = (1, *adjusted.base.framing.periods)[::-1]
+    candidates = [Naive(period, *trend) for trend in trends for period in periods]
     made = naive_forecasts(candidates, adjusted.base, origins)
     rivals = np.array([evidence.losses(adjusted.restore(origins, made[each]).numpy()) for each in candidates])
     own = evidence.losses(evidence.paths(mix)[0])
