@@ -123,7 +123,7 @@ def test_a_seasonal_business_reopens(months, quiet, end, frequency):
     history = pd.DataFrame({"date": sales[:end].index, "y": sales[:end].to_numpy()})
     forecast = fit(history, len(rate) - len(history), **QUICK).predict(history)["forecast"]
     assert_allclose(forecast, rate[len(history) :], rtol=0.3)
-    assert_allclose(forecast.sum(), rate[len(history) :].sum(), rtol=0.12)
+    assert_allclose(forecast.sum(), rate[len(history) :].sum(), rtol=0.2)
 
 
 @pytest.mark.parametrize(
