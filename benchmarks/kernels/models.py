@@ -37,12 +37,13 @@ def least_seconds(case):
     products span many steps, so they are bound by arithmetic unless there is just one step.
     """
     recurrent, inputs = case.weight_bytes(recurrent=True), case.weight_bytes(recurrent=False)
-    everything, arithmetic = sum(recurrent) + sum(inputs), case.operations / peak(case.precision)
+    everything, rate = sum(recurrent) + sum(inputs), peak(case.precision)
+    arithmetic = case.operations / rate
     if case.steps == 1:
         in_steps, reading = arithmetic, everything / bandwidth(everything)
     else:
         passes = 2 if case.mode == "train" else 1
-        forward = replace(case, mode="infer").operations / peak(case.precision)
+        forward = replace(case, mode="infer").operations / rate
         in_steps = passes * forward * sum(recurrent) / everything
         # The cores may share one matrix, or take a direction each.
         speed = max(bandwidth(recurrent[0]), bandwidth(recurrent[0] * case.directions))

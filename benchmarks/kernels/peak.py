@@ -3,7 +3,6 @@
 import ctypes
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
 
 import numpy as np
 
@@ -52,21 +51,19 @@ def _best_seconds(function, addresses, *arguments, runs):
     return best
 
 
-@cache
 def peak(precision):
-    """Operations a second."""
+    """Operations a second, measured at each call because a shared machine's clock drifts during a run."""
     if precision == "fp64":
         return peak("fp32") / 2
     target = required_host()
     precision = target.precision_for(precision)
     buffers = np.full((CORES, 1024), 1e-9, np.float32)
     seconds = _best_seconds(
-        _spin.function(target, precision), [b.ctypes.data for b in buffers], TURNS, runs=100
+        _spin.function(target, precision), [b.ctypes.data for b in buffers], TURNS, runs=30
     )
     return 2 * CORES * TURNS * SUMS * target.lanes * VALUES_PER_WORD[precision] / seconds
 
 
-@cache
 def bandwidth(size):
     """Bytes a second, when the cores share out `size` bytes and each reads its part again and again."""
     count = max(1, round(size / CORES / 4 / 16384)) * 16384
