@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -7,6 +8,8 @@ from gatework.cli import main
 
 # Tests run side by side, and a spinning OpenMP thread would take a core from another test.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+# Torch's tracing and LLVM's IR leave many live objects, and each full collection walks them all.
+gc.set_threshold(200_000)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
