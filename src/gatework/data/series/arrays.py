@@ -63,7 +63,7 @@ def from_arrays(data: Any, options: SeriesOptions, like: Schema | None) -> tuple
         values = np.column_stack(list(columns.values()))
         rows = np.flatnonzero(~np.isnan(values).all(1))
         if not len(rows):
-            raise InputError(f"{where} has no values. Give at least four.")
+            raise InputError(f"{where} has no values.")
         times = pd.RangeIndex(rows[0] + 1, rows[-1] + 2)
         found.append(Series(name, times, values[rows[0] : rows[-1] + 1], np.empty((0, 0)), Frequency()))
     return found, schema

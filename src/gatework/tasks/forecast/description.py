@@ -3,19 +3,25 @@
 import numpy as np
 
 from gatework.base.notes import Note
-from gatework.base.wording import listing, option, quote
+from gatework.base.wording import count, listing, option, quote
 from gatework.data.schema import Schema
+from gatework.data.series.clock import local_ticks
 from gatework.data.series.reading import Dataset
+from gatework.data.time.frequency import DAY
+from gatework.data.time.holidays import is_holiday
 from gatework.tasks.forecast.adjustments.adjuster import Adjuster
 from gatework.tasks.forecast.model.ensemble import Ensemble, Point
 from gatework.tasks.forecast.model.weighing import SPARSE
 
 MOST_EVENTS = 6  # that are named
+FEW_HOLIDAYS = 4  # with fewer, only a very large effect is found
 
 
 def describe(model: Ensemble, data: Dataset, other_frequencies: bool) -> list[Note]:
     schema = data.schema
     lines = [] if model.adjuster is None else _adjustments(model.adjuster, schema)
+    if schema.holidays and not schema.closed_on_holidays and all(e.rule != "holiday" for e in model.events):
+        lines.append(_no_holidays(data, schema.holidays))
     bounded = [
         f"{quote(name)} {bounds}"
         for name, bounds in zip(schema.targets, model.design.bounds, strict=True)
@@ -34,11 +40,12 @@ def describe(model: Ensemble, data: Dataset, other_frequencies: bool) -> list[No
 
 def sparse_advice(data: Dataset, point: Point) -> list[Note]:
     """The median of sales that are mostly zero adds up to far less than their total."""
-    values = np.concatenate(
-        [series.values[-1000:, : len(data.schema.targets)] for series in data.series[:1000]]
-    )
+    recent = [series.values[-1000:, : len(data.schema.targets)] for series in data.series[:1000]]
+    values = np.concatenate(recent)
+    # One closure, or the time before a launch, is no sign that sales are sparse.
+    stops = sum(((each[1:] == 0) & (each[:-1] != 0)).sum(0) for each in recent) / len(recent)
     zeros = (values == 0).sum(0) / np.maximum((~np.isnan(values)).sum(0), 1)
-    sparse = (zeros >= SPARSE) & (zeros < 1) & ~(values < 0).any(0)
+    sparse = (zeros >= SPARSE) & (stops > 1) & ~(values < 0).any(0)
     if point == "mean" or not sparse.any():
         return []
     names = listing(np.array(data.schema.targets, object)[sparse], 4)
@@ -73,13 +80,17 @@ def _adjustments(adjuster: Adjuster, schema: Schema) -> list[str]:
             f"; and {len(settings.events) - MOST_EVENTS} more" if len(settings.events) > MOST_EVENTS else ""
         )
         lines.append(f"Recurring events: {'; '.join(named)}{more}.")
-    if (
-        schema.holidays
-        and not schema.closed_on_holidays
-        and all(e.rule != "holiday" for e in settings.events)
-    ):
-        lines.append(f"The holidays of {schema.holidays} show no clear effect in these rows.")
     return lines
+
+
+def _no_holidays(data: Dataset, code: str) -> str:
+    longest = max(data.series, key=lambda series: len(series.times))
+    first, last = (local_ticks(longest)[[0, -1]] // DAY).astype(np.int64)
+    if (seen := is_holiday(code, np.arange(first, last + 1)).sum()) < FEW_HOLIDAYS:
+        return (
+            f"These rows hold {count(seen, 'holiday')} of {code}, which is too few to learn an effect from."
+        )
+    return f"The holidays of {code} show no clear effect in these rows."
 
 
 def _members(model: Ensemble, schema: Schema) -> str:

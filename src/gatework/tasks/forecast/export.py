@@ -21,6 +21,7 @@ from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK
 from gatework.tasks.forecast.adjustments.events import exposure
 from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers
 from gatework.tasks.forecast.data.panel import Framing, Panel
+from gatework.tasks.forecast.data.shocks import allowances
 from gatework.tasks.forecast.data.sources import LEAST_VALUES
 from gatework.tasks.forecast.data.windows import Batch, Columns, Places, View, compress
 from gatework.tasks.forecast.forecaster import Forecaster
@@ -114,7 +115,7 @@ class ForecastGraph(Graph):
             base = self._without_outliers(rule, base, filled, first)
             filled = self._refilled(base, filled)
 
-        pretrained = fitted = None
+        pretrained = fitted = shocks = None
         if design.mix.uses_pretrained or self.point == "mean":
             is_last = positions(base) == base.shape[1] - 1
             recent = ~base.isnan() & (positions(base) >= base.shape[1] - context_length(design.periods))
@@ -124,7 +125,9 @@ class ForecastGraph(Graph):
         if model.fitted:
             fitted = self._fitted(model.fitted, filled, first, target, times, past, future)
         naive = {each: each(_last(filled, each.lookback), horizon) for each in design.mix.naive if each}
-        paths = combine(Members(pretrained, fitted, naive), design.mix, target)
+        if design.shock_limits:
+            shocks = allowances(*model.shocks(_by_target(base), target), horizon, self.share)
+        paths = combine(Members(pretrained, fitted, naive, shocks), design.mix, target)
         if effects:
             paths = paths * _by_target(effects[0][:, -horizon:]) + _by_target(effects[1][:, -horizon:])
         chosen = choose_point(model.constrain(target, last_values, paths), self.point)

@@ -18,6 +18,7 @@ from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.level_shifts import LEAST_JUMP
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
 from gatework.tasks.forecast.data.seasons import find_periods
+from gatework.tasks.forecast.data.shocks import LEAST_SHOCK
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
 from gatework.tasks.forecast.model import fine_tuning, weighing
 from gatework.tasks.forecast.model.ensemble import Design, Ensemble, Mix, Point, shipped_network
@@ -122,7 +123,7 @@ class _Fitting:
         testing = held_out_origins(panel, splits.validation, splits.backtest, most)
         model = self._model(panel, splits.validation)
         adjusted = model.adjust(panel)
-        model.learn_jumps(adjusted.base, splits.training)
+        model.learn_limits(adjusted.base, splits.training)
         lookback = self.earlier_fitted.lookback if self.earlier_fitted else self.request.lookback
         return model, adjusted, splits, checking, testing, Search(adjusted.base, splits, lookback)
 
@@ -170,6 +171,7 @@ class _Fitting:
             fine_tuned=model.design.fine_tuned,
             asinh_scale=model.design.asinh_scale,
             jump_limits=model.design.jump_limits,
+            shock_limits=model.design.shock_limits,
         )
         if tuning:
             fine_tuning.catch_up(final, whole, tuning, side_run(run, 0.9))
@@ -191,8 +193,10 @@ class _Fitting:
             )
         model = self._model(panel, begins)
         adjusted = model.adjust(panel)
-        model.learn_jumps(adjusted.base, begins)
-        final.design = replace(final.design, jump_limits=model.design.jump_limits)
+        model.learn_limits(adjusted.base, begins)
+        final.design = replace(
+            final.design, jump_limits=model.design.jump_limits, shock_limits=model.design.shock_limits
+        )
         tested = Evidence.of(model, adjusted, testing, lengths, request.share)
         scorer = Scorer(model, tested, schema, request.share, request.point, request.cell)
         is_tile = (testing.row - begins[testing.series]) % request.horizon == 0
@@ -211,7 +215,8 @@ class _Fitting:
         tested, scores = scorer.evidence, scorer.backtest()
         # A backtest that ran before the events could be seen says little about a model that knows them.
         later_events = bool(final.events and not tried.events)
-        if not later_events and any((with_naive := weighing.with_naive(tested, mix)).naive):
+        with_naive = mix if later_events else weighing.with_naive(tested, mix, final.design.periods)
+        if any(with_naive.naive):
             mix = weighing.calibrate(every, with_naive, self.request.share)
         mix = ranks.broadcast(mix)
         final.design = replace(final.design, mix=mix)
@@ -257,5 +262,6 @@ class _Fitting:
             fine_tuned=bool(earlier and earlier.design.fine_tuned),
             asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
             jump_limits=(earlier and earlier.design.jump_limits) or (LEAST_JUMP,) * panel.targets,
+            shock_limits=(earlier and earlier.design.shock_limits) or (LEAST_SHOCK,) * panel.targets,
         )
         return Ensemble(design, adjuster, fitted, self.pretrained)

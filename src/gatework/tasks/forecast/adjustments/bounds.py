@@ -9,7 +9,7 @@ from torch import Tensor
 from gatework.data.values.names import words
 
 BOUNDS_LOOKBACK = 30  # the last rows of a history that must keep to a bound
-LEAST_TOTAL_STEPS = 20  # that a series must have gone without falling
+LEAST_TOTAL_STEPS, LEAST_RISES = 20, 5  # that a total must have had, without a fall, since its first rise
 _PER_CENT = {"pct", "percent", "percentage", "humidity", "utilisation", "utilization"}
 _FRACTION = {"fraction", "probability", "proportion"}
 
@@ -34,7 +34,8 @@ def find_bounds(values: np.ndarray, owner: np.ndarray, name: str, per_cent: bool
     if not len(values):
         return Bounds()
     changes = np.diff(values)[np.diff(owner) == 0]
-    total = len(changes) >= LEAST_TOTAL_STEPS and changes.min() >= 0 and changes.max() > 0
+    rises = np.flatnonzero(changes > 0)
+    total = len(rises) >= LEAST_RISES and len(changes) - rises[0] >= LEAST_TOTAL_STEPS and changes.min() >= 0
     if values.min() < 0:
         return Bounds(total=bool(total))
     # Whole numbers count something, unless they lie on a straight line.

@@ -112,16 +112,22 @@ def jump_window(period: int) -> int:
     return max(56, 4 * period)
 
 
-def find_jumps(history: Tensor, period: int) -> tuple[Shifts, Tensor]:
-    """The shifts in the `jump_window` of (B, any steps), and (B, 1) whether they are of its logarithms.
+def recent_scale(history: Tensor, period: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The `jump_window` of (B, any steps); the same to measure moves in; and (B, 1) whether that is relative.
 
-    They are where no value is negative. A zero, as on a closed day, then counts as a gap.
+    It is, as logarithms, where no value is negative. A zero, as on a closed day, then counts as a gap.
     """
     size = jump_window(period)
     recent = pad(history, (size, 0), value=torch.nan).index_select(1, torch.arange(size) + history.shape[1])
     is_relative = ~(recent < 0).any(1, keepdim=True)
     logarithms = torch.where(recent > 0, recent, torch.nan).log()
-    return find_shifts(torch.where(is_relative, logarithms, recent), period), is_relative
+    return recent, torch.where(is_relative, logarithms, recent), is_relative
+
+
+def find_jumps(history: Tensor, period: int) -> tuple[Shifts, Tensor]:
+    """The shifts in the last steps of (B, any steps), and (B, 1) whether they are of its logarithms."""
+    _, values, is_relative = recent_scale(history, period)
+    return find_shifts(values, period), is_relative
 
 
 def without_jumps(history: Tensor, period: int, limit: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 Shapes: B forecasts, H steps ahead.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal, NamedTuple
@@ -15,7 +16,7 @@ from gatework.data.schema import Schema
 from gatework.tasks.forecast.adjustments.adjuster import Adjusted, Adjuster, Adjustments
 from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK, Bounds, apply_bounds
 from gatework.tasks.forecast.adjustments.events import Event
-from gatework.tasks.forecast.adjustments.outliers import follow_jumps
+from gatework.tasks.forecast.adjustments.outliers import NEVER, follow_jumps
 from gatework.tasks.forecast.adjustments.spikes import lifted
 from gatework.tasks.forecast.data.level_shifts import (
     find_jumps,
@@ -24,6 +25,15 @@ from gatework.tasks.forecast.data.level_shifts import (
     without_jumps,
 )
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
+from gatework.tasks.forecast.data.shocks import (
+    RECENT,
+    Moves,
+    Shocks,
+    allowances,
+    allowing_for,
+    find_moves,
+    find_shocks,
+)
 from gatework.tasks.forecast.data.splits import learning_origins
 from gatework.tasks.forecast.model.fitted import Blueprint, FittedModel
 from gatework.tasks.forecast.model.naive import Naive
@@ -82,6 +92,7 @@ class Design:
     asinh_scale: float = 0.0  # as in `View`, for that network and all targets
     # For each target, the jump above which a change of level is taken out of its history; empty for never.
     jump_limits: tuple[float, ...] = ()
+    shock_limits: tuple[float, ...] = ()  # likewise, the size above which a move is a shock
 
     @property
     def season(self) -> int:
@@ -100,7 +111,8 @@ class Design:
             self.architecture == ARCHITECTURE or (self.architecture is None and not mix.uses_pretrained),
             self.fitted.framing == self.framing if self.fitted else {*mix.pretrained} == {1},
             0 <= self.asinh_scale < np.inf,
-            len(self.jump_limits) in (0, len(schema.targets)) and all(each > 0 for each in self.jump_limits),
+            {len(self.jump_limits), len(self.shock_limits)} <= {0, len(schema.targets)},
+            all(each > 0 for each in self.jump_limits + self.shock_limits),
             all(2 <= period <= 10**7 for period in self.periods),
             adjustments is None
             or (len(adjustments.relative), len(adjustments.ranges))
@@ -118,6 +130,7 @@ class Members(NamedTuple):
     pretrained: Tensor | None  # (5, B, H): the median, the interval's ends, the mean, and the width at 80%
     fitted: Tensor | None  # (4, B, H): the median, those ends, and the linear path alone
     naive: dict[Naive, Tensor]  # each (B, H)
+    shocks: Tensor | None  # (4, B, H), as `allowances` gives them
 
 
 class Forecasts(NamedTuple):
@@ -171,6 +184,8 @@ class Ensemble(nn.Module):
         lookbacks = [naive.lookback for naive in self.design.mix.naive if naive]
         if self.fitted:
             lookbacks.append(self.fitted.blueprint.recipe.view.reach)
+        if self.design.shock_limits:
+            lookbacks.append(jump_window(self.design.season))
         if self.design.mix.uses_pretrained:
             lookbacks.append(context_length(self.design.periods))
         return max(lookbacks)
@@ -184,12 +199,16 @@ class Ensemble(nn.Module):
 
         Unless `every` member is wanted, a pretrained network that has no say is skipped.
         """
-        mix, pretrained, fitted = self.design.mix, None, None
+        mix, pretrained, fitted, shocks = self.design.mix, None, None, None
         if self.pretrained and (every or mix.uses_pretrained):
             pretrained = self.pretrained_forecasts(base, origins, share)
         if self.fitted:
             fitted = torch.from_numpy(self.fitted.forecast(base, origins, share))
-        return Members(pretrained, fitted, naive_forecasts({*filter(None, mix.naive)}, base, origins))
+        if self.design.shock_limits:
+            shocks = torch.cat(
+                [allowances(*each, base.horizon, share) for each in self.shocks_at(base, origins)], 1
+            )
+        return Members(pretrained, fitted, naive_forecasts({*filter(None, mix.naive)}, base, origins), shocks)
 
     @torch.no_grad()
     def pretrained_forecasts(self, base: Panel, origins: Origins, share: float) -> Tensor:
@@ -218,14 +237,42 @@ class Ensemble(nn.Module):
             return history
         return without_jumps(history, self.design.season, torch.tensor(limits).double()[target, None])
 
-    def learn_jumps(self, base: Panel, stops: np.ndarray) -> None:
-        """Raise the limits above the jumps in the rows before `stops`."""
-        season, limits = self.design.season, self.design.jump_limits
+    def shocks(self, history: Tensor, target: Tensor) -> tuple[Moves, Shocks]:
+        """Of (B, steps) of these targets (B,). Neither a price nor a running total returns from one."""
+        design, rule = self.design, self.adjuster and self.adjuster.settings.outliers
+        none = (False,) * len(design.bounds)
+        closes, prices = (rule.closes, rule.prices or none) if rule else (none, none)
+        limits = [
+            NEVER if is_price or bounds.total else limit
+            for limit, is_price, bounds in zip(design.shock_limits, prices, design.bounds, strict=True)
+        ]
+        moves = find_moves(history, design.season)
+        return moves, find_shocks(
+            moves, torch.tensor(limits).double()[target, None], torch.tensor(closes)[target, None]
+        )
+
+    def shocks_at(self, base: Panel, origins: Origins) -> Iterator[tuple[Moves, Shocks]]:
+        """For one batch of the origins after another."""
+        size = jump_window(self.design.season)
+        for part in origins.batches(JUMP_VALUES // size + 1):
+            yield self.shocks(
+                torch.from_numpy(base.windows(base.actual, part, size)), torch.from_numpy(part.target)
+            )
+
+    def learn_limits(self, base: Panel, stops: np.ndarray) -> None:
+        """Raise the limits above the jumps and the shocks in the rows before `stops`."""
+        season = self.design.season
         origins = learning_origins(base, 1, stops, 0).sample(JUMP_VALUES // jump_window(season))
         history = torch.from_numpy(base.windows(base.actual, origins, jump_window(season)))
         jumps, target = find_jumps(history, season)[0].jumps, torch.from_numpy(origins.target)
-        limits = tuple(limit_above(jumps[target == i], limit) for i, limit in enumerate(limits))
-        self.design = replace(self.design, jump_limits=limits)
+        # A window shows the move of each of its steps, so a few windows show them all.
+        some = torch.from_numpy((stops[origins.series] - origins.row) % (RECENT // 2) == 0)
+        sizes = find_moves(history[some], season).sizes
+        self.design = replace(
+            self.design,
+            jump_limits=_raised(self.design.jump_limits, jumps, target),
+            shock_limits=_raised(self.design.shock_limits, sizes, target[some]),
+        )
 
     def ask_pretrained(self, history: Tensor, horizon: int, share: float) -> Tensor:
         """As `Members.pretrained`, from (B, steps)."""
@@ -274,6 +321,10 @@ class Ensemble(nn.Module):
         return min(context_length(self.design.periods), int(origins.row.max()))
 
 
+def _raised(limits: tuple[float, ...], found: Tensor, target: Tensor) -> tuple[float, ...]:
+    return tuple(limit_above(found[target == i], limit) for i, limit in enumerate(limits))
+
+
 def naive_forecasts(wanted: set[Naive] | list[Naive], panel: Panel, origins: Origins) -> dict[Naive, Tensor]:
     return {
         naive: naive(torch.from_numpy(panel.windows(panel.filled, origins, naive.lookback)), panel.horizon)
@@ -309,11 +360,13 @@ def combine(members: Members, mix: Mix, target: Tensor) -> Tensor:
     else:
         quantiles = next(each for each in (pretrained, fitted) if each is not None)[:3]
     median = quantiles[0]
-    for naive in dict.fromkeys(filter(None, mix.naive)):
-        median = torch.where(column([each == naive for each in mix.naive]) > 0, members.naive[naive], median)
-    lower, upper = median + (quantiles[1:] - quantiles[0]) * column(mix.interval_scale)
     mean = median if pretrained is None else median + (pretrained[3] - pretrained[0]) * column(mix.mean_scale)
-    return torch.stack([median, lower, upper, mean])
+    for naive in dict.fromkeys(filter(None, mix.naive)):
+        is_naive = column([each == naive for each in mix.naive]) > 0
+        median, mean = (torch.where(is_naive, members.naive[naive], each) for each in (median, mean))
+    lower, upper = median + (quantiles[1:] - quantiles[0]) * column(mix.interval_scale)
+    paths = torch.stack([median, lower, upper, mean])
+    return paths if members.shocks is None else allowing_for(members.shocks, paths)
 
 
 def choose_point(paths: Tensor, point: Point) -> tuple[Tensor, Tensor, Tensor]:

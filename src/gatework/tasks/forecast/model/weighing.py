@@ -32,6 +32,7 @@ INTERVAL_PRIOR, MEAN_PRIOR = 25, 30  # the independent errors, and the sales, th
 SPARSE = 0.3  # the share of zeros from which the mean is calibrated
 # A naive forecast takes over if the model has so many times its error: beyond chance, or regardless.
 CLEARLY_WORSE, FAR_WORSE = 1.3, 2.0
+CLOSED = 0.9  # the share of zeros from which a backtest has seen only a closure
 FEW_ROWS = 12  # on fewer, it takes twice the second ratio
 DRIFT_HANDICAP = 1.5  # on the error of a naive forecast with drift, which often looks good by luck
 
@@ -63,12 +64,16 @@ class Evidence:
 
     def __add__(self, other: "Evidence") -> "Evidence":
         """Both must be of one panel."""
-        pairs = zip(self.members[:2], other.members[:2], strict=True)
-        pretrained, fitted = (None if a is None or b is None else torch.cat([a, b], 1) for a, b in pairs)
-        outcomes, units = np.concatenate([self.outcomes, other.outcomes]), np.append(self.units, other.units)
-        return Evidence(
-            self.adjusted, self.origins + other.origins, Members(pretrained, fitted, {}), outcomes, units
+
+        def joined(a: torch.Tensor | None, b: torch.Tensor | None) -> torch.Tensor | None:
+            return None if a is None or b is None else torch.cat([a, b], 1)
+
+        a, b = self.members, other.members
+        members = Members(
+            joined(a.pretrained, b.pretrained), joined(a.fitted, b.fitted), {}, joined(a.shocks, b.shocks)
         )
+        outcomes, units = np.concatenate([self.outcomes, other.outcomes]), np.append(self.units, other.units)
+        return Evidence(self.adjusted, self.origins + other.origins, members, outcomes, units)
 
     def combined(self, mix: Mix) -> torch.Tensor:
         """(4, B, H), as `combine` gives them."""
@@ -119,12 +124,19 @@ def weigh(evidence: Evidence, prior: float, share: float, ample: bool = False) -
     return calibrate(evidence, replace(Mix.of(weights), tolerance=tuple(tolerance)), share)
 
 
-def with_naive(evidence: Evidence, mix: Mix) -> Mix:
-    """The mix with a naive forecast for each target on which it does much better."""
+def with_naive(evidence: Evidence, mix: Mix, seasons: tuple[int, ...]) -> Mix:
+    """The mix with a naive forecast for each target on which it does much better.
+
+    Args:
+        evidence: From the backtest.
+        mix: Without any.
+        seasons: The periods that the series may have, whether or not they show them yet.
+    """
     adjusted, origins = evidence.adjusted, evidence.origins
     trends = (False, False), (True, False), (True, True)
     # Of those that tie, as in a closed season, the longest knows most of what comes after these rows.
-    periods = (1, *adjusted.base.framing.periods)[::-1]
+    whole = [period for period in seasons if period <= adjusted.base.lengths.max()]
+    periods = sorted({1, *adjusted.base.framing.periods, *whole}, reverse=True)
     candidates = [Naive(period, *trend) for trend in trends for period in periods]
     made = naive_forecasts(candidates, adjusted.base, origins)
     rivals = np.array([evidence.losses(adjusted.restore(origins, made[each]).numpy()) for each in candidates])
@@ -133,6 +145,7 @@ def with_naive(evidence: Evidence, mix: Mix) -> Mix:
     for target in range(adjusted.base.targets):
         rows = origins.target == target
         totals = rivals[:, rows].sum(1) * [DRIFT_HANDICAP if each.drift else 1 for each in candidates]
+        totals[_untested(candidates, evidence, target, seasons)] = np.inf
         best = int((totals <= totals.min() + 1e-9).argmax())
         ratio = (own[rows].sum() + 1e-9) / (totals[best] + 1e-9)
         margin = chance.margin(own[rows] - rivals[best, rows], blocks[rows])
@@ -143,6 +156,22 @@ def with_naive(evidence: Evidence, mix: Mix) -> Mix:
         needed = 2 * FAR_WORSE if is_brief else CLEARLY_WORSE if clear else FAR_WORSE
         chosen.append(candidates[best] if ratio >= needed else None)
     return replace(mix, naive=tuple(chosen))
+
+
+def _untested(
+    candidates: list[Naive], evidence: Evidence, target: int, seasons: tuple[int, ...]
+) -> list[bool]:
+    """Which of them ignore a season of which the backtest holds only a part, such as a weekend."""
+    outcomes = evidence.outcomes[evidence.origins.target == target]
+    longer = [period for period in seasons if period > evidence.rows(target)]
+    if longer and (outcomes == 0).sum() >= CLOSED * (~np.isnan(outcomes)).sum():
+        return [each.period < min(longer) for each in candidates]
+    # A fitted model may have overfitted, and so always has these rivals.
+    seen = (
+        evidence.members.fitted is None
+        and min(longer, default=np.inf) <= evidence.adjusted.base.lengths.max()
+    )
+    return [seen and each.period < min(longer) and not each.drift for each in candidates]
 
 
 def calibrate(evidence: Evidence, mix: Mix, share: float) -> Mix:
