@@ -73,7 +73,6 @@ def forecaster(everything, cell="lstm"):
     old = made.model_.fitted.blueprint
     if everything:
         view = View(23, (7,), (2.0, 0.0), (0, 1), (50.0,), (0.2,), ((-0.3,), (0.1,)), recent=9)
-        view = replace(view, phases=((7, 4), (21, 2)))
         recipe, framing = Recipe(view, anchor=2, separate=True, past_lags=3), old.framing
     else:
         recipe, framing = (

@@ -105,7 +105,6 @@ def _members(model: Ensemble, schema: Schema) -> str:
     parts = {
         f"looks back {view.lookback} steps": True,
         f"sees seasons of {' and '.join(map(str, view.seasons))} steps": view.seasons,
-        f"reads each step's phase in the last {view.reach} steps": view.phases,
         "uses the calendar": view.cycles,
         "works on logarithms": any(view.asinh_scales),
         f"uses the past of {listing(schema.past, 4)}": view.past_scales,

@@ -235,9 +235,7 @@ class ForecastGraph(Graph):
     def difference(self, run: Run, random: np.random.Generator) -> float:
         """On series with gaps and an outlier: longer than the look-back, as long, and shorter."""
         lookback, horizon = self.view.lookback, self.framing.horizon
-        sizes = [
-            max(size, LEAST_VALUES) for size in (self.view.reach + lookback + 45, lookback, lookback // 2)
-        ]
+        sizes = [max(size, LEAST_VALUES) for size in (2 * lookback + 45, lookback, lookback // 2)]
         names = [*self.series[-2:], "", "", ""]
         made, gaps = [self._made_up(name, size, random) for name, size in zip(names, sizes, strict=False)], []
         targets, known = len(self.schema.targets), len(self.schema.targets) + len(self.schema.past)

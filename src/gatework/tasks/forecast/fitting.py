@@ -1,7 +1,6 @@
 """From a data set to a forecaster: adjust, train, weigh the members, backtest, learn the newest rows."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -148,10 +147,7 @@ class _Fitting:
         if self.earlier and self.earlier.pretrained and self.earlier_fitted:
             prior = min(prior, float(np.mean(self.earlier.design.mix.pretrained)))
         validation = Evidence.of(model, adjusted, checking, splits.validation, request.share)
-        weigh = partial(
-            weighing.weigh, prior=prior, share=request.share, ample=not model.fitted.blueprint.shape.scarce
-        )
-        model.design = replace(model.design, mix=weigh(validation))
+        model.design = replace(model.design, mix=weighing.weigh(validation, prior, request.share))
         training.learn_rows(base, splits.validation)
         tested = Evidence.of(model, adjusted, testing, splits.backtest, request.share)
         scorer = Scorer(model, tested, self.data.schema, request.share, request.point, request.cell)
@@ -176,7 +172,7 @@ class _Fitting:
         if tuning:
             fine_tuning.catch_up(final, whole, tuning, side_run(run, 0.9))
         both = validation + tested
-        scores = self._settle(final, model, weigh(both), both, scorer)
+        scores = self._settle(final, model, weighing.weigh(both, prior, request.share), both, scorer)
         scores = replace(scores, out_of_time=training.history.ended_by == "time")
         return Fitted(final, scores, training.history, table, scorer.views())
 

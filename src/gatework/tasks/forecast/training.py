@@ -16,9 +16,8 @@ from gatework.tasks.forecast.data.splits import Splits, learning_origins
 from gatework.tasks.forecast.data.windows import Windows
 from gatework.tasks.forecast.model import intervals
 from gatework.tasks.forecast.model.fitted import Blueprint, FittedModel
-from gatework.tasks.forecast.model.learning import AMPLE_VALUES, BATCH, Learner, plan
+from gatework.tasks.forecast.model.learning import BATCH, Learner, plan
 from gatework.tasks.forecast.model.linear import Recipe, Trial
-from gatework.tasks.forecast.model.phases import seasons_to_read
 from gatework.tasks.forecast.model.search import STAGE, Search, solve
 from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import Run, seeded
@@ -57,14 +56,10 @@ class Training:
         )
         self.hurried = ranks.broadcast(searching.clock.used >= 1)
         known = panel.actual[:, panel.before(splits.training)]
-        values, recipe = int((~np.isnan(known)).sum()), self.trial.recipe
-        if not earlier and values >= AMPLE_VALUES:  # with fewer, a `PhaseDecoder` learns their noise
-            phases = seasons_to_read(panel.framing.periods, panel.horizon, search.given_lookback)
-            recipe = replace(recipe, view=replace(recipe.view, phases=phases))
-        shape, self.stage = plan(values, recipe.view, panel.horizon, cell)
+        shape, self.stage = plan(int((~np.isnan(known)).sum()), self.trial.recipe.view, panel.horizon, cell)
         with seeded(run.seed):
             model = copy.deepcopy(earlier) or FittedModel(
-                Blueprint(panel.framing, recipe, shape, _floored(known))
+                Blueprint(panel.framing, self.trial.recipe, shape, _floored(known))
             )
         self.model = model
         model.blueprint = replace(model.blueprint, shift_limits=_shift_limits(model, panel, splits.training))

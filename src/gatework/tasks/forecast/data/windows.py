@@ -32,13 +32,6 @@ class View:
     effects: tuple[tuple[float, ...], ...] = ()
     recent: int = 48  # so many last steps count for half of a window's `mean_change`
     covariate_limit: float = 6.0  # in standard deviations, so that one wild reading cannot throw a forecast
-    # For the network's `PhaseDecoder`, if it has one: each period, and how many of its last seasons are read.
-    phases: tuple[tuple[int, int], ...] = ()
-
-    @property
-    def reach(self) -> int:
-        """How many last steps are read in all."""
-        return max([self.lookback, *(period * count for period, count in self.phases)])
 
     @property
     def naive_count(self) -> int:
@@ -141,7 +134,7 @@ class Windows(Columns):
 
     @property
     def batch_size(self) -> int:
-        width = (self.view.reach + self.horizon) * (1 + len(self.view.future_scales))
+        width = (self.view.lookback + self.horizon) * (1 + len(self.view.future_scales))
         return int(np.clip(BATCH_VALUES // (width + 64 * len(self.view.past_scales)), 16, 2048))
 
     def gather(self, origins: Origins) -> "Batch":
@@ -160,7 +153,7 @@ class Batch:
         view, (self.target, self._start, first, self._ahead) = windows.view, places
         self._origin = self._ahead[:, :1]
         self._length = self._origin - first
-        self._back = self._origin + _steps_back(view, view.lookback, self._length)  # (B, L)
+        self._back = self._origin + _steps_back(view, self._length)  # (B, L)
         offset = self._offset = self.target[:, None] * windows.values.shape[1]
         history = windows.values.take(self._back + offset)
         if windows.shift_limits is not None:
@@ -174,19 +167,6 @@ class Batch:
             centre = centre + windows.effects.take(self._ahead + offset)
         self.history = (history / scale).float()  # (B, L)
         self.scaling = Scaling(centre, scale, windows.asinh_scales[self.target])
-
-    @property
-    def long_history(self) -> Tensor:
-        """(B, reach), which ends with `history`. The bound is as in `Scaling.scaled`."""
-        rows = self._origin + _steps_back(self.view, self.view.reach, self._length)
-        older = self.windows.values.take(rows[..., : self.view.reach - self.view.lookback + 1] + self._offset)
-        # They join on to the window's first value, which a level shift may have moved.
-        older = ((older[:, :-1] - older[:, -1:]) / self.scaling.scale).clamp(-1e4, 1e4).float()
-        return torch.cat([older + self.history[:, :1], self.history], 1)
-
-    def is_real(self, steps: int) -> Tensor:
-        """(B, steps): which of so many last steps the series has. The others repeat its first season."""
-        return torch.arange(-steps, 0) >= -self._length
 
     @property
     def lowest(self) -> Tensor:
@@ -255,12 +235,12 @@ class Batch:
         return values.float().nan_to_num().clamp(-self.view.covariate_limit, self.view.covariate_limit)
 
 
-def _steps_back(view: View, size: int, length: Tensor) -> Tensor:
-    """-size to -1. A history whose `length` (B, 1) is less is extended backwards by its first season."""
-    steps = torch.arange(-size, 0)
-    if not _possibly(length < size):
+def _steps_back(view: View, length: Tensor) -> Tensor:
+    """-L to -1. A history whose `length` (B, 1) is below L is extended backwards by its first season."""
+    steps = torch.arange(-view.lookback, 0)
+    if not _possibly(length < view.lookback):
         return steps
     cycle = length
-    for period in sorted({*view.seasons, *(period for period, _ in view.phases if period <= size)}):
+    for period in view.seasons:
         cycle = torch.where(length >= period, period, cycle)
     return torch.where(steps < -length, (steps + length) % cycle - length, steps)

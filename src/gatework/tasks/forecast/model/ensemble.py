@@ -183,9 +183,7 @@ class Ensemble(nn.Module):
         """How many last rows a forecast reads."""
         lookbacks = [naive.lookback for naive in self.design.mix.naive if naive]
         if self.fitted:
-            lookbacks.append(self.fitted.blueprint.recipe.view.reach)
-        if self.design.shock_limits:
-            lookbacks.append(jump_window(self.design.season))
+            lookbacks.append(self.fitted.lookback)
         if self.design.mix.uses_pretrained:
             lookbacks.append(context_length(self.design.periods))
         return max(lookbacks)

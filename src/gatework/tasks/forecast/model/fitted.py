@@ -42,8 +42,6 @@ class Blueprint:
             0 <= self.recipe.harmonics <= 16,
             0 < view.covariate_limit <= 1e6,
             all(2 <= season <= view.lookback for season in view.seasons),
-            all(period >= 2 and count >= 2 for period, count in view.phases),
-            len(view.phases) <= 2 and view.reach <= LONGEST_LOOKBACK,
             all(scale > 0 for scale in view.past_scales + view.future_scales),
             len(self.floored) == len(view.asinh_scales),
             len(self.shift_limits) in (0, len(self.floored)) and all(each > 0 for each in self.shift_limits),

@@ -19,7 +19,6 @@ from gatework.tasks.training import ranks
 from gatework.tasks.training.loop import History, Run, Stage, train
 
 BATCH = 128
-AMPLE_VALUES = 150_000  # in the training rows
 VALIDATION_VALUES, VALIDATION_WINDOWS = 400_000, 4096
 CAUTION = 0.7  # of the 95% margin
 SHRINKAGES = (0.0, 0.25, 0.5, 0.75, 1.0)  # a correction that is partly noise is still worth a part
@@ -28,10 +27,9 @@ SCALE_LOSS_WEIGHT = 0.1
 
 def plan(values: int, view: View, horizon: int, cell: Cell) -> tuple[Shape, Stage]:
     """The network's size and its schedule, for so many training values."""
-    scarce = values < AMPLE_VALUES
+    scarce = values < 150_000
     hidden = 32 if values < 20_000 else 64 if scarce else 128
-    # A `PhaseDecoder` makes a step dearer, and needs fewer.
-    steps = int(np.clip(values // 40, 1000, 6000) * (0.3 if view.phases else 1))
+    steps = int(np.clip(values // 40, 1000, 6000))
     stage = Stage(
         "Training",
         steps,
@@ -86,10 +84,8 @@ class Learner:
         return history
 
     def catch_up(self, stage: Stage, history: History, run: Run) -> None:
-        """Go on, now with the rows that were held out."""
-        # Only these rows may give a `PhaseDecoder` as many earlier seasons as it will see in use.
-        share = 1.0 if self.windows.view.phases else 0.4
-        if self.model.shrinkage > 0 and (steps := int(history.best_step * share)):
+        """Go on briefly, now with the rows that were held out."""
+        if self.model.shrinkage > 0 and (steps := int(history.best_step * 0.4)):
             stage = replace(
                 stage, name="Adding the newest rows", steps=steps, rate=stage.rate / 2, check_every=steps
             )

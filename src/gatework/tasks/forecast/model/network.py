@@ -14,7 +14,6 @@ from torch.nn import functional
 
 from gatework.tasks.cells import LAYERS, Cell
 from gatework.tasks.forecast.data.windows import Batch, View
-from gatework.tasks.forecast.model.phases import PhaseDecoder, Phases, phases
 
 MOST_PATCHES = 24
 
@@ -43,7 +42,6 @@ class Inputs(NamedTuple):
     calendar: Tensor  # (N + M, B, 2 * cycles + 1): sines, cosines, and whether the patch lies ahead
     future: Tensor  # (N + M, B, P * known-future covariates)
     target: Tensor  # (B,)
-    phases: Phases | None
 
 
 class Network(nn.Module):
@@ -61,7 +59,6 @@ class Network(nn.Module):
         self.write = nn.Linear(2 * shape.hidden, 2 * patch + view.naive_count)
         for weight in self.write.parameters():
             nn.init.zeros_(weight)  # so training starts from exactly the linear forecast
-        self.decoder = PhaseDecoder(view, 2 * shape.hidden, patch) if view.phases else None
 
     def inputs(self, batch: Batch, linear: Tensor) -> Inputs:
         patch = self.shape.patch
@@ -81,11 +78,9 @@ class Network(nn.Module):
             future.unflatten(1, (-1, patch)).flatten(2),
         ]
         device = self.targets.device
-        by_patch = (t.transpose(0, 1).contiguous().to(device) for t in by_window)
-        seen = (
-            Phases._make(t.contiguous().to(device) for t in phases(batch, linear)) if self.decoder else None
+        return Inputs._make(
+            [*(t.transpose(0, 1).contiguous().to(device) for t in by_window), batch.target.to(device)]
         )
-        return Inputs._make([*by_patch, batch.target.to(device), seen])
 
     def forward(self, inputs: Inputs) -> tuple[Tensor, Tensor]:
         """The correction over `mean_change`, and the log of a factor on the usual error: each (B, H)."""
@@ -106,14 +101,11 @@ class Network(nn.Module):
         )
         states, _ = self.recurrent(functional.dropout(steps, dropout, noisy))
         mixed = functional.gelu(self.mix(torch.cat([states[self.back :], naive_forecasts], 2)))
-        mixed = functional.dropout(mixed, dropout)
-        own, log_scale, shares = self.write(mixed).tensor_split([patch, 2 * patch], dim=2)
+        own, log_scale, shares = self.write(functional.dropout(mixed, dropout)).tensor_split(
+            [patch, 2 * patch], dim=2
+        )
         correction = own * sign + (shares[..., None] * inputs.naive_forecasts).sum(2)
-        correction, log_scale = self._by_step(correction), self._by_step(log_scale)
-        if self.decoder and inputs.phases:
-            added = self.decoder(inputs.phases, mixed)
-            correction, log_scale = correction + added[0], log_scale + added[1]
-        return correction, log_scale.clamp(-5, 5)
+        return self._by_step(correction), self._by_step(log_scale).clamp(-5, 5)
 
     def _by_step(self, patches: Tensor) -> Tensor:
         return patches.transpose(0, 1).flatten(1)[:, : self.horizon]

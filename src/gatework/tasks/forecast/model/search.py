@@ -25,7 +25,6 @@ class Search:
 
     def __init__(self, panel: Panel, splits: Splits, lookback: int | None) -> None:
         self.panel, self.framing, self.splits = panel, panel.framing, splits
-        self.given_lookback = lookback
         self.lookbacks = [lookback] if lookback else self._lookbacks()
         if not len(learning_origins(panel, self.lookbacks[-1], splits.training, panel.horizon)):
             raise InputError(

@@ -23,9 +23,6 @@ from gatework.tasks.forecast.scoring import chance
 
 WEIGHTS = np.linspace(0, 1, 21)
 PRIOR_DEVIATION = 0.25  # of the pretrained network's weight
-# With ample data, the held-out errors are countless, but come from a few weeks that all series share, and
-# from a fitted network that has yet to learn those weeks. So they count as no more than so many.
-AMPLE_ERRORS = 150
 LEAST_WEIGHT = 0.07  # a member with less is left out
 LEAST_TOLERANCE, TOLERANCE_MARGIN = 0.5, 1.5  # the second is a factor on the largest held-out disagreement
 INTERVAL_PRIOR, MEAN_PRIOR = 25, 30  # the independent errors, and the sales, that earn half the say
@@ -104,7 +101,7 @@ def prior_weight(values: int) -> float:
     return float(np.interp(np.log10(max(values, 1)), (2.5, 3.5, 5.5), (0.85, 0.55, 0.45)))
 
 
-def weigh(evidence: Evidence, prior: float, share: float, ample: bool = False) -> Mix:
+def weigh(evidence: Evidence, prior: float, share: float) -> Mix:
     """The members' weights, and the interval and the mean calibrated under them."""
     targets, members = evidence.adjusted.base.targets, evidence.members
     if members.pretrained is None or members.fitted is None:
@@ -115,8 +112,9 @@ def weigh(evidence: Evidence, prior: float, share: float, ample: bool = False) -
     for target in range(targets):
         total = losses[:, evidence.origins.target == target].sum(1) + 1e-300
         # The likelihood of Laplace errors of unknown scale, times a normal prior.
-        errors = min(evidence.independent(target), AMPLE_ERRORS if ample else np.inf)
-        density = -errors * np.log(total) - ((WEIGHTS - prior) / PRIOR_DEVIATION) ** 2 / 2
+        density = (
+            -evidence.independent(target) * np.log(total) - ((WEIGHTS - prior) / PRIOR_DEVIATION) ** 2 / 2
+        )
         weight = float(np.average(WEIGHTS, weights=np.exp(density - density.max())))
         weights.append(round(weight, 0 if min(weight, 1 - weight) < LEAST_WEIGHT else 2))
         largest = float(apart[evidence.origins.target == target].max(initial=0))
