@@ -72,7 +72,7 @@ def test_a_pretrained_forecaster_with_each_series_own_peak_and_an_outlier():
     np.testing.assert_allclose(found["forecast"][:2, 1, 0], [300, 200], rtol=0.05)
 
 
-def test_a_later_change_of_level_is_followed_as_in_predict():
+def test_a_later_change_of_level_a_collapse_and_a_closure_as_in_predict():
     values = 100 + 3 * noise(528)
     file = Exported(fit(values[:500], 3, max_time=0.05))
     assert file.model.model_.uses_fitted
@@ -80,6 +80,12 @@ def test_a_later_change_of_level_is_followed_as_in_predict():
     found = file(values=values[None, :, None])["forecast"].ravel()
     np.testing.assert_allclose(found, file.model.predict(values)["forecast"], rtol=1e-4)
     np.testing.assert_allclose(found, 200, rtol=0.08)
+    for ending, level in (([60, 30, 8], 8), ([0, 0, 0], 0)):
+        history = np.append(values[:500], ending)
+        found, expected = file(values=history[None, :, None]), file.model.predict(history)
+        for path in PATHS:
+            np.testing.assert_allclose(found[path].ravel(), expected[path], rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(found["forecast"], level, rtol=0.25)
 
 
 def test_a_stretch_of_dates_a_closed_day_and_bulk_orders_as_in_predict():

@@ -1,6 +1,7 @@
 """Nothing leaks into a score, and no skill is claimed that is not there."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ import gatework
 from gatework import Forecaster, InputError
 from gatework.data.series import read_series
 from gatework.tasks.forecast.data.splits import Splits
+from gatework.tasks.forecast.model.naive import Naive
 from gatework.tasks.forecast.scoring.scores import Backtest, Comparison
 from tests.support.tasks import GOLDEN, Recorder
 from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
@@ -189,3 +191,27 @@ def test_a_model_of_format_1_knows_its_training_rows():
     model.evaluate(GOLDEN / "forecast-input.csv")
     assert re.search("(was|were) trained on", " ".join(model.progress.notes + model.progress.warnings))
     assert "older model" not in " ".join(model.progress.warnings)
+
+
+@pytest.mark.parametrize("hours", [144, 168, 192])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_backtest_within_a_closed_weekend_does_not_close_monday(hours, seed):
+    times = pd.date_range(end="2024-03-10 23:00", periods=hours, freq="h")
+    is_open = (times.day_of_week < 5) & (times.hour >= 8) & (times.hour < 19)
+    frame = pd.DataFrame({"date": times, "y": np.random.default_rng(seed).poisson(25, hours) * is_open})
+    model = fit(frame, 24)
+    assert "repeating the last value" not in model.backtest_.delivered.values()
+    assert hours < 168 or model.predict(frame)["forecast"][8:19].mean() > 15
+
+
+def test_four_quiet_days_do_not_displace_the_week():
+    frame = table([50, 52, 51, 25, 18, 60, 60.1, 60, 60.2, 60.1])
+    assert not fit(frame, 7).backtest_.delivered
+
+
+def test_a_naive_forecast_is_its_own_mean():
+    frame = table(np.tile([0, 0, 9, 40, 3, 0, 25], 20))
+    model = fit(frame, 7, point="mean")
+    design = model.model_.design
+    model.model_.design = replace(design, mix=replace(design.mix, naive=(Naive(7),)))
+    assert model.predict(frame)["forecast"].tolist() == [0, 0, 9, 40, 3, 0, 25]

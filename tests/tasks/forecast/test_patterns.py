@@ -464,3 +464,15 @@ def test_a_steady_move_within_one_season_is_called_ambiguous():
     assert "If it is a trend, give --period 1 / period=1." in model.progress.warnings[-1]
     assert told.predict(frame)["forecast"].is_monotonic_decreasing
     assert "trend" not in " ".join(told.progress.warnings)
+
+
+@pytest.mark.parametrize(
+    ("rows", "words"), [(13, "hold 0 holidays of DE, which is too few"), (280, "no clear effect")]
+)
+def test_a_holiday_that_is_forecast_as_an_ordinary_day_is_named(rows, words):
+    times = pd.date_range(end="2023-12-22", periods=rows)
+    frame = pd.DataFrame({"date": times, "y": level(times)})
+    model = fit(frame, 3, holidays="DE")
+    model.predict(frame)
+    assert any(words in text for text in model.notes_)
+    assert any("ordinary days: 2023-12-25." in text for text in model.progress.warnings)

@@ -198,6 +198,8 @@ def find_outliers(residuals: Residuals, rule: OutlierRule, is_last: Tensor | Non
 
     # A value that the last rows share, or the same step of another season, is part of a pattern.
     novel = similar(actual - residuals.level) & ~similar(residuals.before(values, 1))
+    # Nor does one that takes a far value further, as in a collapse, begin a run of its own.
+    novel = novel & ~((residuals.before(sizes, 1) > ongoing) & (residuals.before(values, 1) * values > 0))
     for period in rule.periods:
         others = [residuals.before(residuals.filled, period, residuals.expected)]
         if is_last is not None:
