@@ -25,6 +25,13 @@ def weekly(count, seed=0):
     return table(20 + 5 * np.sin(2 * np.pi * np.arange(count) / 7) + noise(count, seed))
 
 
+def office(last_day, hours, seed=0):
+    """Hourly visits, about 25 from 8 to 19 on weekdays and otherwise none."""
+    times = pd.date_range(end=f"{last_day} 23:00", periods=hours, freq="h")
+    is_open = (times.day_of_week < 5) & (times.hour >= 8) & (times.hour < 19)
+    return pd.DataFrame({"date": times, "y": np.random.default_rng(seed).poisson(25, hours) * is_open})
+
+
 def fit(data, horizon=5, **options):
     model = Forecaster(horizon, **options)
     model.progress = Recorder()

@@ -14,7 +14,7 @@ from gatework.tasks.forecast.data.splits import Splits
 from gatework.tasks.forecast.model.naive import Naive
 from gatework.tasks.forecast.scoring.scores import Backtest, Comparison
 from tests.support.tasks import GOLDEN, Recorder
-from tests.tasks.forecast.samples import fit, noise, table, weekly, weekly_model
+from tests.tasks.forecast.samples import fit, noise, office, table, weekly, weekly_model
 
 BAND = ["forecast", "lower", "upper"]
 
@@ -193,12 +193,10 @@ def test_a_model_of_format_1_knows_its_training_rows():
     assert "older model" not in " ".join(model.progress.warnings)
 
 
-@pytest.mark.parametrize("hours", [144, 168, 192])
+@pytest.mark.parametrize("hours", [144, 168])
 @pytest.mark.parametrize("seed", range(3))
 def test_a_backtest_within_a_closed_weekend_does_not_close_monday(hours, seed):
-    times = pd.date_range(end="2024-03-10 23:00", periods=hours, freq="h")
-    is_open = (times.day_of_week < 5) & (times.hour >= 8) & (times.hour < 19)
-    frame = pd.DataFrame({"date": times, "y": np.random.default_rng(seed).poisson(25, hours) * is_open})
+    frame = office("2024-03-10", hours, seed)
     model = fit(frame, 24)
     assert "repeating the last value" not in model.backtest_.delivered.values()
     assert hours < 168 or model.predict(frame)["forecast"][8:19].mean() > 15

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import gatework
 from gatework.tasks.forecast.adjustments.event_search import find_stretches
 from tests.support.tasks import Recorder
-from tests.tasks.forecast.samples import fit, noise, table, weekly_model
+from tests.tasks.forecast.samples import fit, noise, office, table, weekly_model
 
 BAND = ["forecast", "lower", "upper"]
 QUICK = {"max_time": 0.05}  # what is tested here owes nothing to the trained network
@@ -476,3 +476,10 @@ def test_a_holiday_that_is_forecast_as_an_ordinary_day_is_named(rows, words):
     model.predict(frame)
     assert any(words in text for text in model.notes_)
     assert any("ordinary days: 2023-12-25." in text for text in model.progress.warnings)
+
+
+@pytest.mark.parametrize("days", [8, 12, 14, 16])
+@pytest.mark.parametrize(("last_day", "visits"), [("2024-03-08", 0), ("2024-03-10", 25)])
+def test_an_office_closes_on_saturday_and_opens_on_monday(days, last_day, visits):
+    frame = office(last_day, 24 * days)
+    assert fit(frame, 24).predict(frame)["forecast"][8:19].mean() == pytest.approx(visits, rel=0.2, abs=1)

@@ -16,7 +16,7 @@ from gatework.tasks.forecast.adjustments.learning import fit_adjuster
 from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.level_shifts import LEAST_JUMP
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
-from gatework.tasks.forecast.data.seasons import find_periods
+from gatework.tasks.forecast.data.seasons import find_periods, keeps_to_longer
 from gatework.tasks.forecast.data.shocks import LEAST_SHOCK
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
 from gatework.tasks.forecast.model import fine_tuning, weighing
@@ -24,6 +24,7 @@ from gatework.tasks.forecast.model.ensemble import Design, Ensemble, Mix, Point,
 from gatework.tasks.forecast.model.search import Search
 from gatework.tasks.forecast.model.weighing import Evidence
 from gatework.tasks.forecast.pretrained import ARCHITECTURE
+from gatework.tasks.forecast.pretrained.features import usable_periods
 from gatework.tasks.forecast.scoring.backtest import Scorer, View
 from gatework.tasks.forecast.scoring.scores import Backtest
 from gatework.tasks.forecast.training import Training, side_run
@@ -73,13 +74,8 @@ def fit(
     fitting = _Fitting(data, request, earlier)
     values = sum(int((~np.isnan(each.values[:, : len(data.schema.targets)])).sum()) for each in data.series)
     insists = request.lookback is not None or not request.pretrained
-    if (
-        insists
-        or values > FEW_VALUES
-        or data.schema.past
-        or request.cell != "lstm"
-        or (earlier and earlier.fitted)
-    ):
+    is_needed = insists or data.schema.past or request.cell != "lstm" or (earlier and earlier.fitted)
+    if is_needed or values > FEW_VALUES:
         try:
             prepared = fitting.prepare()
         except InputError as error:  # the rows are too few, or too scattered, for this horizon
@@ -87,7 +83,8 @@ def fit(
                 raise
             run.progress.note(f"No model is fitted to these rows. {error}")
         else:
-            return fitting.with_training(*prepared, weighing.prior_weight(values), device, run)
+            if is_needed or not _misses_main_season(*prepared[:3]):
+                return fitting.with_training(*prepared, weighing.prior_weight(values), device, run)
     return fitting.without_training()
 
 
@@ -98,7 +95,15 @@ def pretrained_only(data: Dataset, request: Request, model: Ensemble) -> Ensembl
     return fitting.without_training().model
 
 
-def _told_periods(calendar: tuple[int, ...], found: tuple[int, ...]) -> tuple[int, ...]:
+def _misses_main_season(model: Ensemble, adjusted: Adjusted, splits: Splits) -> bool:
+    """Whether the series keep to a period that the training rows are too few to hold twice."""
+    panel, periods = adjusted.original, usable_periods(model.design.periods)
+    return splits.training.max() < 2 * max(periods, default=0) and keeps_to_longer(
+        panel, panel.lengths, periods
+    )
+
+
+def _possible_periods(calendar: tuple[int, ...], found: tuple[int, ...]) -> tuple[int, ...]:
     """For the pretrained network, which can use a period of the calendar that has not come round twice."""
     return tuple(sorted({*calendar, *found})) if {*calendar} & {*found} else calendar or found
 
@@ -246,6 +251,8 @@ class _Fitting:
         else:
             own_effects = fitted and fitted.blueprint.recipe.view.effects
             adjuster = fit_adjuster(panel, stops, schema, [each.total for each in bounds], not own_effects)
+        if periods is None:
+            periods = _possible_periods(schema.frequency.periods, panel.framing.periods)
         weights = earlier.design.mix.pretrained if earlier and fitted and self.pretrained else None
         design = Design(
             panel.framing,
@@ -254,10 +261,11 @@ class _Fitting:
             adjuster.settings,
             fitted.blueprint if fitted else None,
             ARCHITECTURE if self.pretrained else None,
-            _told_periods(schema.frequency.periods, panel.framing.periods) if periods is None else periods,
+            periods,
             fine_tuned=bool(earlier and earlier.design.fine_tuned),
             asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
             jump_limits=(earlier and earlier.design.jump_limits) or (LEAST_JUMP,) * panel.targets,
             shock_limits=(earlier and earlier.design.shock_limits) or (LEAST_SHOCK,) * panel.targets,
+            keeps_to_longer=keeps_to_longer(panel, stops, usable_periods(periods)),
         )
         return Ensemble(design, adjuster, fitted, self.pretrained)

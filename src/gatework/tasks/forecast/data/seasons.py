@@ -5,10 +5,11 @@ import itertools
 import numpy as np
 
 from gatework.data.series.reading import Dataset
-from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK
+from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK, Panel
 
 MOST_SERIES = 200  # enough to find a season that the series share
 LEAST_CORRELATION = 0.2
+LONGER_ERROR = 0.65  # of repeating the longer period, as a share of the error of repeating the shorter
 LEAST_SPIKES, SPIKE_SIZE, REGULAR = 5, 8.0, 0.8  # of a rota: its turns; in median changes; the share on time
 
 
@@ -44,6 +45,21 @@ def find_periods(data: Dataset, stops: np.ndarray, given: tuple[int, ...] | None
     if len(multiples) and multiples.max() > max(LEAST_CORRELATION / 2, 4 * noise * np.sqrt(short)):
         return short, short * (int(np.argmax(multiples >= 0.8 * multiples.max())) + 2)
     return (short,)
+
+
+def keeps_to_longer(panel: Panel, stops: np.ndarray, periods: tuple[int, ...]) -> bool:
+    """Whether the rows before `stops` repeat the second period far better than the first, which divides it.
+
+    So do the hours of an office that closes at weekends.
+    """
+    if len(periods) < 2 or periods[1] % periods[0] or stops.max() < periods[0] + periods[1]:
+        return False
+    short, long = periods[:2]
+    ends = panel.origins(np.maximum(stops, short + long), stops).sample(MOST_SERIES)
+    history = panel.windows(panel.actual, ends, min(6 * long, int(stops.max())))
+    near, far = (np.ma.masked_invalid(np.abs(history[:, lag:] - history[:, :-lag])) for lag in (short, long))
+    holds = (far.count(1) >= short) & (far.mean(1) < LONGER_ERROR * near.mean(1))
+    return bool(holds.filled(False).mean() > 0.75)
 
 
 def _rota(columns: list[np.ndarray], calendar: tuple[int, ...], longest: int) -> tuple[int, ...]:

@@ -87,12 +87,20 @@ class Design:
     adjustments: Adjustments | None = None
     fitted: Blueprint | None = None
     architecture: int | None = None  # of the pretrained network; None where there is none
-    periods: tuple[int, ...] = ()  # that the pretrained network is told of
+    periods: tuple[int, ...] = ()  # that the series may have, whether or not they show them yet
     fine_tuned: bool = False  # whether that network has also learned from the user's rows
     asinh_scale: float = 0.0  # as in `View`, for that network and all targets
     # For each target, the jump above which a change of level is taken out of its history; empty for never.
     jump_limits: tuple[float, ...] = ()
     shock_limits: tuple[float, ...] = ()  # likewise, the size above which a move is a shock
+    keeps_to_longer: bool = False  # whether the series repeat the second period far better than the first
+
+    @property
+    def told_periods(self) -> tuple[int, ...]:
+        """For the pretrained network. Until it is fine-tuned, it trusts the shorter one too much."""
+        return (
+            usable_periods(self.periods)[1:] if self.keeps_to_longer and not self.fine_tuned else self.periods
+        )
 
     @property
     def season(self) -> int:
@@ -275,7 +283,7 @@ class Ensemble(nn.Module):
     def ask_pretrained(self, history: Tensor, horizon: int, share: float) -> Tensor:
         """As `Members.pretrained`, from (B, steps)."""
         assert self.pretrained is not None
-        made = self.pretrained(self.compressed(history), self.design.periods, horizon)
+        made = self.pretrained(self.compressed(history), self.design.told_periods, horizon)
         if scale := self.design.asinh_scale:
             made = made.transformed(lambda values: scale * values.clamp(-300, 300).sinh())
         ends = made.quantile(0.5 - share / 2), made.quantile(0.5 + share / 2)
