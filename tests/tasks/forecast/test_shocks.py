@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -108,3 +109,10 @@ def test_a_saved_model_allows_for_a_shock_too(tmp_path):
 def test_a_start_after_many_zeros_is_neither_a_running_total_nor_sparse():
     model = fit(table(np.append(np.zeros(30), [580, 830, 1040])))
     assert not any("running total" in text or "adds up" in text for text in model.notes_)
+
+
+def test_the_quiet_morning_of_a_first_saturday_is_no_collapse():
+    times = pd.date_range("2024-03-04", "2024-03-09 09:00", freq="h")
+    rush = np.where((times.hour >= 7) & (times.hour <= 9) & (times.day_of_week < 5), 10, 1)
+    frame = pd.DataFrame({"date": times, "y": 100 * rush * (1 + 0.05 * noise(len(times)))})
+    assert fit(frame[:-10], 6).predict(frame)["forecast"].median() > 50

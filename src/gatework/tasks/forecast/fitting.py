@@ -16,7 +16,7 @@ from gatework.tasks.forecast.adjustments.learning import fit_adjuster
 from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.level_shifts import LEAST_JUMP
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
-from gatework.tasks.forecast.data.seasons import find_periods, keeps_to_longer
+from gatework.tasks.forecast.data.seasons import closes_weekly, find_periods
 from gatework.tasks.forecast.data.shocks import LEAST_SHOCK
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
 from gatework.tasks.forecast.model import fine_tuning, weighing
@@ -96,9 +96,9 @@ def pretrained_only(data: Dataset, request: Request, model: Ensemble) -> Ensembl
 
 
 def _misses_main_season(model: Ensemble, adjusted: Adjusted, splits: Splits) -> bool:
-    """Whether the series keep to a period that the training rows are too few to hold twice."""
+    """Whether the series close for a part of each week, and the training rows do not hold two weeks."""
     panel, periods = adjusted.original, usable_periods(model.design.periods)
-    return splits.training.max() < 2 * max(periods, default=0) and keeps_to_longer(
+    return splits.training.max() < 2 * max(periods, default=0) and closes_weekly(
         panel, panel.lengths, periods
     )
 
@@ -266,6 +266,6 @@ class _Fitting:
             asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
             jump_limits=(earlier and earlier.design.jump_limits) or (LEAST_JUMP,) * panel.targets,
             shock_limits=(earlier and earlier.design.shock_limits) or (LEAST_SHOCK,) * panel.targets,
-            keeps_to_longer=keeps_to_longer(panel, stops, usable_periods(periods)),
+            closes_weekly=closes_weekly(panel, stops, usable_periods(periods)),
         )
         return Ensemble(design, adjuster, fitted, self.pretrained)

@@ -9,7 +9,7 @@ from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK, Panel
 
 MOST_SERIES = 200  # enough to find a season that the series share
 LEAST_CORRELATION = 0.2
-LONGER_ERROR = 0.65  # of repeating the longer period, as a share of the error of repeating the shorter
+LEAST_CLOSED = 0.05  # the share of steps that open or close from one day to the next, where weekends are off
 LEAST_SPIKES, SPIKE_SIZE, REGULAR = 5, 8.0, 0.8  # of a rota: its turns; in median changes; the share on time
 
 
@@ -47,18 +47,21 @@ def find_periods(data: Dataset, stops: np.ndarray, given: tuple[int, ...] | None
     return (short,)
 
 
-def keeps_to_longer(panel: Panel, stops: np.ndarray, periods: tuple[int, ...]) -> bool:
-    """Whether the rows before `stops` repeat the second period far better than the first, which divides it.
+def are_day_and_week(periods: tuple[int, ...]) -> bool:
+    """Whether the second period is a few whole turns of the first."""
+    return len(periods) > 1 and periods[1] % periods[0] == 0 and periods[1] <= 7 * periods[0]
 
-    So do the hours of an office that closes at weekends.
-    """
-    if len(periods) < 2 or periods[1] % periods[0] or stops.max() < periods[0] + periods[1]:
+
+def closes_weekly(panel: Panel, stops: np.ndarray, periods: tuple[int, ...]) -> bool:
+    """Whether the zeros before `stops` follow the week and not the day, as an office's hours do."""
+    if not are_day_and_week(periods) or stops.max() < periods[0] + periods[1]:
         return False
     short, long = periods[:2]
     ends = panel.origins(np.maximum(stops, short + long), stops).sample(MOST_SERIES)
     history = panel.windows(panel.actual, ends, min(6 * long, int(stops.max())))
-    near, far = (np.ma.masked_invalid(np.abs(history[:, lag:] - history[:, :-lag])) for lag in (short, long))
-    holds = (far.count(1) >= short) & (far.mean(1) < LONGER_ERROR * near.mean(1))
+    closed = np.ma.masked_invalid(history) == 0
+    near, far = (closed[:, lag:] != closed[:, :-lag] for lag in (short, long))
+    holds = (far.count(1) >= short) & (near.mean(1) > LEAST_CLOSED) & (far.mean(1) < near.mean(1) / 3)
     return bool(holds.filled(False).mean() > 0.75)
 
 

@@ -25,6 +25,7 @@ from gatework.tasks.forecast.data.level_shifts import (
     without_jumps,
 )
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
+from gatework.tasks.forecast.data.seasons import are_day_and_week
 from gatework.tasks.forecast.data.shocks import (
     RECENT,
     Moves,
@@ -93,13 +94,13 @@ class Design:
     # For each target, the jump above which a change of level is taken out of its history; empty for never.
     jump_limits: tuple[float, ...] = ()
     shock_limits: tuple[float, ...] = ()  # likewise, the size above which a move is a shock
-    keeps_to_longer: bool = False  # whether the series repeat the second period far better than the first
+    closes_weekly: bool = False  # whether their zeros follow the second period, and not the first
 
     @property
     def told_periods(self) -> tuple[int, ...]:
         """For the pretrained network. Until it is fine-tuned, it trusts the shorter one too much."""
         return (
-            usable_periods(self.periods)[1:] if self.keeps_to_longer and not self.fine_tuned else self.periods
+            usable_periods(self.periods)[1:] if self.closes_weekly and not self.fine_tuned else self.periods
         )
 
     @property
@@ -244,12 +245,16 @@ class Ensemble(nn.Module):
         return without_jumps(history, self.design.season, torch.tensor(limits).double()[target, None])
 
     def shocks(self, history: Tensor, target: Tensor) -> tuple[Moves, Shocks]:
-        """Of (B, steps) of these targets (B,). Neither a price nor a running total returns from one."""
+        """Of (B, steps) of these targets (B,).
+
+        Neither a price nor a running total returns from one, and a weekend's first hours would pass for one.
+        """
         design, rule = self.design, self.adjuster and self.adjuster.settings.outliers
         none = (False,) * len(design.bounds)
         closes, prices = (rule.closes, rule.prices or none) if rule else (none, none)
+        has_weekends = are_day_and_week(usable_periods(design.periods))
         limits = [
-            NEVER if is_price or bounds.total else limit
+            NEVER if is_price or bounds.total or has_weekends else limit
             for limit, is_price, bounds in zip(design.shock_limits, prices, design.bounds, strict=True)
         ]
         moves = find_moves(history, design.season)
