@@ -113,6 +113,8 @@ def test_a_start_after_many_zeros_is_neither_a_running_total_nor_sparse():
 
 def test_the_quiet_morning_of_a_first_saturday_is_no_collapse():
     times = pd.date_range("2024-03-04", "2024-03-09 09:00", freq="h")
-    rush = np.where((times.hour >= 7) & (times.hour <= 9) & (times.day_of_week < 5), 10, 1)
+    rush = np.where(times.day_of_week < 5, np.interp(times.hour, [6, 7, 8, 9, 10], [1, 2, 12, 6, 1]), 1)
     frame = pd.DataFrame({"date": times, "y": 100 * rush * (1 + 0.05 * noise(len(times)))})
-    assert fit(frame[:-10], 6).predict(frame)["forecast"].median() > 50
+    model = fit(frame[:-10], 6)
+    model.predict(frame)
+    assert not any("has lately" in text for text in model.progress.warnings)
