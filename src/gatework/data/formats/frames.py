@@ -82,5 +82,5 @@ def _whole_with_gaps(column: pd.Series) -> pd.Series:
 
 
 def _texts(rows: pd.DataFrame) -> list[list[str]]:
-    cells = rows.iloc[:, :40].astype(object).to_numpy().tolist()
+    cells = rows.iloc[:, :40].to_numpy(object).tolist()
     return [["" if pd.isna(cell) is True else str(cell) for cell in row] for row in cells]

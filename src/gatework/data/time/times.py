@@ -115,7 +115,8 @@ def read_times(
             part: column for part, column in parts.items() if part in _CLOCK_PARTS or part not in _PARTS
         }
     else:
-        first = columns[-1] if _mostly(frame[columns[0]], dates.looks_like_clock) else columns[0]
+        clock_first = len(columns) > 1 and _mostly(frame[columns[0]], dates.looks_like_clock)
+        first = columns[-1] if clock_first else columns[0]
         readings = _read_column(frame[first])
         clocks = {part: column for part, column in parts.items() if column.name != first}
     clock = sum(_read_time_of_day(column, part) for part, column in clocks.items())

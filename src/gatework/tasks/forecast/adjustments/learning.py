@@ -52,8 +52,9 @@ def fit_adjuster(
         not schema.future and (frequency.days == WEEKDAYS or bool(_PRICE_WORDS & {*words(name)}))
         for name in schema.targets
     ]
-    residuals = residuals_of(base, panel.framing.periods)
-    rule, uplifts = find_rule(residuals, coarse, totals, traded), find_uplifts(residuals, base.starts)
+    with torch.inference_mode():
+        residuals = residuals_of(base, panel.framing.periods)
+        rule, uplifts = find_rule(residuals, coarse, totals, traded), find_uplifts(residuals, base.starts)
     adjuster.settings = replace(adjuster.settings, outliers=rule, span=int(stops.max()), uplifts=uplifts)
     return adjuster
 

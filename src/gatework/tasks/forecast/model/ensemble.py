@@ -197,6 +197,7 @@ class Ensemble(nn.Module):
             lookbacks.append(context_length(self.design.periods))
         return max(lookbacks)
 
+    @torch.inference_mode()
     def adjust(self, panel: Panel, hindsight: bool = False) -> Adjusted:
         return self.adjuster(panel, hindsight) if self.adjuster else Adjusted(panel, panel)
 
@@ -217,7 +218,7 @@ class Ensemble(nn.Module):
             )
         return Members(pretrained, fitted, naive_forecasts({*filter(None, mix.naive)}, base, origins), shocks)
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def pretrained_forecasts(self, base: Panel, origins: Origins, share: float) -> Tensor:
         """As `Members.pretrained`."""
         context = self._context(origins)
@@ -262,6 +263,7 @@ class Ensemble(nn.Module):
             moves, torch.tensor(limits).double()[target, None], torch.tensor(closes)[target, None]
         )
 
+    @torch.inference_mode()
     def shocks_at(self, base: Panel, origins: Origins) -> Iterator[tuple[Moves, Shocks]]:
         """For one batch of the origins after another."""
         size = jump_window(self.design.season)
@@ -270,6 +272,7 @@ class Ensemble(nn.Module):
                 torch.from_numpy(base.windows(base.actual, part, size)), torch.from_numpy(part.target)
             )
 
+    @torch.inference_mode()
     def learn_limits(self, base: Panel, stops: np.ndarray) -> None:
         """Raise the limits above the jumps and the shocks in the rows before `stops`."""
         season = self.design.season
