@@ -9,7 +9,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, R
 
 from gatework.tasks.export.graph import stacked
 from tests.tasks.export.samples import HORIZON, Exported, forecaster, shop
-from tests.tasks.forecast.samples import fit, noise
+from tests.tasks.forecast.samples import fit, noise, office
 
 PATHS = ["forecast", "lower", "upper"]
 
@@ -101,6 +101,17 @@ def test_a_stretch_of_dates_a_closed_day_and_bulk_orders_as_in_predict():
     found = file(values=values[None, :-3, None], times=seconds)["forecast"].ravel()
     np.testing.assert_allclose(found, file.model.predict(frame)["forecast"], rtol=1e-4)
     np.testing.assert_allclose(found, [342, 0, 342], rtol=0.3)
+
+
+def test_an_office_with_a_holiday_and_a_shutdown_as_in_predict():
+    values = office("2024-03-10", 168 * 3)["y"].to_numpy(float)
+    file = Exported(fit(values, 24, period=[24, 168]))
+    holiday, shutdown = values.copy(), values.copy()
+    holiday[-168:-144], shutdown[168:336] = 0, 0
+    found = file(values=np.stack([holiday, shutdown])[..., None])["forecast"][..., 0]
+    for row, history in zip(found, (holiday, shutdown), strict=True):
+        np.testing.assert_allclose(row, file.model.predict(history)["forecast"], atol=1e-2)
+        assert row.sum() == pytest.approx(275, rel=0.25)
 
 
 @pytest.mark.parametrize("level", [0, 1e9, 1e-30])

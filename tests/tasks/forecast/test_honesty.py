@@ -121,7 +121,7 @@ def test_training_rows_are_recognised_by_series_and_time():
         (0.2, True, "beats repeating the last value, with 20.0% less error"),
         (0.2, False, "no better .* may be chance"),
         (0.2, None, "too few rows"),
-        (-1.2, None, "the last value did better.* 2.2 times the error. But these rows cannot rule out"),
+        (-1.2, None, "the last value did better.* 2.2 times the error. But these rows are too few"),
         (0.002, True, "no better"),
         (-2.0, True, "worse .* 3.0 times the error. Do not rely"),
         (-4e7, True, "worse .* over 100 times the error. Do not rely"),

@@ -483,3 +483,22 @@ def test_a_holiday_that_is_forecast_as_an_ordinary_day_is_named(rows, words):
 def test_an_office_closes_on_saturday_and_opens_on_monday(days, last_day, visits):
     frame = office(last_day, 24 * days)
     assert fit(frame, 24).predict(frame)["forecast"][8:19].mean() == pytest.approx(visits, rel=0.2, abs=1)
+
+
+@pytest.mark.parametrize("since", [1, 2, 3, 6])
+def test_a_running_total_grows_on_after_one_large_addition(since):
+    additions = 200 + 20 * noise(100)
+    additions[-since] += 5000
+    frame = table(additions.cumsum())
+    growth = fit(frame, 7).predict(frame)["forecast"] - additions.sum()
+    assert_allclose(growth, 200 * np.arange(1, 8), rtol=0.3)
+
+
+def test_the_unfilled_last_row_of_a_running_total_is_set_aside():
+    totals = (200 + 20 * noise(100)).cumsum()
+    forecast = fit(table(totals[:90])).predict(table(np.append(totals, 0)))["forecast"]
+    assert_allclose(forecast, totals[-1] + 200 * np.arange(2, 7), rtol=0.01)
+
+
+def test_closed_hours_draw_no_advice_on_sparse_sales():
+    assert not any("adds up" in text for text in fit(office("2024-03-10", 240)).notes_)

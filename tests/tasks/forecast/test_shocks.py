@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gatework
+from gatework.tasks.forecast.data.panel import Panel
 from tests.support.tasks import Recorder
-from tests.tasks.forecast.samples import fit, noise, table
+from tests.tasks.forecast.samples import fit, noise, office, table
 
 ROWS = {"MS": 120, "D": 200}
 
@@ -88,7 +89,8 @@ def test_a_closure_that_goes_on_is_forecast_as_zero_for_as_long_again(days):
     forecast, lower, upper, said = shares("D", [0] * days)
     assert not forecast[:days].any()
     assert not lower.any()
-    assert days > 10 or upper[-1] > 0.2
+    assert_allclose(forecast[days:], 1, rtol=0.1)
+    assert days > 30 or upper[-1] > 0.8
     assert any("taken for a closure" in text for text in said.warnings)
 
 
@@ -118,3 +120,55 @@ def test_the_quiet_morning_of_a_first_saturday_is_no_collapse():
     model = fit(frame[:-10], 6)
     model.predict(frame)
     assert not any("has lately" in text for text in model.progress.warnings)
+
+
+def shop(days, closed_days, open_again):
+    """About 200 a day, but none on the last `closed_days` of each week, and for two weeks near the end."""
+    values = (200 + 10 * noise(days + 14 + open_again)) * (
+        np.arange(days + 14 + open_again) % 7 < 7 - closed_days
+    )
+    values[days : days + 14] = 0
+    return table(values, start="2024-01-01")
+
+
+@pytest.mark.parametrize("closed_days", [0, 1, 2])
+@pytest.mark.parametrize("open_again", [0, 1, 2])
+def test_a_long_closure_in_a_short_history_beside_closed_weekdays(closed_days, open_again):
+    frame = shop(98, closed_days, open_again)
+    forecast = fit(frame, 7).predict(frame)
+    is_open = (forecast["time"].dt.day_of_week < 7 - closed_days) & (open_again > 0)
+    assert_allclose(forecast["forecast"], 200 * is_open, atol=35)
+
+
+def test_unfilled_months_are_named():
+    frame = table(np.append(5000 + 100 * noise(31), np.zeros(5)), "MS")
+    model = fit(frame, 6)
+    assert_allclose(model.predict(frame)["forecast"], [0, 0, 0, 0, 0, 5000], rtol=0.1)
+    assert any("only unfilled" in text for text in model.progress.warnings)
+
+
+@settings(max_examples=20)
+@given(seed=st.integers(0, 1000), share=st.sampled_from([0.3, 0.6, 0.9]))
+def test_zeros_at_random_are_seldom_a_closure(seed, share):
+    random = np.random.default_rng(seed)
+    frame = table(random.poisson(20, 200) * (random.random(200) > share))
+    model = fit(frame)
+    panel = Panel.of(model.read(frame), model.model_.design.framing)
+    kept = model.model_.adjust(panel, hindsight=True).base.actual[0, :200]
+    assert (kept == 0).sum() > 0.6 * (frame["y"] == 0).sum()
+
+
+@pytest.mark.parametrize("holiday", ["2024-02-26", "2024-03-04", "2024-03-06"])
+@pytest.mark.parametrize("weeks", [2, 3])
+def test_a_holiday_in_a_few_weeks_of_hours_does_not_recur(holiday, weeks):
+    frame = office("2024-03-10", 168 * weeks)
+    frame.loc[frame["date"].dt.floor("D") == holiday, "y"] = 0
+    days = fit(frame, 168).predict(frame)["forecast"].to_numpy().reshape(7, 24).sum(1)
+    assert_allclose(days, [275] * 5 + [0] * 2, rtol=0.25, atol=5)
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_four_weeks_of_hours_give_the_fifth(pretrained):
+    frame = office("2024-03-10", 168 * 4)
+    forecast = fit(frame, 168, pretrained=pretrained, max_time=0.05).predict(frame)["forecast"]
+    assert forecast.sum() == pytest.approx(5 * 275, rel=0.15)

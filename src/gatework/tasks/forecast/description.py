@@ -38,14 +38,18 @@ def describe(model: Ensemble, data: Dataset, other_frequencies: bool) -> list[No
     return [*map(Note, [*lines, _members(model, schema)])]
 
 
-def sparse_advice(data: Dataset, point: Point) -> list[Note]:
+def sparse_advice(data: Dataset, periods: tuple[int, ...], point: Point) -> list[Note]:
     """The median of sales that are mostly zero adds up to far less than their total."""
-    recent = [series.values[-1000:, : len(data.schema.targets)] for series in data.series[:1000]]
-    values = np.concatenate(recent)
-    # One closure, or the time before a launch, is no sign that sales are sparse.
-    stops = sum(((each[1:] == 0) & (each[:-1] != 0)).sum(0) for each in recent) / len(recent)
-    zeros = (values == 0).sum(0) / np.maximum((~np.isnan(values)).sum(0), 1)
-    sparse = (zeros >= SPARSE) & (stops > 1) & ~(values < 0).any(0)
+    values = np.concatenate(
+        [series.values[-1000:, : len(data.schema.targets)] for series in data.series[:1000]]
+    )
+    is_zero = values == 0
+    zeros = is_zero.sum(0) / np.maximum((~np.isnan(values)).sum(0), 1)
+    # The median knows of zeros that come in one stretch or with a season, as those of closed hours do.
+    changes = [(is_zero[lag:] != is_zero[:-lag]).mean(0) for lag in (1, *periods) if lag < len(values)]
+    share = is_zero.mean(0)
+    by_chance = np.min(changes, 0) > 0.5 * share * (1 - share)
+    sparse = (zeros >= SPARSE) & by_chance & ~(values < 0).any(0)
     if point == "mean" or not sparse.any():
         return []
     names = listing(np.array(data.schema.targets, object)[sparse], 4)

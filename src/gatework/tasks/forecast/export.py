@@ -18,8 +18,9 @@ from gatework.tasks.export.graph import Graph, Port, Run, largest_gap, stacked
 from gatework.tasks.export.steps import at, carried, finite, nearest_known, positions
 from gatework.tasks.forecast.adjustments.adjuster import Adjuster
 from gatework.tasks.forecast.adjustments.bounds import BOUNDS_LOOKBACK
+from gatework.tasks.forecast.adjustments.closures import without_closures
 from gatework.tasks.forecast.adjustments.events import exposure
-from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_closed, find_outliers
+from gatework.tasks.forecast.adjustments.outliers import OutlierRule, Residuals, find_outliers
 from gatework.tasks.forecast.data.panel import Framing, Panel
 from gatework.tasks.forecast.data.shocks import allowances
 from gatework.tasks.forecast.data.sources import LEAST_VALUES
@@ -187,8 +188,8 @@ class ForecastGraph(Graph):
         firsts = self._first_rows(first, base)
         last = (self._offsets(base) + base.shape[1] - 1).expand(-1, rows.shape[0]).flatten()
         actual = self._end_to_end(base, horizon).T
-        if any(rule.closes):
-            actual = torch.where(find_closed(actual, firsts, rule, last), torch.nan, actual)
+        if rule.has_closures:
+            actual = without_closures(actual, firsts, rule, last)
             filled = self._refilled(self._by_series(actual, base)[:, :-horizon], filled)
         residuals = Residuals(actual, self._end_to_end(filled, horizon).T, firsts, rule.periods)
         far = find_outliers(residuals, rule, last == residuals.rows[0])

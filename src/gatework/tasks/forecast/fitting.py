@@ -10,13 +10,13 @@ from gatework.base.errors import InputError
 from gatework.data.series.clock import follows_local_time
 from gatework.data.series.reading import Dataset
 from gatework.tasks.cells import Cell
-from gatework.tasks.forecast.adjustments.adjuster import Adjusted
+from gatework.tasks.forecast.adjustments.adjuster import Adjusted, Adjuster
 from gatework.tasks.forecast.adjustments.bounds import find_bounds
 from gatework.tasks.forecast.adjustments.learning import fit_adjuster
 from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.level_shifts import LEAST_JUMP
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
-from gatework.tasks.forecast.data.seasons import closes_weekly, find_periods
+from gatework.tasks.forecast.data.seasons import are_day_and_week, closes_weekly, find_periods
 from gatework.tasks.forecast.data.shocks import LEAST_SHOCK
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
 from gatework.tasks.forecast.model import fine_tuning, weighing
@@ -96,11 +96,20 @@ def pretrained_only(data: Dataset, request: Request, model: Ensemble) -> Ensembl
 
 
 def _misses_main_season(model: Ensemble, adjusted: Adjusted, splits: Splits) -> bool:
-    """Whether the series close for a part of each week, and the training rows do not hold two weeks."""
+    """Whether the series close for a part of each week, and less than a week of rows can check a model."""
     panel, periods = adjusted.original, usable_periods(model.design.periods)
-    return splits.training.max() < 2 * max(periods, default=0) and closes_weekly(
-        panel, panel.lengths, periods
-    )
+    is_brief = (splits.backtest - splits.validation).max() < max(periods, default=0)
+    return is_brief and _closes_weekly(model.adjuster, panel, panel.lengths, periods)
+
+
+def _closes_weekly(
+    adjuster: Adjuster | None, panel: Panel, stops: np.ndarray, periods: tuple[int, ...]
+) -> bool:
+    """In the rows before `stops`, without their holidays."""
+    if adjuster is None or not are_day_and_week(periods) or not (panel.actual == 0).any():
+        return False
+    known = panel.with_targets(np.where(panel.before(stops), panel.actual, np.nan))
+    return closes_weekly(adjuster(known, hindsight=True).base, stops, periods)
 
 
 def _possible_periods(calendar: tuple[int, ...], found: tuple[int, ...]) -> tuple[int, ...]:
@@ -245,14 +254,15 @@ class _Fitting:
             rows = panel.before(stops) & ~np.isnan(values)
             bounds.append(find_bounds(values[rows], panel.owner[rows], name, name in schema.percentages))
         periods = self.request.periods
+        if periods is None:
+            periods = _possible_periods(schema.frequency.periods, panel.framing.periods)
         if earlier and earlier.adjuster and earlier.adjuster.settings.span >= stops.max():
             # A shorter history would forget what the longer one showed.
             adjuster, bounds, periods = earlier.adjuster, list(earlier.design.bounds), earlier.design.periods
         else:
             own_effects = fitted and fitted.blueprint.recipe.view.effects
-            adjuster = fit_adjuster(panel, stops, schema, [each.total for each in bounds], not own_effects)
-        if periods is None:
-            periods = _possible_periods(schema.frequency.periods, panel.framing.periods)
+            totals = [each.total for each in bounds]
+            adjuster = fit_adjuster(panel, stops, schema, usable_periods(periods), totals, not own_effects)
         weights = earlier.design.mix.pretrained if earlier and fitted and self.pretrained else None
         design = Design(
             panel.framing,
@@ -266,6 +276,6 @@ class _Fitting:
             asinh_scale=earlier.design.asinh_scale if earlier else 0.0,
             jump_limits=(earlier and earlier.design.jump_limits) or (LEAST_JUMP,) * panel.targets,
             shock_limits=(earlier and earlier.design.shock_limits) or (LEAST_SHOCK,) * panel.targets,
-            closes_weekly=closes_weekly(panel, stops, usable_periods(periods)),
+            closes_weekly=_closes_weekly(adjuster, panel, stops, usable_periods(periods)),
         )
         return Ensemble(design, adjuster, fitted, self.pretrained)

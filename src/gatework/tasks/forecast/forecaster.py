@@ -154,7 +154,10 @@ class Forecaster(Estimator[nn.Module]):
         unused = () if model.fitted and model.fitted.blueprint.recipe.view.past_scales else ("past",)
         columns = tuple(column for column in dataset.schema.columns if column.role not in unused)
         self.schema_ = replace(dataset.schema, columns=columns)
-        found = [*describe(model, main, bool(others)), *sparse_advice(main, request.point)]
+        found = [
+            *describe(model, main, bool(others)),
+            *sparse_advice(main, model.design.periods, request.point),
+        ]
         self.progress.show(found)
         self.notes_ = tuple(map(str, (*dataset.notes, *found)))
         # The backtest's forecasts, for the report. They hold the user's data, so no file keeps them.

@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from scipy.ndimage import binary_opening
+from scipy.ndimage import binary_opening, binary_propagation
 
 from gatework.base.progress import Progress
 from gatework.base.wording import count, moment, option, quote
@@ -40,12 +40,11 @@ def remark(
     _warn_of_ambiguous_trends(model, base, origins, schema, progress)
     if model.adjuster:
         _name_strange_covariates(adjusted.original, schema, model.adjuster.settings.limits, progress)
-    if all(event.rule != "holiday" for event in model.events):
-        _warn_of_holidays(base, np.take_along_axis(base.rows_ahead(origins), steps, 1), schema, progress)
+    _warn_of_holidays(model, base, np.take_along_axis(base.rows_ahead(origins), steps, 1), schema, progress)
 
 
 def _where(panel: Panel, schema: Schema, series: int, target: int) -> str:
-    return quote(" ".join(filter(None, [panel.names[series], schema.targets[target]])))
+    return " of ".join(map(quote, filter(None, [schema.targets[target], panel.names[series]])))
 
 
 def _some(named: list[str], total: int, more: str = "and") -> str:
@@ -57,8 +56,9 @@ def _rounded(value: float) -> str:
 
 
 def _closures(panel: Panel, set_aside: np.ndarray) -> np.ndarray:
-    """(targets, rows) bool: the zeros among those set aside that lie in runs too long for outliers."""
-    zeros = set_aside & (panel.actual == 0)
+    """(targets, rows) bool: runs of zeros, set aside at least in part, that are too long for outliers."""
+    is_zero = panel.actual == 0
+    zeros = binary_propagation(set_aside & is_zero, np.ones((1, 3), bool), is_zero)
     return binary_opening(zeros, np.ones((1, LONGEST_RUN + 1), bool))
 
 
@@ -147,20 +147,26 @@ def _warn_of_shocks(
             "last, so the interval is wider, and reaches from the new level towards the old."
         )
     if len(closed):
-        named = [f"{where(n)} ends in {int(shocks.closed[n])} zeros or more" for n in closed[:MOST_NAMED]]
+        named = [f"{where(n)} ends in a run of zeros" for n in closed[:MOST_NAMED]]
         progress.warn(
             f"{_some(named, len(closed))}. That is unusual, and is taken for a closure: the forecast stays "
-            "at 0 for as long again. If those rows are only unfilled, remove them."
+            "at 0 for as long again, or throughout if the run is long. "
+            "If those rows are only unfilled, remove them."
         )
 
 
-def _warn_of_holidays(panel: Panel, rows: np.ndarray, schema: Schema, progress: Progress) -> None:
-    """Among the forecast's `rows`, for a model that has learned no holiday."""
+def _warn_of_holidays(
+    model: Ensemble, panel: Panel, rows: np.ndarray, schema: Schema, progress: Progress
+) -> None:
+    """Those among the forecast's `rows` on which none of the model's events falls."""
     if schema.holidays and not schema.closed_on_holidays and schema.frequency.length <= DAY:
         days = np.unique(panel.ticks[rows] // DAY).astype(np.int64)
-        if len(found := days[is_holiday(schema.holidays, days)].astype("datetime64[D]")):
+        days = days[is_holiday(schema.holidays, days)]
+        for event in model.events:
+            days = days if event.rule == "dates" else days[~event.falls_on(days)]
+        if len(found := days.astype("datetime64[D]")):
             progress.warn(
-                "The model has learned no effect of holidays, and so forecasts these as ordinary days: "
+                "The model has learned no effect for these holidays, and forecasts them as ordinary days: "
                 f"{_some([*map(str, found[:MOST_NAMED])], len(found))}."
             )
 

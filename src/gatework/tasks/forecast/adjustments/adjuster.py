@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from gatework.data.time.frequency import DAY, Frequency
+from gatework.tasks.forecast.adjustments.closures import without_closures
 from gatework.tasks.forecast.adjustments.events import Event, exposure
 from gatework.tasks.forecast.adjustments.outliers import (
     OutlierRule,
     Residuals,
-    find_closed,
     find_outliers,
 )
 from gatework.tasks.forecast.adjustments.turns import find_turns
@@ -50,7 +50,8 @@ class Adjustments:
             ),
             rule is None
             or {len(rule.ended), len(rule.ongoing), len(rule.unfinished), len(rule.closes)} == {targets},
-            rule is None or len(rule.prices) in (0, targets),
+            rule is None or {len(rule.prices), len(rule.unusual_runs)} <= {0, targets},
+            rule is None or (rule.day >= 0 and rule.season > 0),
             rule is None or (rule.patience in (1, 2) and min(rule.periods, default=1) > 0),
         ]
         if not all(sound):
@@ -149,9 +150,10 @@ class Adjuster(nn.Module):
             return adjusted
         last = torch.from_numpy((base.starts + base.lengths - 1)[base.owner]) if hindsight else None
         found = np.zeros(base.actual.shape, bool)
-        if any(rule.closes):
-            found = find_closed(torch.from_numpy(base.actual), _first_rows(base), rule, last).numpy()
-            base = base.with_targets(np.where(found, np.nan, base.actual)) if found.any() else base
+        if (is_zero := base.actual == 0).any() and rule.has_closures:
+            kept = without_closures(torch.from_numpy(base.actual), _first_rows(base), rule, last).numpy()
+            found = is_zero & (kept != 0)
+            base = base.with_targets(kept) if found.any() else base
         residuals = residuals_of(base, rule.periods)
         far = find_outliers(
             residuals, rule, None if last is None else last == torch.arange(len(last))

@@ -10,6 +10,7 @@ from gatework.data.values.names import words
 
 BOUNDS_LOOKBACK = 30  # the last rows of a history that must keep to a bound
 LEAST_TOTAL_STEPS, LEAST_RISES = 20, 5  # that a total must have had, without a fall, since its first rise
+LARGE_RISE, RECENT_RISES = 6.0, 10  # of a total, in usual ones; and the last steps in which one counts
 _PER_CENT = {"pct", "percent", "percentage", "humidity", "utilisation", "utilization"}
 _FRACTION = {"fraction", "probability", "proportion"}
 
@@ -81,7 +82,18 @@ def apply_bounds(bounds: tuple[Bounds, ...], target: Tensor, history: Tensor, pa
         return paths
     falls = (history[:, 1:] < history[:, :-1]).any(1, keepdim=True)
     is_total = (column([each.total for each in bounds]) > 0) & ~falls
-    return torch.where(is_total, _running_maximum(paths.maximum(history[:, -1:])), paths)
+    return torch.where(is_total, _running_maximum(_growing(history, paths).maximum(history[:, -1:])), paths)
+
+
+def _growing(history: Tensor, paths: Tensor) -> Tensor:
+    """A total grows on as usual after one large addition, from which the members expect a return."""
+    rises = history[:, 1:] - history[:, :-1]
+    known, rises = ~rises.isnan(), rises.nan_to_num()
+    count, largest = known.sum(1, keepdim=True), rises.amax(1, keepdim=True)
+    usual = (rises.sum(1, keepdim=True) - largest) / (count - 1).clamp_min(1)
+    is_recent = rises[:, -RECENT_RISES:].amax(1, keepdim=True) == largest
+    steady = history[:, -1:] + usual * torch.arange(1, paths.shape[2] + 1)
+    return paths + torch.where(is_recent & (largest > LARGE_RISE * usual), steady - paths[0], 0).clamp_min(0)
 
 
 def _running_maximum(paths: Tensor) -> Tensor:

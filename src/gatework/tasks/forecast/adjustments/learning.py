@@ -13,6 +13,7 @@ from gatework.data.series.closures import find_closures
 from gatework.data.time.frequency import DAY, WEEKDAYS, Frequency
 from gatework.data.values.names import words
 from gatework.tasks.forecast.adjustments.adjuster import Adjuster, Adjustments, residuals_of
+from gatework.tasks.forecast.adjustments.closures import with_long_closures
 from gatework.tasks.forecast.adjustments.covariates import find_effects
 from gatework.tasks.forecast.adjustments.event_search import Found, find_events, find_stretches, has_events
 from gatework.tasks.forecast.adjustments.events import Event
@@ -30,7 +31,12 @@ _Search = Callable[[Series, Frequency, bool], list[Found]]
 
 
 def fit_adjuster(
-    panel: Panel, stops: np.ndarray, schema: Schema, totals: list[bool], covariates: bool = True
+    panel: Panel,
+    stops: np.ndarray,
+    schema: Schema,
+    periods: tuple[int, ...],
+    totals: list[bool],
+    covariates: bool = True,
 ) -> Adjuster:
     """Learn the adjustments from the rows before `stops`, each from what the ones before it leave.
 
@@ -38,6 +44,7 @@ def fit_adjuster(
         panel: The data.
         stops: (series,), the row of each series from which nothing is read.
         schema: For the frequency and the holidays.
+        periods: Those that the series may have, shortest first.
         totals: For each target, whether it is a running total, which has neither events nor outliers.
         covariates: Whether to take out the covariates' effects, as well as their closures.
     """
@@ -55,6 +62,7 @@ def fit_adjuster(
     with torch.inference_mode():
         residuals = residuals_of(base, panel.framing.periods)
         rule, uplifts = find_rule(residuals, coarse, totals, traded), find_uplifts(residuals, base.starts)
+    rule = with_long_closures(rule, base.actual, periods, totals)
     adjuster.settings = replace(adjuster.settings, outliers=rule, span=int(stops.max()), uplifts=uplifts)
     return adjuster
 

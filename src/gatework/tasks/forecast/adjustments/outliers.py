@@ -34,6 +34,13 @@ class OutlierRule:
     closes: tuple[bool, ...] = ()  # for each target, whether a zero is so unusual that it means closed
     prices: tuple[bool, ...] = ()  # for each target, whether it is a price, whose jumps last
     bridges: bool = False  # whether a run goes on across a closed day or two
+    unusual_runs: tuple[int, ...] = ()  # for each target, the zeros in a row that mean closed; 0 for never
+    day: int = 0  # its steps, in data that also has a week, and whose open days are never empty
+    season: int = 1  # that week, or else the shortest period
+
+    @property
+    def has_closures(self) -> bool:
+        return any(self.closes + self.unusual_runs)
 
 
 class Residuals:
@@ -93,7 +100,7 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool], traded: li
     Args:
         residuals: Of the rows to learn from.
         coarse: Whether a step is a week or longer.
-        exempt: For each target, whether it has no outliers, as a running total has none.
+        exempt: For each target, whether it is a running total, which has no outliers.
         traded: For each target, whether its name or its days suggest a price.
     """
     guides = residuals.before(residuals.filled, 1), residuals.level, residuals.expected
@@ -103,7 +110,8 @@ def find_rule(residuals: Residuals, coarse: bool, exempt: list[bool], traded: li
         counted = residuals.sizes[target] > 0
         values = residuals.actual[target][~residuals.actual[target].isnan()]
         if spared or not counted.any() or (values == 0).double().mean() > 0.3:  # sparse data is all spikes
-            thresholds.append((NEVER, NEVER, NEVER))
+            # A total's last row may yet be unfilled.
+            thresholds.append((NEVER, NEVER, LEAST_THRESHOLD if spared else NEVER))
             continue
         rows = counted & (residuals.actual[target] > 0) & (residuals.level[target] > 0)
         if rows.any() and values.min() >= 0 and (values == 0).double().mean() < RARE_ZEROS:
@@ -146,29 +154,6 @@ def follow_jumps(rule: OutlierRule | None, target: Tensor, history: Tensor, path
 
 def _within_a_move(price: Tensor, expected: Tensor) -> Tensor:
     return (price * LARGEST_MOVE > expected) & (price < LARGEST_MOVE * expected)
-
-
-def find_closed(actual: Tensor, first: Tensor, rule: OutlierRule, last: Tensor | None) -> Tensor:
-    """(C, N) bool: stretches of zeros, of any length, in targets that otherwise stay well above zero.
-
-    Args:
-        actual: (C, N), NaN where missing.
-        first: As for `Residuals`.
-        rule: Says which targets those are.
-        last: (N,), the last row of each row's series. Given it, a stretch counts once it has ended. With
-            None, it counts until it has lasted for two seasons.
-    """
-    rows, is_zero = torch.arange(actual.shape[1]), (actual == 0) & torch.tensor(rule.closes)[:, None]
-    positives = (actual > 0).long().cumsum(1)
-
-    def earlier(x: Tensor, lag: int) -> Tensor:
-        return x.gather(1, (rows - lag).maximum(first).minimum(rows))
-
-    for period in rule.periods:  # a zero that comes back in each season is a pattern
-        is_zero = is_zero & ~((earlier(actual, period) == 0) & (positives > earlier(positives, period)))
-    if last is None:
-        return is_zero & (positives > earlier(positives, 2 * min(rule.periods, default=LONGEST_RUN)))
-    return is_zero & (positives.index_select(1, last) > positives)
 
 
 def find_outliers(residuals: Residuals, rule: OutlierRule, is_last: Tensor | None) -> Tensor:

@@ -61,7 +61,7 @@ def closes_weekly(panel: Panel, stops: np.ndarray, periods: tuple[int, ...]) -> 
     history = panel.windows(panel.actual, ends, min(6 * long, int(stops.max())))
     closed = np.ma.masked_invalid(history) == 0
     near, far = (closed[:, lag:] != closed[:, :-lag] for lag in (short, long))
-    holds = (far.count(1) >= short) & (near.mean(1) > LEAST_CLOSED) & (far.mean(1) < near.mean(1) / 3)
+    holds = (far.count(1) >= short) & (near.mean(1) > LEAST_CLOSED) & (far.mean(1) < near.mean(1) / 2)
     return bool(holds.filled(False).mean() > 0.75)
 
 

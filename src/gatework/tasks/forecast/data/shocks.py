@@ -73,12 +73,14 @@ def find_moves(history: Tensor, period: int) -> Moves:
     amounts, usual_amount = moves_of(torch.where(is_relative, (filled + rise).exp(), filled))
     sizes = torch.where(counted & is_measured & (amounts.abs() > 2 * usual_amount), lasting / usual, 0)
 
-    is_unknown = (cycles == 0) | (is_relative & (by_cycle(recent, period) == 0).any(1))
+    is_unknown = (cycles == 0) | (
+        is_relative & (by_cycle(torch.where(rank < rank[:, -1:], recent, 1.0), period) == 0).any(1)
+    )
     return Moves(recent, is_relative, levels, torch.where(is_unknown, torch.nan, season), usual, sizes)
 
 
-def find_shocks(moves: Moves, limit: Tensor, closes: Tensor) -> Shocks:
-    """With (B, 1) the size above which a move is a shock, and whether a zero means closed."""
+def find_shocks(moves: Moves, limit: Tensor, unusual_run: Tensor) -> Shocks:
+    """With (B, 1) the size above which a move is a shock, and the zeros in a row that mean closed, or 0."""
     known = ~moves.levels.isnan()
     later = known.long().flip(1).cumsum(1).flip(1) - known.long()  # the values after each step
     before, level = _quantile(moves.levels, 0.5), carried(moves.levels)[:, -1:]
@@ -86,17 +88,18 @@ def find_shocks(moves: Moves, limit: Tensor, closes: Tensor) -> Shocks:
 
     # A closure hides the move from the level before it to the one after.
     rank, away = known.long().cumsum(1), max(moves.season.shape[1], LEAST_RUN)
-    reopened = closes & is_followed & known & (rank > 1) & (rank - lagged(rank, away + 1) == 1) & (later > 0)
+    was_away = (rank > 1) & (rank - lagged(rank, away + 1) == 1) & ~(moves.recent == 0).any(1, keepdim=True)
+    reopened = (unusual_run > 0) & is_followed & known & was_away & (later > 0)
     large = ((moves.sizes > limit) | reopened) & (later < RECENT)
     is_far = is_followed | ((level - before).abs() > limit * moves.usual / 2)
     zeros = ((moves.recent == 0) & ~known & (later == 0)).sum(1, keepdim=True)
     return Shocks(
-        large.any(1, keepdim=True) & is_far & ~(closes & (zeros > 0)),
+        large.any(1, keepdim=True) & is_far & (zeros < LEAST_RUN),
         is_followed,
         before,
         level,
         torch.where(large, later, RECENT).amin(1, keepdim=True),
-        zeros * (closes & (zeros >= LEAST_RUN)),
+        zeros * ((unusual_run > 0) & (zeros >= unusual_run)),
     )
 
 
@@ -112,19 +115,23 @@ def allowances(moves: Moves, shocks: Shocks, horizon: int, share: float) -> Tens
     def in_units(x: Tensor) -> Tensor:
         return torch.where(moves.is_relative, x.exp(), x)
 
-    def way_back(since: Tensor) -> Tensor:
-        """The longer a level has held, the less likely is a return."""
-        return (RETURN * stretch * root / (1 + since).double().sqrt()).clamp_max(1)
-
     near, margin = torch.where(shocks.is_followed, moves.usual * root, torch.nan), stretch * moves.usual
     starts = level, shocks.before, level - near, level + near, level - margin, level + margin
     stays, old, least, greatest, low, high = (in_units(start + season) for start in starts)
-    returns = stays + way_back(shocks.calm) * (old - stays)
+    # The longer a level has held, the less likely is a return.
+    returns = stays + (RETURN * stretch * root / (1 + shocks.calm).double().sqrt()).clamp_max(1) * (
+        old - stays
+    )
     found = torch.stack([least, greatest, low.minimum(returns), high.maximum(returns)])
 
-    # A closure is as likely as not to last as long again.
-    zero, reopens = torch.zeros_like(stays), way_back(shocks.closed - LEAST_RUN) * in_units(shocks.before)
-    median = torch.where(steps < shocks.closed, zero, torch.nan)
+    # A closure is as likely as not to last as long again. One that fills most of the window may be for good.
+    zero, is_shut = (
+        torch.zeros_like(stays),
+        (steps < shocks.closed) | (2 * shocks.closed > moves.levels.shape[1]),
+    )
+    chance = (steps + 1) / (steps + 1 + shocks.closed).double()  # that it has reopened
+    median = torch.where(is_shut, zero, stays)
+    reopens = torch.where(is_shut, (chance / (0.5 - share / 2)).clamp_max(1) * old, high.maximum(old))
     closed = torch.stack([median, median, zero, reopens])
     return torch.where(shocks.closed > 0, closed, torch.where(shocks.lasts, found, torch.nan))
 

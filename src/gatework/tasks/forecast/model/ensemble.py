@@ -251,8 +251,8 @@ class Ensemble(nn.Module):
         Neither a price nor a running total returns from one, and a weekend's first hours would pass for one.
         """
         design, rule = self.design, self.adjuster and self.adjuster.settings.outliers
-        none = (False,) * len(design.bounds)
-        closes, prices = (rule.closes, rule.prices or none) if rule else (none, none)
+        none = (0,) * len(design.bounds)
+        runs, prices = (rule.unusual_runs or none, rule.prices or none) if rule else (none, none)
         has_weekends = are_day_and_week(usable_periods(design.periods))
         limits = [
             NEVER if is_price or bounds.total or has_weekends else limit
@@ -260,7 +260,7 @@ class Ensemble(nn.Module):
         ]
         moves = find_moves(history, design.season)
         return moves, find_shocks(
-            moves, torch.tensor(limits).double()[target, None], torch.tensor(closes)[target, None]
+            moves, torch.tensor(limits).double()[target, None], torch.tensor(runs)[target, None]
         )
 
     @torch.inference_mode()

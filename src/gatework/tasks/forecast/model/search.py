@@ -9,6 +9,7 @@ import numpy as np
 from gatework.base.errors import InputError
 from gatework.base.wording import option
 from gatework.tasks.forecast.data.panel import LONGEST_LOOKBACK, Origins, Panel
+from gatework.tasks.forecast.data.seasons import closes_weekly
 from gatework.tasks.forecast.data.splits import Splits, learning_origins
 from gatework.tasks.forecast.data.windows import View
 from gatework.tasks.forecast.model.linear import LinearPath, Recipe, Regression, Trial
@@ -26,6 +27,10 @@ class Search:
     def __init__(self, panel: Panel, splits: Splits, lookback: int | None) -> None:
         self.panel, self.framing, self.splits = panel, panel.framing, splits
         self.lookbacks = [lookback] if lookback else self._lookbacks()
+        if not lookback and closes_weekly(panel, splits.training, self.framing.periods):
+            week = self.framing.periods[1]  # a shorter window can lie within the weekend
+            if len(learning_origins(panel, week, splits.training, panel.horizon)):
+                self.lookbacks = [length for length in self.lookbacks if length >= week] or [week]
         if not len(learning_origins(panel, self.lookbacks[-1], splits.training, panel.horizon)):
             raise InputError(
                 f"The older rows, which training uses, hold no stretch with values for a look-back of "

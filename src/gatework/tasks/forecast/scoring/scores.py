@@ -166,7 +166,7 @@ class Backtest:
         if versus.gain >= (LEAST_GAIN if versus.steady is None else LARGE_GAIN):
             return f"The model has {versus} than repeating {rival}, on too few rows to rule out chance."
         if versus.gain < -LARGE_GAIN:
-            kept = "these rows cannot rule out chance, so the model is kept"
+            kept = "these rows are too few to settle it, so the model is kept"
             return f"Repeating {rival} did better: against it, the model has {versus}. But {kept}."
         if abs(versus.gain) >= LEAST_GAIN:
             caveat = f"it has {versus}, but that may be chance"
