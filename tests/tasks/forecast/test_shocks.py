@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import gatework
-from gatework.tasks.forecast.data.panel import Panel
 from tests.support.tasks import Recorder
 from tests.tasks.forecast.samples import fit, noise, office, table
 
@@ -148,14 +147,14 @@ def test_unfilled_months_are_named():
 
 
 @settings(max_examples=20)
-@given(seed=st.integers(0, 1000), share=st.sampled_from([0.3, 0.6, 0.9]))
-def test_zeros_at_random_are_seldom_a_closure(seed, share):
+@given(seed=st.integers(0, 1000), share=st.sampled_from([0.3, 0.6, 0.8]), dry=st.sampled_from([150, 185]))
+def test_a_dry_spell_among_zeros_at_random_is_no_closure(seed, share, dry):
     random = np.random.default_rng(seed)
-    frame = table(random.poisson(20, 200) * (random.random(200) > share))
-    model = fit(frame)
-    panel = Panel.of(model.read(frame), model.model_.design.framing)
-    kept = model.model_.adjust(panel, hindsight=True).base.actual[0, :200]
-    assert (kept == 0).sum() > 0.6 * (frame["y"] == 0).sum()
+    values = random.exponential(8, 200) * (random.random(200) > share)
+    values[dry : dry + 15] = 0
+    model = fit(table(values))
+    model.predict(table(values))
+    assert not any("closure" in text for text in model.progress.notes + model.progress.warnings)
 
 
 @pytest.mark.parametrize("holiday", ["2024-02-26", "2024-03-04", "2024-03-06"])

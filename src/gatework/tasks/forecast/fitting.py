@@ -16,7 +16,7 @@ from gatework.tasks.forecast.adjustments.learning import fit_adjuster
 from gatework.tasks.forecast.data import sources, tables
 from gatework.tasks.forecast.data.level_shifts import LEAST_JUMP
 from gatework.tasks.forecast.data.panel import Framing, Origins, Panel
-from gatework.tasks.forecast.data.seasons import are_day_and_week, closes_weekly, find_periods
+from gatework.tasks.forecast.data.seasons import closes_weekly, find_periods
 from gatework.tasks.forecast.data.shocks import LEAST_SHOCK
 from gatework.tasks.forecast.data.splits import Splits, brief_origins, held_out_origins, tiling_origins
 from gatework.tasks.forecast.model import fine_tuning, weighing
@@ -106,7 +106,8 @@ def _closes_weekly(
     adjuster: Adjuster | None, panel: Panel, stops: np.ndarray, periods: tuple[int, ...]
 ) -> bool:
     """In the rows before `stops`, without their holidays."""
-    if adjuster is None or not are_day_and_week(periods) or not (panel.actual == 0).any():
+    rule = adjuster and adjuster.settings.outliers
+    if not (adjuster and rule and rule.day and any(rule.unusual_runs) and (panel.actual == 0).any()):
         return False
     known = panel.with_targets(np.where(panel.before(stops), panel.actual, np.nan))
     return closes_weekly(adjuster(known, hindsight=True).base, stops, periods)

@@ -12,7 +12,7 @@ from torch import Tensor
 from gatework.tasks.forecast.adjustments.outliers import LEAST_AGE, LONGEST_RUN, OutlierRule
 from gatework.tasks.forecast.data.seasons import are_day_and_week
 
-BUSY = 0.15  # the share of positive steps from which a day without any is a holiday
+IRREGULAR = 0.08  # the share of steps that open or close against the season, from which zeros are chance
 
 
 def with_long_closures(
@@ -26,19 +26,38 @@ def with_long_closures(
         periods: Those that the series may have, shortest first.
         exempt: For each target, whether it never closes, as a running total does not.
     """
-    has_days = are_day_and_week(periods)
-    unusual = []
+    has_days, unusual = are_day_and_week(periods), []
     for values, spared, closes in zip(actual, exempt, rule.closes, strict=True):
-        starts, stops = np.flatnonzero(np.diff(values == 0, prepend=False, append=False)).reshape(-1, 2).T
-        others = np.sort(stops - starts)[:-1]
-        usual = int(np.quantile(others, 0.8, method="lower")) if len(others) and not closes else 0
-        # A first weekend is far longer than the nights before it.
-        least = periods[1] if has_days and not closes else LONGEST_RUN
-        can_close = not spared and (values > 0).sum() >= LEAST_AGE and not (values < 0).any()
-        unusual.append(max(3 * usual + 1, least) if can_close else 0)
+        usual = 0 if closes else _usual_run(values, periods)
+        least = periods[1] if has_days and not closes else LONGEST_RUN  # a first weekend far outlasts a night
+        unusual.append(0 if spared or usual is None else max(3 * usual + 1, least))
     day, season = periods[:2] if has_days else (0, min(periods, default=1))
-    is_busy = ((actual > 0).sum(1) >= BUSY * (~np.isnan(actual)).sum(1)).all()
-    return replace(rule, unusual_runs=tuple(unusual), day=day if is_busy else 0, season=season)
+    return replace(rule, unusual_runs=tuple(unusual), day=day, season=season)
+
+
+def _usual_run(values: np.ndarray, periods: tuple[int, ...]) -> int | None:
+    """Of the zeros in (N,), but for their longest run. None where they come by chance, as dry days do."""
+    positive = values[values > 0]
+    if (
+        len(positive) < LEAST_AGE
+        or (values < 0).any()
+        or (np.median(positive) < 5 and not (positive % 1).any())
+    ):
+        return None
+    starts, stops = np.flatnonzero(np.diff(values == 0, prepend=False, append=False)).reshape(-1, 2).T
+    if len(starts) < 2:
+        return 0
+    longest = (stops - starts).argmax()
+    is_zero = np.ma.masked_invalid(values) == 0
+    is_zero[starts[longest] : stops[longest]] = np.ma.masked
+    changes = [
+        np.ma.filled((is_zero[lag:] != is_zero[:-lag]).mean(), 1)
+        for lag in (1, *periods)
+        if lag < len(values)
+    ]
+    if min(changes) > IRREGULAR:
+        return None
+    return int(np.quantile(np.delete(stops - starts, longest), 0.8, method="lower"))
 
 
 def without_closures(actual: Tensor, first: Tensor, rule: OutlierRule, last: Tensor | None) -> Tensor:

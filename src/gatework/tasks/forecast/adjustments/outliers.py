@@ -35,7 +35,7 @@ class OutlierRule:
     prices: tuple[bool, ...] = ()  # for each target, whether it is a price, whose jumps last
     bridges: bool = False  # whether a run goes on across a closed day or two
     unusual_runs: tuple[int, ...] = ()  # for each target, the zeros in a row that mean closed; 0 for never
-    day: int = 0  # its steps, in data that also has a week, and whose open days are never empty
+    day: int = 0  # its steps, in data that also has a week
     season: int = 1  # that week, or else the shortest period
 
     @property
