@@ -1,4 +1,4 @@
-"""Finds a recent move that is larger than any in training, and makes the forecast allow for it.
+"""Finds a recent move larger than any in training, or a closure, and makes the forecast allow for it.
 
 After such a shock a real series may stay or return, and the members' intervals allow for one of the two at
 most. It is written in tensor operations that ONNX has. Shapes: B windows, L steps, H steps ahead.
@@ -119,17 +119,14 @@ def allowances(moves: Moves, shocks: Shocks, horizon: int, share: float) -> Tens
     starts = level, shocks.before, level - near, level + near, level - margin, level + margin
     stays, old, least, greatest, low, high = (in_units(start + season) for start in starts)
     # The longer a level has held, the less likely is a return.
-    returns = stays + (RETURN * stretch * root / (1 + shocks.calm).double().sqrt()).clamp_max(1) * (
-        old - stays
-    )
+    way_back = (RETURN * stretch * root / (1 + shocks.calm).double().sqrt()).clamp_max(1)
+    returns = stays + way_back * (old - stays)
     found = torch.stack([least, greatest, low.minimum(returns), high.maximum(returns)])
 
     # A closure is as likely as not to last as long again. One that fills most of the window may be for good.
-    zero, is_shut = (
-        torch.zeros_like(stays),
-        (steps < shocks.closed) | (2 * shocks.closed > moves.levels.shape[1]),
-    )
+    is_shut = (steps < shocks.closed) | (2 * shocks.closed > moves.levels.shape[1])
     chance = (steps + 1) / (steps + 1 + shocks.closed).double()  # that it has reopened
+    zero = torch.zeros_like(stays)
     median = torch.where(is_shut, zero, stays)
     reopens = torch.where(is_shut, (chance / (0.5 - share / 2)).clamp_max(1) * old, high.maximum(old))
     closed = torch.stack([median, median, zero, reopens])
