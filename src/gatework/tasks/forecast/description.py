@@ -10,6 +10,7 @@ from gatework.data.series.reading import Dataset
 from gatework.data.time.frequency import DAY
 from gatework.data.time.holidays import is_holiday
 from gatework.tasks.forecast.adjustments.adjuster import Adjuster
+from gatework.tasks.forecast.data.seasons import least_switching
 from gatework.tasks.forecast.model.ensemble import Ensemble, Point
 from gatework.tasks.forecast.model.weighing import SPARSE
 
@@ -43,12 +44,9 @@ def sparse_advice(data: Dataset, periods: tuple[int, ...], point: Point) -> list
     values = np.concatenate(
         [series.values[-1000:, : len(data.schema.targets)] for series in data.series[:1000]]
     )
-    is_zero = values == 0
-    zeros = is_zero.sum(0) / np.maximum((~np.isnan(values)).sum(0), 1)
+    zeros = (values == 0).sum(0) / np.maximum((~np.isnan(values)).sum(0), 1)
     # The median knows of zeros that come in one stretch or with a season, as those of closed hours do.
-    changes = [(is_zero[lag:] != is_zero[:-lag]).mean(0) for lag in (1, *periods) if lag < len(values)]
-    share = is_zero.mean(0)
-    by_chance = np.min(changes, 0) > 0.5 * share * (1 - share)
+    by_chance = least_switching(values.T, periods) > 0.5 * zeros * (1 - zeros)
     sparse = (zeros >= SPARSE) & by_chance & ~(values < 0).any(0)
     if point == "mean" or not sparse.any():
         return []

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from gatework.tasks.forecast.adjustments.outliers import LEAST_AGE, LONGEST_RUN, OutlierRule
-from gatework.tasks.forecast.data.seasons import are_day_and_week
+from gatework.tasks.forecast.data.seasons import are_day_and_week, least_switching
 
 IRREGULAR = 0.08  # the share of steps that open or close against the season, from which zeros are chance
 
@@ -48,14 +48,9 @@ def _usual_run(values: np.ndarray, periods: tuple[int, ...]) -> int | None:
     if len(starts) < 2:
         return 0
     longest = (stops - starts).argmax()
-    is_zero = np.ma.masked_invalid(values) == 0
-    is_zero[starts[longest] : stops[longest]] = np.ma.masked
-    changes = [
-        np.ma.filled((is_zero[lag:] != is_zero[:-lag]).mean(), 1)
-        for lag in (1, *periods)
-        if lag < len(values)
-    ]
-    if min(changes) > IRREGULAR:
+    others = values.copy()
+    others[starts[longest] : stops[longest]] = np.nan
+    if least_switching(others, periods) > IRREGULAR:
         return None
     return int(np.quantile(np.delete(stops - starts, longest), 0.8, method="lower"))
 

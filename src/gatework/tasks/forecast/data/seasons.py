@@ -52,6 +52,18 @@ def are_day_and_week(periods: tuple[int, ...]) -> bool:
     return len(periods) > 1 and periods[1] % periods[0] == 0 and periods[1] <= 7 * periods[0]
 
 
+def switches(values: np.ndarray, lag: int) -> np.ma.MaskedArray:
+    """Along the last axis, whether just one of two values `lag` steps apart is 0; masked at a gap."""
+    is_zero = np.ma.masked_invalid(values) == 0
+    return np.ma.asarray(is_zero[..., lag:] != is_zero[..., :-lag])
+
+
+def least_switching(values: np.ndarray, periods: tuple[int, ...]) -> np.ndarray:
+    """The share of `switches` at the lag that best explains the zeros: one step, or one of the periods."""
+    lags = [lag for lag in (1, *periods) if lag < values.shape[-1]]
+    return np.min([np.ma.filled(switches(values, lag).mean(-1), 1) for lag in lags], 0)
+
+
 def closes_weekly(panel: Panel, stops: np.ndarray, periods: tuple[int, ...]) -> bool:
     """Whether the zeros before `stops` follow the week and not the day, as an office's hours do."""
     if not are_day_and_week(periods) or stops.max() < periods[0] + periods[1]:
@@ -59,8 +71,7 @@ def closes_weekly(panel: Panel, stops: np.ndarray, periods: tuple[int, ...]) -> 
     short, long = periods[:2]
     ends = panel.origins(np.maximum(stops, short + long), stops).sample(MOST_SERIES)
     history = panel.windows(panel.actual, ends, min(6 * long, int(stops.max())))
-    closed = np.ma.masked_invalid(history) == 0
-    near, far = (closed[:, lag:] != closed[:, :-lag] for lag in (short, long))
+    near, far = switches(history, short), switches(history, long)
     holds = (far.count(1) >= short) & (near.mean(1) > LEAST_CLOSED) & (far.mean(1) < near.mean(1) / 2)
     return bool(holds.filled(False).mean() > 0.75)
 
